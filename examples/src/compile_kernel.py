@@ -1,0 +1,60 @@
+#!/usr/bin/env python3
+"""Regenerate bilateral.ptx from bilateral.cu. Needs neither a GPU nor a CUDA toolkit.
+
+    pip install nvidia-cuda-nvrtc-cu12==12.0.140
+    examples/src/compile_kernel.py
+
+A driver refuses PTX from a newer compiler than its own, so this takes NVRTC 12.0, whose
+output every CUDA 12 driver loads.
+"""
+
+import ctypes
+import sys
+from importlib import metadata
+from pathlib import Path
+
+PACKAGE = "nvidia-cuda-nvrtc-cu12"
+VERSION = "12.0.140"
+OPTIONS = [b"--gpu-architecture=compute_50", b"--use_fast_math"]
+
+
+def load_nvrtc() -> ctypes.CDLL:
+    """Open the library in the pinned wheel."""
+    try:
+        wheel = metadata.distribution(PACKAGE)
+    except metadata.PackageNotFoundError:
+        wheel = None
+    if wheel is None or wheel.version != VERSION:
+        sys.exit(f"NVRTC {VERSION} is missing: pip install {PACKAGE}=={VERSION}")
+    return ctypes.CDLL(str(wheel.locate_file("nvidia/cuda_nvrtc/lib/libnvrtc.so.12")))
+
+
+def fetch(nvrtc: ctypes.CDLL, program: ctypes.c_void_p, what: str) -> str:
+    """Return the program's "PTX" or "ProgramLog"."""
+    size = ctypes.c_size_t()
+    if nvrtc[f"nvrtcGet{what}Size"](program, ctypes.byref(size)):
+        sys.exit(f"nvrtcGet{what}Size failed")
+    text = ctypes.create_string_buffer(size.value)
+    if nvrtc[f"nvrtcGet{what}"](program, text):
+        sys.exit(f"nvrtcGet{what} failed")
+    return text.value.decode()
+
+
+def main() -> None:
+    """Compile the kernel beside this script."""
+    source = Path(__file__).with_name("bilateral.cu")
+    nvrtc = load_nvrtc()
+    program = ctypes.c_void_p()
+    code, name = source.read_bytes(), source.name.encode()
+    if nvrtc.nvrtcCreateProgram(ctypes.byref(program), code, name, 0, None, None):
+        sys.exit("nvrtcCreateProgram failed")
+    options = (ctypes.c_char_p * len(OPTIONS))(*OPTIONS)
+    failed = nvrtc.nvrtcCompileProgram(program, len(OPTIONS), options)
+    sys.stderr.write(fetch(nvrtc, program, "ProgramLog"))
+    if failed:
+        sys.exit(f"{source} does not compile")
+    source.with_suffix(".ptx").write_text(fetch(nvrtc, program, "PTX").rstrip() + "\n")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,7 @@
+//! The image processing that the examples and the benchmarks share. None of it uses Hazcat.
+
+pub mod filter;
+pub mod scene;
+mod shape;
+
+pub use shape::Shape;
