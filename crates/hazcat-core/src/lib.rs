@@ -1,1 +1,45 @@
-//! hazcat-core.
+//! The heart of Hazcat: domains, pools, loans and topics. Applications use it through the `hazcat`
+//! crate; a crate that adds a memory domain depends on it directly.
+//!
+//! Imports point one way: `endpoint`, `node`, `link`, then `queue`, `pool` and `message`, then
+//! `domain`, then `os`. `docs/design.md` in the repository explains how they work together.
+
+#![cfg_attr(docsrs, feature(doc_cfg))]
+
+#[cfg(not(all(target_os = "linux", target_pointer_width = "64")))]
+compile_error!("Hazcat needs 64-bit Linux");
+
+#[cfg(feature = "conformance")]
+pub mod conformance;
+pub mod domain;
+mod endpoint;
+mod error;
+pub mod limits;
+mod link;
+mod message;
+mod node;
+mod os;
+mod pool;
+mod queue;
+pub mod sim;
+mod status;
+mod sync;
+
+#[cfg(feature = "cudarc")]
+pub use endpoint::cudarc::CudaDomain;
+pub use {
+    domain::{Domain, DomainId, host::Host},
+    endpoint::{
+        InfoOnly, Loan, LoanMut, PublishError, Publisher, PublisherBuilder, Subscriber,
+        SubscriberBuilder, WaitSet, Waitable,
+    },
+    error::{Error, Holder, Result},
+    message::{
+        DataType, Encoding, Header, Image, ImageInfo, Info, Kind, Message, MessageType, Number,
+        Plane, PointCloud2, PointCloud2Info, PointField, Tensor, TensorInfo, Untyped,
+    },
+    node::{Node, NodeBuilder},
+    os::monotonic_now,
+    pool::{Allocator, Block, RingAllocator, TlsfAllocator},
+    status::{Copies, EndpointStatus, Missed, NodeStatus, Refusal, Role, Survey},
+};

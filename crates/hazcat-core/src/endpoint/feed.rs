@@ -1,0 +1,331 @@
+//! One link as its subscriber reads it: from ring entries to loans.
+//!
+//! Every word of an entry comes from another process, so all that a loan will rely on is checked
+//! here first.
+
+use std::{ptr, sync::Arc};
+
+use super::loan::{Held, Share};
+use crate::{
+    Error, Header, Info, Kind, MessageType, Result,
+    domain::{Access, Body, host::pointer},
+    limits,
+    link::{
+        Inlet, Note, Views,
+        wire::{Frame, PoolKind},
+    },
+    os::bell::Bell,
+    queue::{Entry, Found, Losses, Reader},
+};
+
+pub(super) struct Feed<T: Kind + ?Sized> {
+    pub(super) inlet: Arc<Inlet>,
+    pub(super) reader: Reader,
+    /// Whether the source was known to have ended before the latest look at its ring.
+    pub(super) closed: bool,
+    message_type: Option<Arc<MessageType>>,
+    views: Views,
+    /// One for each hold that has been in use, at its index.
+    slots: Vec<Arc<Held<T::Info>>>,
+    /// A private copy of the current note, which no peer can change while it is parsed.
+    note: Vec<u8>,
+    has_doorbell: bool,
+}
+
+pub(super) enum Take<I: Info> {
+    /// A message, with its position.
+    Got(Share<I>, u64),
+    /// There is no message.
+    Empty,
+    /// There is a message, but the subscriber will be woken before it can be taken.
+    Later,
+    /// There is a message, and no hold to take it with.
+    NoRoom,
+}
+
+impl<T: Kind + ?Sized> Feed<T> {
+    pub(super) fn new(inlet: Arc<Inlet>) -> Self {
+        let depth = inlet.inbox.owner.depth as u64;
+        Self {
+            reader: Reader::new(inlet.ring.clone(), inlet.page.clone(), depth),
+            closed: false,
+            message_type: inlet.offer.message_type.clone().map(Arc::new),
+            views: Views::default(),
+            slots: Vec::new(),
+            note: Vec::new(),
+            has_doorbell: false,
+            inlet,
+        }
+    }
+
+    pub(super) fn source(&self) -> u64 {
+        self.inlet.offer.link.source
+    }
+
+    #[inline]
+    pub(super) fn must_copy(&self) -> bool {
+        self.inlet.offer.access == Access::Copy
+    }
+
+    /// Catches up with the node's thread. A segment that fails to open is reported when needed.
+    pub(super) fn refresh(&mut self) {
+        self.closed = self.inlet.is_closed();
+        let _ = self.inlet.import(&mut self.views);
+    }
+
+    /// At least as many as [`Self::holds`], and cheaper to ask.
+    #[inline]
+    pub(super) fn slots(&self) -> usize {
+        self.slots.len()
+    }
+
+    pub(super) fn holds(&self) -> usize {
+        self.slots.iter().filter(|held| Arc::strong_count(held) > 1).count()
+    }
+
+    /// Asks the source to ring the subscriber's bell at its next push.
+    pub(super) fn announce_sleep(&mut self) {
+        if !self.has_doorbell {
+            self.has_doorbell = true;
+            let Inlet { connection, offer, inbox, .. } = &*self.inlet;
+            connection.send(&Frame::Doorbell(offer.link), [inbox.bell.0.clone()]);
+        }
+        self.reader.announce_sleep();
+    }
+
+    /// Takes the next message, if the subscriber has `room` for it.
+    #[inline]
+    pub(super) fn take(&mut self, room: bool) -> Result<Take<T::Info>> {
+        let (start, mut losses) = (self.reader.cursor(), Losses::default());
+        let taken = self.take_next(room, &mut losses);
+        if losses != Losses::default() {
+            let counters = &self.inlet.inbox.counters;
+            counters.overtaken.add(losses.overtaken);
+            counters.withdrawn.add(losses.withdrawn);
+        }
+        if self.reader.cursor() != start
+            && self.inlet.source_bell.is_some()
+            && self.reader.writer_needs_waking()
+        {
+            self.inlet.source_bell.iter().for_each(Bell::ring);
+        }
+        taken
+    }
+
+    #[inline]
+    fn take_next(&mut self, room: bool, losses: &mut Losses) -> Result<Take<T::Info>> {
+        // A take fails only if the writer has just acted on this entry. If it keeps doing so, it
+        // is still pushing, and will wake us.
+        for _ in 0..limits::DEPTH {
+            let Some(found) = self.reader.peek(losses) else { return Ok(Take::Empty) };
+            let Some(index) = self.free_hold().filter(|_| room) else { return Ok(Take::NoRoom) };
+            if !self.reader.ring.take(&found, &self.reader.page, index) {
+                continue;
+            }
+            let filled = self.fill(index, &found.entry, None);
+            if !matches!(filled, Ok(Some(_))) {
+                self.reader.page.release(index);
+            }
+            return match filled {
+                Ok(Some(share)) => {
+                    self.reader.advance();
+                    Ok(Take::Got(share, found.position))
+                }
+                Ok(None) => Ok(Take::Later),
+                Err(error) => Err(self.fail(error)),
+            };
+        }
+        Ok(Take::Later)
+    }
+
+    /// Passes a damaged message. After any other error, such as a shortage, the message is still
+    /// there to be taken, unless nothing more will ever push it out of the queue.
+    #[cold]
+    fn fail(&mut self, error: Error) -> Error {
+        let damaged = !matches!(error, Error::Os { .. } | Error::Device { .. });
+        if damaged || self.closed {
+            self.reader.advance();
+            self.inlet.inbox.counters.unreadable.add(1);
+        }
+        if !damaged {
+            return error;
+        }
+        let reason =
+            format!("a message on {} is unreadable: {error}", self.inlet.inbox.owner.topic);
+        Error::Peer { node: self.inlet.node.clone(), reason }
+    }
+
+    /// Takes a fellow subscriber's copy of the message `original`. `Empty` means that it is gone.
+    pub(super) fn take_copy(
+        &mut self,
+        found: &Found,
+        original: &Held<T::Info>,
+    ) -> Result<Take<T::Info>> {
+        let Some(index) = self.free_hold() else { return Ok(Take::NoRoom) };
+        if !self.reader.ring.take(found, &self.reader.page, index) {
+            return Ok(Take::Empty);
+        }
+        let Entry { origin, sequence, len, .. } = found.entry;
+        let Held { header, body, .. } = original;
+        let filled = match (origin, sequence, len)
+            == (header.publisher(), header.sequence(), body.len as u64)
+        {
+            true => self.fill(index, &found.entry, Some(original)),
+            false => Err(Error::invalid("it is a copy of another message")),
+        };
+        if !matches!(filled, Ok(Some(_))) {
+            self.reader.page.release(index);
+        }
+        match filled {
+            Ok(Some(share)) => Ok(Take::Got(share, found.position)),
+            Ok(None) => Ok(Take::Later),
+            Err(error @ (Error::Os { .. } | Error::Device { .. })) => Err(error),
+            Err(_) => Ok(Take::Empty),
+        }
+    }
+
+    /// The index of a hold that no loan uses.
+    #[inline]
+    fn free_hold(&self) -> Option<usize> {
+        let unused = self.slots.iter().position(|held| Arc::strong_count(held) == 1);
+        let index = unused
+            .or((self.slots.len() < self.inlet.inbox.owner.holds).then_some(self.slots.len()));
+        // Acquire: pairs with the Release in the drop of the last other `Arc`, which came after the
+        // hold was cleared. So that clearing cannot land on top of the hold that we are about to set.
+        std::sync::atomic::fence(std::sync::atomic::Ordering::Acquire);
+        index
+    }
+
+    /// Makes a loan of an entry that the hold `index` names, unless its segments are still on
+    /// their way. A copy takes all but its body from the `original`.
+    #[inline]
+    fn fill(
+        &mut self,
+        index: usize,
+        entry: &Entry,
+        original: Option<&Held<T::Info>>,
+    ) -> Result<Option<Share<T::Info>>> {
+        let wants_body = self.inlet.inbox.owner.wants_bodies && entry.len > 0;
+        let address = match wants_body {
+            true => self.locate(PoolKind::Bodies, entry.body, entry.len)?,
+            false => Some(limits::ALIGN as u64),
+        };
+        let Some(address) = address else { return Ok(None) };
+        let size = size_of::<T::Element>() as u64;
+        let align = align_of::<T::Element>().max(64) as u64;
+        if !entry.len.is_multiple_of(size) || !address.is_multiple_of(align) {
+            return Err(Error::invalid("its body is misaligned, or ends within an element"));
+        }
+        if original.is_none() && !self.read_note(Note::of(entry))? {
+            return Ok(None);
+        }
+        let (frame_id, info) = split_note(&self.note)?;
+
+        if index == self.slots.len() {
+            let info =
+                original.map_or_else(|| T::Info::decode(info), |held| Ok(held.info.clone()))?;
+            self.slots.push(self.new_slot(info));
+        }
+        let slot = &mut self.slots[index];
+        let held = Arc::get_mut(slot).expect("a free hold is shared with nobody");
+        match original {
+            Some(original) => {
+                held.header.clone_from(&original.header);
+                held.info.clone_from(&original.info);
+                held.message_type.clone_from(&original.message_type);
+            }
+            None => {
+                held.header.read(entry);
+                held.header.set_frame_id(frame_id)?;
+                held.info.decode_over(info)?;
+                T::check(&held.info, (entry.len / size) as usize)?;
+            }
+        }
+        held.body = Body::new(address, entry.len as usize);
+        *held.shares.get_mut() = 1;
+        Ok(Some(Share::first(slot)))
+    }
+
+    #[cold]
+    fn new_slot(&self, info: T::Info) -> Arc<Held<T::Info>> {
+        Arc::new(Held {
+            inlet: self.inlet.clone(),
+            index: self.slots.len(),
+            shares: 0.into(),
+            // A message that is to be copied is read by that copy alone, which keeps a share.
+            fenced: self.inlet.inbox.device.is_some() && !self.must_copy(),
+            body: Body::new(0, 0),
+            header: Header::default(),
+            info,
+            message_type: self.message_type.clone(),
+        })
+    }
+
+    /// Copies a note into `self.note`, and returns whether it could be reached.
+    #[inline]
+    fn read_note(&mut self, Note { offset, len }: Note) -> Result<bool> {
+        self.note.clear();
+        if len == 0 {
+            return Ok(true);
+        }
+        limits::check("the bytes of a message's info", len, 1, Note::MAX)?;
+        let Some(address) = self.locate(PoolKind::Notes, offset, len as u64)? else {
+            return Ok(false);
+        };
+        self.note.resize(len, 0);
+        // SAFETY: `locate` found all `len` bytes within one segment of host memory, which the inlet
+        // keeps mapped, and `note` has as many. The hold keeps the publisher from writing them.
+        unsafe { ptr::copy_nonoverlapping(pointer(address), self.note.as_mut_ptr(), len) };
+        Ok(true)
+    }
+
+    #[inline]
+    fn resolve(&self, pool: PoolKind, offset: u64, len: u64) -> Option<u64> {
+        match pool {
+            PoolKind::Bodies => self.views.bodies.resolve(offset, len),
+            PoolKind::Notes => self.views.notes.resolve(offset, len),
+        }
+    }
+
+    /// The address of a range of the source's memory, or `None` if its segment has yet to come.
+    #[inline]
+    fn locate(&mut self, pool: PoolKind, offset: u64, len: u64) -> Result<Option<u64>> {
+        match self.resolve(pool, offset, len) {
+            None => self.locate_in_new_segment(pool, offset, len),
+            known => Ok(known),
+        }
+    }
+
+    #[cold]
+    fn locate_in_new_segment(
+        &mut self,
+        pool: PoolKind,
+        offset: u64,
+        len: u64,
+    ) -> Result<Option<u64>> {
+        // The segment was sent before the entry was written, so it is most likely in the socket.
+        self.inlet.inbox.exchange.catch_up(&self.inlet.connection);
+        let closed = self.inlet.is_closed();
+        self.inlet.import(&mut self.views)?;
+        let found = self.resolve(pool, offset, len);
+        let mapped = match pool {
+            PoolKind::Bodies => self.views.bodies.end(),
+            PoolKind::Notes => self.views.notes.end(),
+        };
+        let may_come =
+            !closed && offset >= mapped && offset.saturating_add(len) <= self.inlet.pool(pool).1;
+        if found.is_none() && !may_come {
+            return Err(Error::invalid("it lies outside its publisher's memory"));
+        }
+        Ok(found)
+    }
+}
+
+/// The frame id and the encoded info.
+#[inline]
+fn split_note(note: &[u8]) -> Result<(&str, &[u8])> {
+    let Some((&len, rest)) = note.split_first() else { return Ok(("", &[])) };
+    let parts = rest.split_at_checked(len.into());
+    let parts = parts.and_then(|(frame_id, info)| Some((str::from_utf8(frame_id).ok()?, info)));
+    parts.ok_or_else(|| Error::invalid("its frame id is damaged"))
+}

@@ -1,0 +1,107 @@
+//! A message that is being written.
+
+use std::{fmt, marker::PhantomData, sync::Arc};
+
+use crate::{
+    Domain, Header, Host, Kind,
+    domain::Body,
+    link::{Draft, Source},
+    os::fork::Local,
+};
+
+/// A message that is not yet published, and is its holder's alone.
+///
+/// On the [`Host`] it dereferences to its struct or slice, and any kind has
+/// [`data_mut`](Self::data_mut). On a device it is an argument for that device's work. Dropping it
+/// gives the memory back, once any such work is done. It may outlive its publisher and its node.
+#[must_use = "a loan does nothing until it is published"]
+pub struct LoanMut<T: Kind + ?Sized, D = Host> {
+    pub(super) lent: Local<Lent>,
+    pub(super) header: Header,
+    pub(super) info: T::Info,
+    _domain: PhantomData<fn(D)>,
+}
+
+pub(super) struct Lent {
+    pub(super) source: Arc<Source>,
+    pub(super) draft: Draft,
+}
+
+impl Drop for Lent {
+    #[inline]
+    fn drop(&mut self) {
+        self.source.discard(&mut self.draft);
+    }
+}
+
+impl<T: Kind + ?Sized, D> LoanMut<T, D> {
+    #[inline]
+    pub(super) fn new(source: Arc<Source>, draft: Draft, info: T::Info) -> Self {
+        let lent = Local::new(Lent { source, draft });
+        Self { lent, header: Header::default(), info, _domain: PhantomData }
+    }
+
+    /// The header.
+    #[inline]
+    pub fn header(&self) -> &Header {
+        &self.header
+    }
+
+    /// The header, to set its stamp and frame id. `publish` sets the rest.
+    #[inline]
+    pub fn header_mut(&mut self) -> &mut Header {
+        &mut self.header
+    }
+
+    /// What describes the body.
+    #[inline]
+    pub fn info(&self) -> &T::Info {
+        &self.info
+    }
+
+    /// The info, to change. `publish` checks that it still suits the body.
+    #[inline]
+    pub fn info_mut(&mut self) -> &mut T::Info {
+        &mut self.info
+    }
+
+    /// The elements in the body.
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.lent.draft.body.len / size_of::<T::Element>()
+    }
+
+    /// Whether the body has no elements.
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// Shortens the body to `len` elements, if it is longer. Only those are sent or copied.
+    #[inline]
+    pub fn truncate(&mut self, len: usize) {
+        self.lent.draft.body.len = len.min(self.len()) * size_of::<T::Element>();
+    }
+}
+
+impl<T: Kind + ?Sized, D: Domain> LoanMut<T, D> {
+    /// The domain that it is in.
+    pub fn domain(&self) -> &D {
+        super::downcast(&*self.lent.source.domain)
+    }
+
+    /// Where the body is, for the crate that implements the domain.
+    #[inline]
+    pub fn body(&self) -> &Body {
+        &self.lent.draft.body
+    }
+}
+
+impl<T: Kind + ?Sized, D> fmt::Debug for LoanMut<T, D> {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut loan = out.debug_struct("LoanMut");
+        loan.field("header", &self.header)
+            .field("body", &self.lent.draft.body)
+            .finish_non_exhaustive()
+    }
+}

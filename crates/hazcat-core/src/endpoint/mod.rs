@@ -1,0 +1,33 @@
+//! What users hold: publishers, subscribers and their loans.
+
+mod builder;
+#[cfg(feature = "cudarc")]
+pub(crate) mod cudarc;
+mod feed;
+mod loan;
+mod loan_mut;
+mod publisher;
+mod receiver;
+mod relay;
+mod sim;
+mod subscriber;
+#[cfg(feature = "tokio")]
+mod tokio;
+mod views;
+mod wait_set;
+
+use std::any::Any;
+
+pub use builder::{InfoOnly, PublisherBuilder, SubscriberBuilder};
+pub use loan::Loan;
+pub use loan_mut::LoanMut;
+pub use publisher::{PublishError, Publisher};
+pub use subscriber::Subscriber;
+pub use wait_set::{WaitSet, Waitable};
+
+use crate::Domain;
+
+/// The domain that an endpoint was built with. Below the handles its type is erased.
+fn downcast<D: Domain>(domain: &dyn Domain) -> &D {
+    (domain as &dyn Any).downcast_ref().expect("`domain` sets the type and the value together")
+}

@@ -1,0 +1,154 @@
+//! A subscriber's links taken together: which to read next, and how to get ready to sleep.
+
+use std::sync::{Arc, atomic::Ordering::SeqCst};
+
+use super::{
+    feed::{Feed, Take},
+    loan::Share,
+    relay::Relay,
+};
+use crate::{Error, Kind, Result, link::Inbox, node::Membership};
+
+pub(super) struct Receiver<T: Kind + ?Sized> {
+    /// Declared first, so that sources stop sending before the links are let go.
+    pub(super) membership: Membership,
+    pub(super) inbox: Arc<Inbox>,
+    feeds: Vec<Feed<T>>,
+    /// The feed to try first, which goes round so that no publisher is starved.
+    turn: usize,
+    /// How many links it has ever had.
+    adopted: u64,
+    relay: Option<Relay<T>>,
+    /// A message that a wait found, and the next call hands out.
+    pub(super) ready: Option<Share<T::Info>>,
+}
+
+impl<T: Kind + ?Sized> Receiver<T> {
+    pub(super) fn new(membership: Membership, inbox: Arc<Inbox>, relay: Option<Relay<T>>) -> Self {
+        Self { membership, inbox, feeds: Vec::new(), turn: 0, adopted: 0, relay, ready: None }
+    }
+
+    /// The next message, without waiting.
+    #[inline]
+    pub(super) fn poll(&mut self) -> Result<Option<Share<T::Info>>> {
+        if let Some(share) = self.ready.take() {
+            return Ok(Some(share));
+        }
+        let found = self.search()?;
+        if let Some(share) = &found {
+            self.inbox.counters.messages.add(1);
+            self.inbox.counters.last_published.set(share.header.published().as_nanos() as u64);
+        }
+        Ok(found)
+    }
+
+    /// Like `poll`, but after `None` the bell is silent, and will ring when there is more to do.
+    pub(super) fn poll_before_sleep(&mut self) -> Result<Option<Share<T::Info>>> {
+        self.inbox.bell.silence();
+        loop {
+            let before = self.shape();
+            self.feeds.iter_mut().for_each(Feed::announce_sleep);
+            self.relay.iter_mut().for_each(Relay::announce_sleep);
+            let found = self.poll()?;
+            // That look may have found new links, or begun a copy, which know of no sleep yet.
+            if found.is_some() || self.shape() == before {
+                return Ok(found);
+            }
+        }
+    }
+
+    /// Changes whenever there is something new to announce a sleep to.
+    fn shape(&self) -> (u64, u64) {
+        (self.adopted, self.relay.as_ref().map_or(0, Relay::waits))
+    }
+
+    #[inline]
+    fn search(&mut self) -> Result<Option<Share<T::Info>>> {
+        if self.inbox.has_news() {
+            self.read_news()?;
+        }
+        if let Some(relay) = &mut self.relay
+            && let Some(copy) = relay.poll()?
+        {
+            return Ok(Some(copy));
+        }
+        let mut room = self.has_room();
+        let mut blocked = false;
+        for _ in 0..self.feeds.len() {
+            let index = if self.turn < self.feeds.len() { self.turn } else { 0 };
+            self.turn = index + 1;
+            let feed = &mut self.feeds[index];
+            let relay = self.relay.as_mut().filter(|_| feed.must_copy());
+            if relay.as_ref().is_some_and(|relay| relay.is_waiting()) {
+                continue;
+            }
+            match (feed.take(room)?, relay) {
+                (Take::Got(original, position), Some(relay)) if original.body.len > 0 => {
+                    relay.begin(original, position);
+                    if let Some(copy) = relay.poll()? {
+                        return Ok(Some(copy));
+                    }
+                    // That used a hold, and other publishers may have messages that need no copy.
+                    room = self.has_room();
+                }
+                (Take::Got(share, _), _) => return Ok(Some(share)),
+                (Take::NoRoom, _) => blocked = true,
+                (Take::Empty, _) if feed.closed => {
+                    // Its source has ended, and its last message is read.
+                    self.feeds.remove(index);
+                    self.turn = index;
+                }
+                (Take::Empty | Take::Later, _) => {}
+            }
+        }
+        if blocked {
+            return self.out_of_holds();
+        }
+        if let Some(relay) = &mut self.relay {
+            relay.rest();
+        }
+        Ok(None)
+    }
+
+    #[cold]
+    fn read_news(&mut self) -> Result<()> {
+        let news = self.inbox.take_news();
+        self.inbox.counters.unreadable.add(news.lost);
+        for inlet in news.links {
+            self.adopted += 1;
+            match &mut self.relay {
+                Some(relay) if inlet.is_relay() => relay.add(Feed::new(inlet)),
+                _ => self.feeds.push(Feed::new(inlet)),
+            }
+        }
+        self.feeds.iter_mut().for_each(Feed::refresh);
+        self.relay.iter_mut().for_each(Relay::refresh);
+        news.error.map_or(Ok(()), Err)
+    }
+
+    fn all_feeds(&self) -> impl Iterator<Item = &Feed<T>> {
+        self.feeds.iter().chain(self.relay.iter().flat_map(Relay::feeds))
+    }
+
+    #[inline]
+    fn has_room(&self) -> bool {
+        let limit = self.inbox.owner.holds;
+        self.all_feeds().map(Feed::slots).sum::<usize>() < limit
+            || self.all_feeds().map(Feed::holds).sum::<usize>() < limit
+    }
+
+    /// It is the user's error only if the user has all the loans, and not the device.
+    #[cold]
+    fn out_of_holds(&mut self) -> Result<Option<Share<T::Info>>> {
+        // SeqCst: pairs with `Inbox::released`.
+        self.inbox.starved.store(true, SeqCst);
+        let releasing = self.inbox.releasing.load(SeqCst) > 0;
+        if self.has_room() {
+            self.inbox.bell.ring();
+        } else if !releasing && !self.relay.as_ref().is_some_and(Relay::is_waiting) {
+            let owner = &self.inbox.owner;
+            return Err(Error::TooManyHolds { topic: owner.topic.clone(), limit: owner.holds });
+        }
+        Ok(None)
+    }
+}

@@ -1,0 +1,287 @@
+//! How a subscriber on a device gets a message that is in other memory.
+//!
+//! It takes the original, and claims the job of copying it. If it wins, it copies into its own
+//! pool and offers the copy in its own ring. Either way it then waits for the claimer's offer, and
+//! takes that as it would a message, so its own copies reach it as they reach its fellows. If the
+//! claimer leaves, dies or overruns, it claims the job anew.
+
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use super::{
+    feed::{Feed, Take},
+    loan::Share,
+};
+use crate::{
+    Error, Kind, Result,
+    domain::Direction,
+    link::{Inbox, Source},
+    os::bell::Deadline,
+    queue::{Board, Claim, Entry, Look, Ring},
+};
+
+/// How many ended fellows' pools are kept for the copies that are still in them.
+const ENDED_FELLOWS: usize = 4;
+
+pub(super) struct Relay<T: Kind + ?Sized> {
+    source: Arc<Source>,
+    patience: Duration,
+    /// A link from each subscriber in the domain, this one included.
+    fellows: Vec<Fellow<T>>,
+    /// One copy at a time, since they share one engine anyway.
+    waiting: Option<Waiting<T>>,
+    /// How often it has begun to wait for some claimer.
+    waits: u64,
+    offered: Vec<Offered>,
+    /// When the node's thread will next wake the subscriber to look at its patience.
+    alarm: Option<Instant>,
+}
+
+struct Fellow<T: Kind + ?Sized> {
+    feed: Feed<T>,
+    /// Copies taken since it ended.
+    outlived: usize,
+}
+
+struct Waiting<T: Kind + ?Sized> {
+    original: Share<T::Info>,
+    /// Its position in its publisher's ring.
+    position: u64,
+    board: Board,
+    seat: u8,
+    claimer: Claimer,
+}
+
+enum Claimer {
+    /// Nobody that can be relied on: at most one whose claim proved empty.
+    Nobody(Option<Claim>),
+    /// This subscriber, at this position of its ring.
+    Us(u64),
+    Fellow(Claim, Deadline),
+}
+
+/// The standing offers of one publisher's messages.
+struct Offered {
+    publisher: u64,
+    ring: Ring,
+    board: Board,
+    /// Each message's position in that ring, and its copy's in ours.
+    offers: Vec<(u64, u64)>,
+}
+
+impl<T: Kind + ?Sized> Relay<T> {
+    pub(super) fn new(source: Arc<Source>, patience: Duration) -> Self {
+        Self {
+            source,
+            patience,
+            fellows: Vec::new(),
+            waiting: None,
+            waits: 0,
+            offered: Vec::new(),
+            alarm: None,
+        }
+    }
+
+    pub(super) fn add(&mut self, feed: Feed<T>) {
+        self.fellows.push(Fellow { feed, outlived: 0 });
+    }
+
+    pub(super) fn feeds(&self) -> impl Iterator<Item = &Feed<T>> {
+        self.fellows.iter().map(|fellow| &fellow.feed)
+    }
+
+    pub(super) fn refresh(&mut self) {
+        self.fellows.iter_mut().for_each(|fellow| fellow.feed.refresh());
+        let mut excess =
+            self.feeds().filter(|feed| feed.closed).count().saturating_sub(ENDED_FELLOWS);
+        self.fellows.retain(|fellow| {
+            let goes = fellow.feed.closed && excess > 0;
+            excess -= usize::from(goes);
+            !goes
+        });
+    }
+
+    #[inline]
+    pub(super) fn is_waiting(&self) -> bool {
+        self.waiting.is_some()
+    }
+
+    pub(super) fn waits(&self) -> u64 {
+        self.waits
+    }
+
+    /// The subscriber has caught up, so what ended fellows copied is of no more use.
+    pub(super) fn rest(&mut self) {
+        if self.waiting.is_none() {
+            self.fellows.retain(|fellow| !fellow.feed.closed);
+            self.withdraw_passed();
+        }
+    }
+
+    /// Begins to wait for a copy of a message that was just taken.
+    pub(super) fn begin(&mut self, original: Share<T::Info>, position: u64) {
+        if let Some((board, seat)) = original.inlet.seat.clone() {
+            board.report(seat, position, true);
+            let claimer = Claimer::Nobody(None);
+            self.waiting = Some(Waiting { original, position, board, seat, claimer });
+        }
+    }
+
+    /// The copy, if it has come. After an error the message is counted as missed.
+    pub(super) fn poll(&mut self) -> Result<Option<Share<T::Info>>> {
+        let Some(mut waiting) = self.waiting.take() else { return Ok(None) };
+        let outcome = self.pursue(&mut waiting);
+        if matches!(outcome, Ok(Take::Later | Take::NoRoom)) {
+            self.waiting = Some(waiting);
+            return Ok(None);
+        }
+        waiting.board.report(waiting.seat, waiting.position + 1, false);
+        let Inbox { counters, owner, bell, .. } = &*waiting.original.inlet.inbox;
+        // An ended fellow was at most a queue's depth ahead, for each publisher.
+        self.fellows.retain_mut(|fellow| {
+            fellow.outlived += usize::from(fellow.feed.closed);
+            fellow.outlived <= 2 * owner.depth
+        });
+        match outcome.inspect_err(|_| counters.unreadable.add(1))? {
+            Take::Got(copy, _) => Ok(Some(copy)),
+            _ => {
+                counters.overtaken.add(1);
+                // There is a newer message to come back for.
+                bell.ring();
+                Ok(None)
+            }
+        }
+    }
+
+    /// `Empty` means that the message is no longer worth a copy.
+    fn pursue(&mut self, waiting: &mut Waiting<T>) -> Result<Take<T::Info>> {
+        // Each turn but the last finds a claim empty. So many can only be garbage on the board.
+        for _ in 0..crate::limits::ENDPOINTS {
+            match waiting.claimer {
+                Claimer::Nobody(broken) => {
+                    self.waits += 1;
+                    let (us, offer) = (self.source.owner.id, self.source.next_offer());
+                    match waiting.board.claim(waiting.position, (waiting.seat, us), offer, broken) {
+                        Ok(()) => self.copy(waiting)?,
+                        Err(claim) => {
+                            waiting.claimer =
+                                Claimer::Fellow(claim, Deadline::after(self.patience));
+                        }
+                    }
+                }
+                Claimer::Us(offer) => {
+                    let us = self.source.owner.id;
+                    return match self.take_offer(us, |_| Some(offer), waiting)? {
+                        Take::Empty => Err(self.source.take_fault().unwrap_or_else(|| {
+                            Error::device(self.source.owner.domain, "a copy could not be read back")
+                        })),
+                        taken => Ok(taken),
+                    };
+                }
+                Claimer::Fellow(claim, deadline) => {
+                    let claimer = waiting.board.claimer(claim).unwrap_or(0);
+                    match self.take_offer(claimer, |ring| claim.offer(ring), waiting)? {
+                        Take::Later if deadline.passed() => {}
+                        // The offer may have been withdrawn just before we said that we waited,
+                        // because newer messages had filled our depth. A second copy would be waste.
+                        Take::Empty if waiting.is_overtaken() => return Ok(Take::Empty),
+                        Take::Empty => {}
+                        taken => return Ok(taken),
+                    }
+                    waiting.claimer = Claimer::Nobody(Some(claim));
+                }
+            }
+        }
+        self.copy(waiting).map(|()| Take::Later)
+    }
+
+    /// `Later` if the offer may still come, and `Empty` if it will not.
+    fn take_offer(
+        &mut self,
+        claimer: u64,
+        offer: impl Fn(&Ring) -> Option<u64>,
+        waiting: &Waiting<T>,
+    ) -> Result<Take<T::Info>> {
+        let Some(Fellow { feed, .. }) =
+            self.fellows.iter_mut().find(|f| f.feed.source() == claimer)
+        else {
+            return Ok(Take::Empty);
+        };
+        match offer(&feed.reader.ring).map(|position| feed.reader.ring.look(position)) {
+            Some(Look::Found(found)) => feed.take_copy(&found, &waiting.original),
+            Some(Look::NotYet) if !feed.closed => Ok(Take::Later),
+            _ => Ok(Take::Empty),
+        }
+    }
+
+    fn copy(&mut self, waiting: &mut Waiting<T>) -> Result<()> {
+        self.withdraw_passed();
+        let (original, inlet) = (&waiting.original, &waiting.original.inlet);
+        let entry = Entry {
+            len: original.body.len as u64,
+            origin: original.header.publisher(),
+            sequence: original.header.sequence(),
+            ..Entry::default()
+        };
+        let direction =
+            if inlet.offer.memory.is_host() { Direction::Upload } else { Direction::Direct };
+        let align = original.message_type.as_ref().map_or(1, |known| known.align());
+        let offer = self.source.next_offer();
+        // SAFETY: the share keeps the body held, and its inlet, which mapped it for this domain.
+        unsafe {
+            self.source.offer(entry, (direction, original.body.address, align), original.clone())
+        }?;
+        waiting.claimer = Claimer::Us(offer);
+
+        let publisher = inlet.offer.link.source;
+        let index = self.offered.iter().position(|known| known.publisher == publisher);
+        let index = index.unwrap_or_else(|| {
+            let (ring, board) = (inlet.ring.clone(), waiting.board.clone());
+            self.offered.push(Offered { publisher, ring, board, offers: Vec::new() });
+            self.offered.len() - 1
+        });
+        self.offered[index].offers.push((waiting.position, offer));
+        Ok(())
+    }
+
+    /// Withdraws the offers that no living subscriber will come for. None of ours is pending here.
+    fn withdraw_passed(&mut self) {
+        let mut passed = Vec::new();
+        for Offered { ring, board, offers, .. } in &mut self.offered {
+            let living =
+                |id: u64| self.fellows.iter().any(|f| !f.feed.closed && f.feed.source() == id);
+            let interests: Vec<_> = board.interests().filter(|seat| living(seat.reader)).collect();
+            let head = ring.head();
+            let unwanted =
+                |&mut (at, _): &mut _| !interests.iter().any(|seat| seat.covers(at, head));
+            passed.extend(offers.extract_if(.., unwanted).map(|(_, offer)| offer));
+        }
+        self.offered.retain(|offered| !offered.offers.is_empty());
+        if !passed.is_empty() {
+            self.source.withdraw(&passed);
+        }
+    }
+
+    /// Asks to be woken by the copy that is awaited, or when patience with its claimer ends.
+    pub(super) fn announce_sleep(&mut self) {
+        let Some(waiting) = &self.waiting else { return };
+        self.fellows.iter_mut().for_each(|fellow| fellow.feed.announce_sleep());
+        // An earlier alarm will do, since the subscriber comes back here after it.
+        if let Claimer::Fellow(_, Deadline(Some(end))) = waiting.claimer
+            && self.alarm.is_none_or(|alarm| alarm <= Instant::now())
+        {
+            let inbox = &waiting.original.inlet.inbox;
+            inbox.exchange.ring_at(*self.alarm.insert(end), &inbox.bell);
+        }
+    }
+}
+
+impl<T: Kind + ?Sized> Waiting<T> {
+    fn is_overtaken(&self) -> bool {
+        let inlet = &self.original.inlet;
+        !inlet.offer.lossless
+            && inlet.ring.is_overtaken(self.position, inlet.inbox.owner.depth as u64)
+    }
+}

@@ -1,0 +1,219 @@
+//! The receiving end of a topic.
+
+use std::{
+    fmt, hint,
+    marker::PhantomData,
+    os::fd::{AsFd, BorrowedFd},
+    sync::atomic::{AtomicBool, Ordering::Relaxed},
+    time::Duration,
+};
+
+use super::{Loan, receiver::Receiver};
+use crate::{
+    EndpointStatus, Host, Kind, Result,
+    os::{bell::Deadline, fork::Local},
+};
+
+/// Receives messages of the kind `T`, as loans in the domain `D`.
+///
+/// Each publisher's messages come in order, and publishers take turns. Every message published
+/// while a link stands is either received or counted as [missed](Self::missed).
+///
+/// There are five ways to wait: polling with [`try_recv`](Self::try_recv), sleeping or spinning in
+/// [`recv`](Self::recv), a [`WaitSet`](crate::WaitSet), your own `poll` on its
+/// [descriptor](Self::as_fd), and with the feature `tokio`, `recv_async` or as a `Stream`.
+///
+/// ```
+/// # let directory = tempfile::tempdir()?;
+/// # let node = hazcat::Node::builder("doc").directory(&directory).build()?;
+/// let mut out = node.publisher::<u32>("/count").build()?;
+/// let mut newest = node.subscriber::<u32>("/count").depth(1).build()?;
+/// for count in 0..5 {
+///     let mut message = out.loan()?;
+///     *message = count;
+///     out.publish(message)?;
+/// }
+/// assert_eq!(*newest.recv()?, 4);
+/// assert_eq!(newest.missed(), 4);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+pub struct Subscriber<T: Kind + ?Sized, D = Host> {
+    #[cfg(feature = "tokio")]
+    pub(super) reactor: Local<Option<super::tokio::Reactor>>,
+    pub(super) receiver: Local<Receiver<T>>,
+    pub(super) spin: Duration,
+    /// Whether the descriptor has been handed out, and so must tell the truth between calls.
+    /// Relaxed: it is read only through a `&mut`.
+    polled: AtomicBool,
+    _domain: PhantomData<fn(D)>,
+}
+
+impl<T: Kind + ?Sized, D> Subscriber<T, D> {
+    pub(super) fn new(receiver: Receiver<T>, spin: Duration) -> Self {
+        Self {
+            #[cfg(feature = "tokio")]
+            reactor: Local::new(None),
+            receiver: Local::new(receiver),
+            spin,
+            polled: AtomicBool::new(false),
+            _domain: PhantomData,
+        }
+    }
+
+    /// The next message, if one is there now.
+    ///
+    /// A message in another domain is copied first: this starts the copy, and returns `None` until
+    /// it is done.
+    ///
+    /// # Errors
+    ///
+    /// [`TooManyHolds`](crate::Error::TooManyHolds) if the subscriber holds all the loans that it
+    /// may; the message stays. Also if a message is damaged or cannot be copied, which counts it
+    /// as missed, or if a link fails for want of descriptors or memory. The subscriber goes on
+    /// working after any of these.
+    #[inline]
+    pub fn try_recv(&mut self) -> Result<Option<Loan<T, D>>> {
+        self.receiver.origin.check()?;
+        if *self.polled.get_mut() {
+            return self.try_recv_for_descriptor();
+        }
+        Ok(self.receiver.poll()?.map(Loan::new))
+    }
+
+    fn try_recv_for_descriptor(&mut self) -> Result<Option<Loan<T, D>>> {
+        let found = match self.receiver.poll() {
+            Ok(None) => self.receiver.poll_before_sleep(),
+            other => other,
+        };
+        self.keep_descriptor_ready(&found);
+        Ok(found?.map(Loan::new))
+    }
+
+    /// Only finding nothing may leave the descriptor silent, since more may follow anything else.
+    pub(super) fn keep_descriptor_ready<M>(&mut self, found: &Result<Option<M>>) {
+        if *self.polled.get_mut() && !matches!(found, Ok(None)) {
+            self.receiver.inbox.bell.ring();
+        }
+    }
+
+    /// Waits for the next message, for as long as it takes: publishers may come and go meanwhile.
+    /// A signal's handler runs, and the wait goes on.
+    ///
+    /// # Errors
+    ///
+    /// As for [`try_recv`](Self::try_recv).
+    #[inline]
+    pub fn recv(&mut self) -> Result<Loan<T, D>> {
+        loop {
+            if let Some(loan) = self.recv_until(Deadline::NEVER)? {
+                return Ok(loan);
+            }
+        }
+    }
+
+    /// Waits for the next message, or returns `None` after `timeout`.
+    ///
+    /// # Errors
+    ///
+    /// As for [`try_recv`](Self::try_recv).
+    #[inline]
+    pub fn recv_timeout(&mut self, timeout: Duration) -> Result<Option<Loan<T, D>>> {
+        match self.try_recv()? {
+            None => self.recv_until(Deadline::after(timeout)),
+            found => Ok(found),
+        }
+    }
+
+    #[inline]
+    fn recv_until(&mut self, deadline: Deadline) -> Result<Option<Loan<T, D>>> {
+        self.receiver.origin.check()?;
+        let receiver = &mut *self.receiver;
+        let mut found = spin(self.spin, deadline, || receiver.poll());
+        while matches!(found, Ok(None)) {
+            found = receiver.poll_before_sleep();
+            if !matches!(found, Ok(None)) || deadline.passed() {
+                break;
+            }
+            found = receiver.inbox.bell.wait(deadline).and_then(|()| receiver.poll());
+        }
+        self.keep_descriptor_ready(&found);
+        Ok(found?.map(Loan::new))
+    }
+
+    /// How many messages it has lost, of all causes. Losses are counted as it reads past them, so
+    /// the count is complete when `try_recv` finds nothing.
+    pub fn missed(&self) -> u64 {
+        self.receiver.inbox.counters.missed().total()
+    }
+
+    /// How many publishers are linked now.
+    pub fn publisher_count(&self) -> usize {
+        if self.receiver.origin.is_inherited() {
+            return 0;
+        }
+        let inlets = self.receiver.inbox.inlets();
+        inlets.iter().filter(|inlet| !inlet.is_relay() && !inlet.is_closed()).count()
+    }
+
+    /// The topic's full name.
+    pub fn topic(&self) -> &str {
+        &self.receiver.inbox.owner.topic
+    }
+
+    /// Its counters, as [`Node::survey`](crate::Node::survey) shows them to others.
+    pub fn status(&self) -> EndpointStatus {
+        let membership = &self.receiver.membership;
+        if self.receiver.origin.is_inherited() {
+            return membership.registration.status(&<_>::default(), 0);
+        }
+        membership.source.iter().for_each(|source| source.reclaim());
+        membership.status()
+    }
+}
+
+/// Polls once, and then for `duration` or until the deadline.
+#[inline]
+pub(super) fn spin<M>(
+    duration: Duration,
+    deadline: Deadline,
+    mut poll: impl FnMut() -> Result<Option<M>>,
+) -> Result<Option<M>> {
+    let mut end = None;
+    loop {
+        // The clock costs more than a look, so it is read only now and then.
+        for _ in 0..64 {
+            match poll() {
+                Ok(None) if !duration.is_zero() => hint::spin_loop(),
+                found => return found,
+            }
+        }
+        if end.get_or_insert_with(|| Deadline::after(duration)).passed() || deadline.passed() {
+            return Ok(None);
+        }
+    }
+}
+
+impl<T: Kind + ?Sized, D> AsFd for Subscriber<T, D> {
+    /// A descriptor for `poll`, `epoll` or any event loop. It is readable whenever
+    /// [`try_recv`](Self::try_recv) may have something to do, and stays so until that returns
+    /// `None`. Do not read from it.
+    ///
+    /// From the first call on, `try_recv` makes a system call to keep it so.
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        let bell = &self.receiver.inbox.bell;
+        if !self.receiver.origin.is_inherited() && !self.polled.swap(true, Relaxed) {
+            bell.ring();
+        }
+        bell.as_fd()
+    }
+}
+
+impl<T: Kind + ?Sized, D> fmt::Debug for Subscriber<T, D> {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let owner = &self.receiver.inbox.owner;
+        out.debug_struct("Subscriber")
+            .field("topic", &owner.topic)
+            .field("domain", &owner.domain)
+            .finish()
+    }
+}

@@ -1,0 +1,132 @@
+//! Waiting for several subscribers at once.
+
+use std::{os::fd::BorrowedFd, time::Duration};
+
+use rustix::event::{PollFd, PollFlags};
+
+use super::{Subscriber, subscriber::spin};
+use crate::{
+    Kind, Result,
+    os::bell::{Deadline, wait_any},
+};
+
+/// Waits on one thread for any of several subscribers, of any kinds and domains.
+///
+/// It borrows them only while it waits, so they can be used freely in between.
+///
+/// ```
+/// # let directory = tempfile::tempdir()?;
+/// # let node = hazcat::Node::builder("doc").directory(&directory).build()?;
+/// let mut images = node.subscriber::<hazcat::Image>("/image").build()?;
+/// let mut speeds = node.subscriber::<f32>("/speed").build()?;
+/// # let mut out = node.publisher::<f32>("/speed").build()?;
+/// # let speed = out.loan()?;
+/// # out.publish(speed)?;
+///
+/// let mut set = hazcat::WaitSet::new();
+/// match set.wait(&mut [&mut images, &mut speeds], None)? {
+///     Some(0) => println!("an image of {} bytes", images.recv()?.len()),
+///     _ => println!("speed {}", *speeds.recv()?),
+/// }
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Debug, Default)]
+pub struct WaitSet {
+    /// The subscriber to try first, which goes round so that none is starved.
+    turn: usize,
+    /// Always empty: only its memory is kept between waits.
+    fds: Vec<PollFd<'static>>,
+}
+
+/// What a [`WaitSet`] can wait for: any [`Subscriber`].
+pub trait Waitable: sealed::Waitable {}
+
+mod sealed {
+    use super::{BorrowedFd, Duration, Result};
+
+    pub trait Waitable {
+        /// Whether a message is set aside for the next receive. If not, and `before_sleep`, the
+        /// bell will ring when it is worth asking again.
+        fn is_ready(&mut self, before_sleep: bool) -> Result<bool>;
+        fn bell(&self) -> BorrowedFd<'_>;
+        fn spin(&self) -> Duration;
+    }
+}
+
+impl<T: Kind + ?Sized, D> Waitable for Subscriber<T, D> {}
+
+impl<T: Kind + ?Sized, D> sealed::Waitable for Subscriber<T, D> {
+    fn is_ready(&mut self, before_sleep: bool) -> Result<bool> {
+        self.receiver.origin.check()?;
+        let found =
+            if before_sleep { self.receiver.poll_before_sleep() } else { self.receiver.poll() };
+        self.keep_descriptor_ready(&found);
+        self.receiver.ready = found?;
+        Ok(self.receiver.ready.is_some())
+    }
+
+    fn bell(&self) -> BorrowedFd<'_> {
+        std::os::fd::AsFd::as_fd(&self.receiver.inbox.bell)
+    }
+
+    fn spin(&self) -> Duration {
+        self.spin
+    }
+}
+
+impl WaitSet {
+    /// A wait set. It takes no resources of the system.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Waits until one of `subscribers` has a message, and returns its index; its next receive
+    /// then succeeds at once. Returns `None` after `timeout`.
+    ///
+    /// It first polls for the longest [`spin`](crate::SubscriberBuilder::spin) among them.
+    ///
+    /// # Errors
+    ///
+    /// Any that [`Subscriber::try_recv`] would give.
+    pub fn wait(
+        &mut self,
+        subscribers: &mut [&mut dyn Waitable],
+        timeout: Option<Duration>,
+    ) -> Result<Option<usize>> {
+        let deadline = timeout.map_or(Deadline::NEVER, Deadline::after);
+        let longest = subscribers.iter().map(|subscriber| subscriber.spin()).max();
+        let mut found =
+            spin(longest.unwrap_or_default(), deadline, || self.find(subscribers, false))?;
+        while found.is_none() {
+            found = self.find(subscribers, true)?;
+            if found.is_some() || deadline.passed() {
+                break;
+            }
+            let mut fds: Vec<PollFd<'_>> = std::mem::take(&mut self.fds);
+            fds.extend(
+                subscribers.iter().map(|s| PollFd::from_borrowed_fd(s.bell(), PollFlags::IN)),
+            );
+            let woken = wait_any(&mut fds, deadline);
+            // Collecting in place keeps the memory, and ends the borrows.
+            self.fds = fds.into_iter().map_while(|_| None).collect();
+            woken?;
+            found = self.find(subscribers, false)?;
+        }
+        Ok(found)
+    }
+
+    fn find(
+        &mut self,
+        subscribers: &mut [&mut dyn Waitable],
+        before_sleep: bool,
+    ) -> Result<Option<usize>> {
+        for _ in 0..subscribers.len() {
+            let index = self.turn % subscribers.len();
+            self.turn = index + 1;
+            if subscribers[index].is_ready(before_sleep)? {
+                return Ok(Some(index));
+            }
+        }
+        Ok(None)
+    }
+}

@@ -1,0 +1,28 @@
+//! What Hazcat refuses to exceed.
+
+use crate::{Error, Result};
+
+/// Memory domains among the endpoints of one topic.
+pub const DOMAINS: usize = 32;
+/// Publishers and subscribers on one topic.
+pub const ENDPOINTS: usize = 256;
+/// A subscriber's depth, and a publisher's history.
+pub const DEPTH: usize = 4096;
+/// Loans that one subscriber can be set to hold at once.
+pub const HOLDS: usize = 65_536;
+/// Bytes in the name of a node, topic, type, frame or encoding.
+pub const NAME: usize = 255;
+/// Bytes of encoded info in one message, and of text in a type's layout.
+pub const INFO: usize = 64 * 1024;
+/// The alignment of a message type, in bytes.
+pub const ALIGN: usize = 4096;
+/// The highest setting of a pool's limit, in bytes.
+pub const POOL: usize = 1 << 40;
+
+pub(crate) const DEFAULT_POOL: usize = 4 << 30;
+pub(crate) const DEFAULT_HOLDS: usize = 64;
+pub(crate) const DEFAULT_DEPTH: usize = 10;
+
+pub(crate) fn check(what: &'static str, asked: usize, min: usize, max: usize) -> Result<()> {
+    if (min..=max).contains(&asked) { Ok(()) } else { Err(Error::Limit { what, asked, min, max }) }
+}

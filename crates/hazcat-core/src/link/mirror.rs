@@ -1,0 +1,135 @@
+//! The host's copy of a device publisher's messages.
+//!
+//! It is a ring of its own, so that subscribers on the device never wait for a download. A message
+//! is downloaded once, and only if it was published while the mirror had a reader.
+
+use std::{collections::VecDeque, slice};
+
+use super::{
+    outlet::{Note, Outlet, Record},
+    wire::PoolKind,
+};
+use crate::{
+    Result,
+    domain::{Direction, Transfer, host::pointer},
+    queue::Entry,
+};
+
+pub(super) struct Mirror {
+    pub(super) outlet: Outlet,
+    /// The main ring's positions that are still to be mirrored, with the mirror's own for each.
+    /// Their blocks are pinned.
+    queue: VecDeque<Job>,
+    /// The main ring's first position that was never queued.
+    next: u64,
+    /// Whether the first in the queue is being downloaded.
+    busy: bool,
+}
+
+struct Job {
+    from: u64,
+    to: u64,
+    /// Known once the message is in the main ring, and `None` again if it is a gap there.
+    entry: Option<Entry>,
+}
+
+impl Mirror {
+    pub(super) fn new(outlet: Outlet) -> Self {
+        Self { outlet, queue: VecDeque::new(), next: 0, busy: false }
+    }
+
+    pub(super) fn is_settled(&self) -> bool {
+        self.queue.is_empty()
+    }
+
+    /// Queues the message at `position`, whose entry this is unless it is a gap.
+    pub(super) fn enqueue(&mut self, main: &mut Outlet, position: u64, entry: Option<Entry>) {
+        self.queue.push_back(Job { from: position, to: self.outlet.defer(None), entry });
+        self.next = position + 1;
+        main.pinned = main.pinned.min(position);
+    }
+
+    /// Queues the history that was published while the mirror had no reader.
+    pub(super) fn backfill(&mut self, main: &mut Outlet) {
+        let end = main.writer.claimed();
+        for position in end.saturating_sub(main.writer.history()).max(self.next)..end {
+            self.enqueue(main, position, main.entry(position));
+        }
+    }
+
+    /// The main ring's message at `position` will never be whole, and its blocks are freed.
+    pub(super) fn cancel(&mut self, position: u64) {
+        if let Some(job) = self.queue.iter_mut().find(|job| job.from == position) {
+            job.entry = None;
+        }
+    }
+
+    /// The next download to start, if any. Call `finish` after it, or after an error.
+    pub(super) fn start(&mut self, main: &mut Outlet, align: usize) -> Result<Option<Transfer>> {
+        while let Some(&Job { to, entry, .. }) = self.queue.front().filter(|_| !self.busy) {
+            let ready = self.queue.partition_point(|job| job.from < main.writer.head()) as u64;
+            if ready == 0 {
+                break;
+            }
+            // A download that nobody could take before it is overtaken is not made. Its gap stays
+            // out of the ring until a message follows, or it would push a good one out of a queue.
+            let Some(mut entry) = entry.filter(|_| ready <= self.retention()) else {
+                self.outlet.settle(to, false);
+                self.pop(main);
+                continue;
+            };
+            self.busy = true;
+            let source = entry;
+            let body = self.outlet.allocate(PoolKind::Bodies, entry.len as usize, align)?;
+            entry.body = body.as_ref().map_or(0, |block| block.offset() as u64);
+            let note = self.outlet.write_note(note_of(main, &source), &mut entry);
+            let (note, outcome) = note.map_or_else(|e| (None, Err(e)), |note| (note, Ok(())));
+            self.outlet.supply(to, entry, Record { body, note });
+            outcome?;
+            if entry.len == 0 {
+                self.finish(main, true);
+                continue;
+            }
+            return Ok(Some(Transfer {
+                direction: Direction::Download,
+                from: main.bodies.address(source.body),
+                to: self.outlet.bodies.address(entry.body),
+                len: entry.len as usize,
+            }));
+        }
+        if !self.busy {
+            self.outlet.commit();
+        }
+        Ok(None)
+    }
+
+    pub(super) fn finish(&mut self, main: &mut Outlet, whole: bool) {
+        self.busy = false;
+        if let Some(job) = self.pop(main) {
+            self.outlet.settle(job.to, whole);
+            self.outlet.commit();
+        }
+    }
+
+    fn pop(&mut self, main: &mut Outlet) -> Option<Job> {
+        let job = self.queue.pop_front();
+        main.pinned = self.queue.front().map_or(u64::MAX, |next| next.from);
+        job
+    }
+
+    /// How many of the newest messages some reader may still take.
+    fn retention(&self) -> u64 {
+        let readers = self.outlet.writer.members().iter().filter(|member| member.is_active());
+        readers.map(|member| member.terms.depth).fold(self.outlet.writer.history(), u64::max)
+    }
+}
+
+fn note_of<'a>(main: &'a Outlet, entry: &Entry) -> &'a [u8] {
+    let Note { offset, len } = Note::of(entry);
+    if len == 0 {
+        return &[];
+    }
+    // SAFETY: this process wrote that note, in host memory that `main` keeps mapped. Its block is
+    // pinned, and could be freed only through a `&mut` of `main`.
+    unsafe { slice::from_raw_parts(pointer(main.notes.address(offset)), len) }
+}

@@ -1,0 +1,429 @@
+//! One ring, the pools that its entries name, and the links that read it.
+
+use std::{collections::VecDeque, os::fd::OwnedFd, ptr, sync::Arc};
+
+use super::{
+    Connection, Registration,
+    wire::{Frame, LinkId, LinkOffer, PoolKind},
+};
+use crate::{
+    Domain, Error, Holder, Host, Result,
+    domain::{Access, DomainId, host::pointer},
+    limits,
+    os::{
+        bell::Bell,
+        memory::{self, Peers, Words},
+    },
+    pool::{Allocator, Block, Pool, TlsfAllocator},
+    queue::{Board, Entry, Page, Ring, Terms, Writer},
+    status::Counters,
+};
+
+/// Slots beyond the deepest reader's, so that the holds are read once in so many messages.
+const BATCH: u64 = 32;
+/// Bodies are reclaimed sooner than that once they add up to this.
+const BATCH_BYTES: u64 = 64 * 1024;
+pub(super) const BOARD_WORDS: usize = Board::words(limits::ENDPOINTS, Ring::MAX_SLOTS);
+
+/// Where a message's frame id and info are in the pool of notes. The bytes there are the length of
+/// the frame id, in one byte, the frame id, and the info. With neither there is no note.
+#[derive(Clone, Copy)]
+pub(crate) struct Note {
+    pub(crate) offset: u64,
+    pub(crate) len: usize,
+}
+
+impl Note {
+    pub(crate) const MAX: usize = 1 + limits::NAME + limits::INFO;
+
+    #[inline]
+    pub(crate) fn of(entry: &Entry) -> Self {
+        Self { offset: entry.note >> 24, len: (entry.note & 0xff_ffff) as usize }
+    }
+}
+
+pub(crate) struct OutletSettings {
+    pub(crate) history: usize,
+    pub(crate) pool_limit: usize,
+    pub(crate) allocator: Box<dyn Allocator>,
+}
+
+pub(super) struct Outlet {
+    pub(super) writer: Writer<Record, Peer>,
+    pub(super) bodies: Pool,
+    pub(super) notes: Pool,
+    owner: Arc<Registration>,
+    counters: Arc<Counters>,
+    ring: Arc<OwnedFd>,
+    boards: Vec<(DomainId, Board, Arc<OwnedFd>)>,
+    /// The positions that are claimed but not in the ring, in order.
+    pending: VecDeque<Pending>,
+    /// Records from this position on are being read by a download.
+    pub(super) pinned: u64,
+    /// Bytes pushed since the last reclaim.
+    unswept: u64,
+}
+
+/// The blocks of one message.
+#[derive(Default)]
+pub(super) struct Record {
+    pub(super) body: Option<Block>,
+    pub(super) note: Option<Block>,
+}
+
+struct Pending {
+    message: Option<(Entry, Record)>,
+    ready: bool,
+}
+
+pub(super) struct Peer {
+    pub(super) connection: Arc<Connection>,
+    pub(super) sink: u64,
+    pub(super) node: String,
+    wants_bodies: bool,
+    /// Its board, and its seat there.
+    seat: Option<(DomainId, u8)>,
+    bell: Option<Bell>,
+}
+
+fn slots_for(retained: u64) -> u64 {
+    (retained + BATCH).next_power_of_two()
+}
+
+impl Outlet {
+    /// An outlet whose bodies are in `memory`, as `domain` addresses it.
+    pub(super) fn new(
+        owner: Arc<Registration>,
+        counters: Arc<Counters>,
+        (domain, memory): (Arc<dyn Domain>, DomainId),
+        OutletSettings { history, pool_limit, allocator }: OutletSettings,
+    ) -> Result<Self> {
+        let slots = slots_for(history as u64);
+        let (words, backed) = (Ring::words(Ring::MAX_SLOTS), Ring::words(slots as usize));
+        let (words, ring) = Words::create("hazcat-ring", words, backed, Peers::Read)?;
+        let notes = Box::new(TlsfAllocator::default());
+        Ok(Self {
+            writer: Writer::new(Ring::new(words), slots, history as u64),
+            bodies: Pool::new(domain, memory, pool_limit, allocator),
+            notes: Pool::new(Arc::new(Host), DomainId::HOST, limits::DEFAULT_POOL, notes),
+            owner,
+            counters,
+            ring,
+            boards: Vec::new(),
+            pending: VecDeque::new(),
+            pinned: u64::MAX,
+            unswept: 0,
+        })
+    }
+
+    fn link_id(&self, peer: &Peer) -> LinkId {
+        LinkId { source: self.owner.id, sink: peer.sink }
+    }
+
+    pub(super) fn is_linked(&self, sink: u64) -> bool {
+        self.writer.members().iter().any(|member| member.peer.sink == sink)
+    }
+
+    /// How many readers have not left.
+    pub(super) fn readers(&self) -> usize {
+        self.writer.members().iter().filter(|member| member.is_active()).count()
+    }
+
+    /// Makes a link and sends it. It stands from now on, whether or not the sink is running.
+    /// `bell` is where the owner sleeps, if it agrees to wait for lossless readers.
+    pub(super) fn link(
+        &mut self,
+        connection: &Arc<Connection>,
+        sink: &Registration,
+        access: Access,
+        bell: Option<&Bell>,
+    ) -> Result<()> {
+        let is_relay = self.owner.relays();
+        let terms = match is_relay {
+            // Fellow subscribers pick single offers, and move no cursor.
+            true => Terms { depth: 0, lossless: false, history: false },
+            false => sink.terms(bell.is_some()),
+        };
+        let slots = slots_for(terms.depth);
+        if slots > self.writer.slots() {
+            memory::back(&self.ring, 0..Ring::words(slots as usize) * 8)?;
+            self.writer.grow(slots);
+        }
+        let words = Page::words(sink.holds);
+        let (page, page_fd) = Words::create("hazcat-page", words, words, Peers::Write)?;
+        let seat = (access == Access::Copy).then(|| self.free_seat(sink.domain)).transpose()?;
+
+        let peer = Peer {
+            connection: connection.clone(),
+            sink: sink.id,
+            node: sink.node_name.clone(),
+            wants_bodies: sink.wants_bodies,
+            seat: seat.map(|(_, seat)| (sink.domain, seat)),
+            bell: None,
+        };
+        let offer = LinkOffer {
+            link: self.link_id(&peer),
+            message_type: self.owner.message_type.clone().filter(|_| !is_relay),
+            memory: self.bodies.memory(),
+            access,
+            span: self.bodies.limit() as u64,
+            lossless: terms.lossless,
+            seat: seat.map(|(_, seat)| seat),
+        };
+        let link = offer.link;
+        let start = self.writer.join(Page::new(page), terms, peer);
+        let mut fds = vec![self.ring.clone(), page_fd];
+        if let Some((index, seat)) = seat {
+            let (_, board, fd) = &self.boards[index];
+            board.assign(seat, sink.id, terms.depth, start);
+            fds.push(fd.clone());
+        }
+        fds.extend(bell.filter(|_| terms.lossless).map(|bell| bell.0.clone()));
+        connection.send(&Frame::Link(Box::new(offer)), fds);
+
+        let bodies = self.bodies.segments().iter().filter(|_| sink.wants_bodies);
+        let notes = self.notes.segments().iter().map(|segment| (PoolKind::Notes, segment));
+        for (pool, segment) in bodies.map(|segment| (PoolKind::Bodies, segment)).chain(notes) {
+            let extent = segment.extent;
+            connection.send(&Frame::Segment { link, pool, extent }, [segment.fd.clone()]);
+        }
+        Ok(())
+    }
+
+    /// The index of the domain's board, and a seat at it.
+    fn free_seat(&mut self, domain: DomainId) -> Result<(usize, u8)> {
+        let seats = || self.writer.members().iter().filter_map(|member| member.peer.seat);
+        let seat = (0..=u8::MAX).find(|&seat| seats().all(|taken| taken != (domain, seat)));
+        let max = limits::ENDPOINTS;
+        let seat = seat.ok_or(Error::Limit {
+            what: "the endpoints of a topic",
+            asked: max + 1,
+            min: 1,
+            max,
+        })?;
+        if let Some(index) = self.boards.iter().position(|(board, ..)| *board == domain) {
+            return Ok((index, seat));
+        }
+        let (words, fd) = Words::create("hazcat-board", BOARD_WORDS, BOARD_WORDS, Peers::Write)?;
+        self.boards.push((domain, Board::new(words, limits::ENDPOINTS), fd));
+        Ok((self.boards.len() - 1, seat))
+    }
+
+    /// Ends links, and takes back what they held.
+    pub(super) fn unlink(&mut self, gone: impl FnMut(&Peer) -> bool) -> bool {
+        let any = self.writer.remove(gone);
+        if any {
+            let members = self.writer.members();
+            let seats = || members.iter().filter_map(|member| member.peer.seat);
+            self.boards.retain(|(board, ..)| seats().any(|(seated, _)| seated == *board));
+            self.reclaim();
+        }
+        any
+    }
+
+    pub(super) fn set_doorbell(&mut self, sink: u64, bell: &Bell) {
+        let head = self.writer.head();
+        if let Some(member) = self.writer.may_sleep(|peer| peer.sink == sink) {
+            member.peer.bell = Some(bell.clone());
+            // It may have gone to sleep before the bell came, and been published to since.
+            if member.page.cursor() < head {
+                bell.ring();
+            }
+        }
+    }
+
+    /// Tells every reader that nothing more will come.
+    pub(super) fn close(&mut self) {
+        for member in self.writer.members() {
+            member.peer.connection.send(&Frame::Closed(self.link_id(&member.peer)), []);
+        }
+    }
+
+    #[inline]
+    fn pool(&mut self, kind: PoolKind) -> &mut Pool {
+        match kind {
+            PoolKind::Bodies => &mut self.bodies,
+            PoolKind::Notes => &mut self.notes,
+        }
+    }
+
+    /// A block of at least `len` bytes, which is at most [`limits::POOL`]; none for zero.
+    #[inline]
+    pub(super) fn allocate(
+        &mut self,
+        kind: PoolKind,
+        len: usize,
+        align: usize,
+    ) -> Result<Option<Block>> {
+        if len == 0 {
+            return Ok(None);
+        }
+        let len = (len + align - 1) & !(align - 1);
+        match self.pool(kind).allocate(len, align) {
+            None => self.make_room(kind, len, align).map(Some),
+            block => Ok(block),
+        }
+    }
+
+    /// Reclaims, or else grows, or else evicts.
+    #[cold]
+    fn make_room(&mut self, kind: PoolKind, len: usize, align: usize) -> Result<Block> {
+        self.reclaim();
+        if let Some(block) = self.pool(kind).allocate(len, align) {
+            return Ok(block);
+        }
+        let grown = self.grow(kind, len);
+        loop {
+            if let Some(block) = self.pool(kind).allocate(len, align) {
+                return Ok(block);
+            }
+            if !self.pool(kind).could_fit(len) || !self.writer.evict(self.pinned) {
+                grown?;
+                return Err(self.full(kind, len));
+            }
+            if !self.owner.relays() {
+                self.counters.withdrawn.add(1);
+            }
+            self.reclaim();
+        }
+    }
+
+    /// Adds a segment, unless the limit forbids it, and sends it to the readers.
+    pub(super) fn grow(&mut self, pool: PoolKind, len: usize) -> Result<()> {
+        let Some(segment) = self.pool(pool).grow(len)? else { return Ok(()) };
+        let (extent, fd) = (segment.extent, segment.fd.clone());
+        for peer in self.writer.members().iter().map(|member| &member.peer) {
+            if peer.wants_bodies || pool == PoolKind::Notes {
+                let link = self.link_id(peer);
+                peer.connection.send(&Frame::Segment { link, pool, extent }, [fd.clone()]);
+            }
+        }
+        Ok(())
+    }
+
+    fn full(&mut self, kind: PoolKind, needed: usize) -> Error {
+        let head = self.writer.head();
+        let mut kept = Vec::new();
+        let mut holders = Vec::new();
+        for member in self.writer.members() {
+            let before = kept.len();
+            kept.extend(member.page.holds());
+            if member.terms.lossless {
+                kept.extend(
+                    member.page.cursor().max(head.saturating_sub(member.terms.depth))..head,
+                );
+            }
+            holders.push(Holder { node: member.peer.node.clone(), loans: kept.len() - before });
+        }
+        kept.sort_unstable();
+        kept.dedup();
+        let retained = (head.saturating_sub(self.writer.slots())..head.min(self.pinned))
+            .filter(|at| kept.binary_search(at).is_err() && self.writer.entry(*at).is_some());
+        let others = kept.len() + retained.count();
+        let loans = self.pool(kind).blocks().saturating_sub(others);
+        holders.push(Holder { node: self.owner.node_name.clone(), loans });
+        holders.retain(|holder| holder.loans > 0);
+        let limit = self.pool(kind).limit();
+        Error::PoolFull { topic: self.owner.topic.clone(), needed, limit, holders }
+    }
+
+    /// Puts `bytes` in the pool of notes, and names them in `entry`.
+    #[inline]
+    pub(super) fn write_note(&mut self, bytes: &[u8], entry: &mut Entry) -> Result<Option<Block>> {
+        let Some(block) = self.allocate(PoolKind::Notes, bytes.len(), 64)? else { return Ok(None) };
+        let offset = block.offset() as u64;
+        let to = pointer(self.notes.address(offset));
+        // SAFETY: the block is as long as `bytes`, in host memory that is mapped for writing. It
+        // was just allocated, so nobody else reads or writes it.
+        unsafe { ptr::copy_nonoverlapping(bytes.as_ptr(), to, bytes.len()) };
+        entry.note = offset << 24 | bytes.len() as u64;
+        Ok(Some(block))
+    }
+
+    /// Frees blocks that never entered the ring.
+    #[inline]
+    pub(super) fn discard(&mut self, record: Record) {
+        free(&mut self.bodies, &mut self.notes, record);
+    }
+
+    pub(super) fn reclaim(&mut self) {
+        self.unswept = 0;
+        self.writer.reclaim(self.pinned, |record| free(&mut self.bodies, &mut self.notes, record));
+    }
+
+    /// Publishes a message that is ready now. Nothing may be pending.
+    #[inline]
+    pub(super) fn publish(&mut self, entry: &Entry, record: Record) {
+        self.writer.claim();
+        self.writer.push(Some((entry, record)));
+        self.unswept += entry.len;
+        self.after_push();
+    }
+
+    /// Reclaiming comes after waking, when readers are busy with the message and nobody waits.
+    #[inline]
+    fn after_push(&mut self) {
+        self.writer.wake(|peer| peer.bell.iter().for_each(Bell::ring));
+        if self.unswept >= BATCH_BYTES || self.writer.is_full() {
+            self.reclaim();
+        }
+    }
+
+    /// Claims a position for a message that is not ready, and may be given later.
+    pub(super) fn defer(&mut self, message: Option<(Entry, Record)>) -> u64 {
+        self.pending.push_back(Pending { message, ready: false });
+        self.writer.claim()
+    }
+
+    fn pending(&mut self, position: u64) -> &mut Pending {
+        &mut self.pending[(position - self.writer.head()) as usize]
+    }
+
+    /// The entry at a claimed position, whether or not it is ready, unless it is gone or a gap.
+    pub(super) fn entry(&self, position: u64) -> Option<Entry> {
+        match position.checked_sub(self.writer.head()) {
+            Some(index) => self.pending[index as usize].message.as_ref().map(|(entry, _)| *entry),
+            None => self.writer.entry(position),
+        }
+    }
+
+    pub(super) fn supply(&mut self, position: u64, entry: Entry, record: Record) {
+        self.pending(position).message = Some((entry, record));
+    }
+
+    /// Marks a deferred position as ready for `commit`. Unless it is `whole`, it becomes a gap.
+    pub(super) fn settle(&mut self, position: u64, whole: bool) {
+        self.pending(position).ready = true;
+        if let Some((_, record)) = self.pending(position).message.take_if(|_| !whole) {
+            self.discard(record);
+        }
+    }
+
+    /// Moves what is ready into the ring, in order.
+    pub(super) fn commit(&mut self) {
+        while let Some(Pending { message, .. }) = self.pending.pop_front_if(|next| next.ready) {
+            match message {
+                Some((entry, record)) => {
+                    self.unswept += entry.len;
+                    self.writer.push(Some((&entry, record)));
+                }
+                None => self.writer.push(None),
+            }
+            self.after_push();
+        }
+    }
+
+    pub(super) fn is_settled(&self) -> bool {
+        self.pending.is_empty()
+    }
+}
+
+#[inline]
+fn free(bodies: &mut Pool, notes: &mut Pool, Record { body, note }: Record) {
+    if let Some(block) = body {
+        bodies.free(block);
+    }
+    if let Some(block) = note {
+        notes.free(block);
+    }
+}

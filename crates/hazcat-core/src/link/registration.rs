@@ -1,0 +1,131 @@
+//! What an endpoint says of itself: all that a publisher needs to link to it without asking.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    EndpointStatus, Error, MessageType, Result, Role,
+    domain::{Access, DomainId},
+    limits, monotonic_now,
+    queue::Terms,
+    status::Counters,
+};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Registration {
+    pub(crate) id: u64,
+    pub(crate) node: u64,
+    pub(crate) node_name: String,
+    pub(crate) topic: String,
+    pub(crate) role: Role,
+    pub(crate) message_type: Option<MessageType>,
+    pub(crate) domain: DomainId,
+    pub(crate) reach: Vec<(DomainId, Access)>,
+    /// A subscriber's depth, or a publisher's history.
+    pub(crate) depth: usize,
+    pub(crate) lossless: bool,
+    pub(crate) holds: usize,
+    pub(crate) wants_history: bool,
+    pub(crate) wants_bodies: bool,
+}
+
+impl Registration {
+    /// Holds for our own settings and for a peer's bytes alike.
+    pub(crate) fn validate(&self) -> Result<()> {
+        check_name(&self.node_name)?;
+        check_name(&self.topic)?;
+        limits::check("the domains that a domain reaches", self.reach.len(), 0, limits::DOMAINS)?;
+        if self.role == Role::Subscriber {
+            limits::check("a subscriber's depth", self.depth, 1, limits::DEPTH)?;
+            limits::check("a subscriber's holds", self.holds, 1, limits::HOLDS)?;
+        } else {
+            limits::check("a publisher's history", self.depth, 0, limits::DEPTH)?;
+        }
+        match &self.message_type {
+            Some(message_type) => message_type.validate(),
+            None if self.role == Role::Subscriber => Ok(()),
+            None => Err(Error::invalid("an untyped publisher must be given a `message_type`")),
+        }
+    }
+
+    /// Whether it is a subscriber that may copy bodies, and offer them to others in its domain.
+    pub(crate) fn relays(&self) -> bool {
+        self.role == Role::Subscriber && self.wants_bodies && !self.domain.is_host()
+    }
+
+    /// How it gets at bodies in `memory`, if it can at all.
+    pub(crate) fn access(&self, memory: DomainId) -> Option<Access> {
+        if memory == self.domain || !self.wants_bodies {
+            return Some(Access::InPlace);
+        }
+        let listed = self.reach.iter().find(|(other, _)| *other == memory);
+        let access = listed.map(|&(_, access)| access).or(memory.is_host().then_some(Access::Copy));
+        access.filter(|&access| access == Access::InPlace || self.relays())
+    }
+
+    pub(crate) fn terms(&self, source_agrees_to_wait: bool) -> Terms {
+        let lossless = self.lossless && source_agrees_to_wait;
+        Terms { depth: self.depth as u64, lossless, history: self.wants_history }
+    }
+
+    pub(crate) fn check_type(&self, peer: &Self) -> Result<()> {
+        match (&self.message_type, &peer.message_type) {
+            (Some(ours), Some(theirs)) if ours != theirs => Err(Error::TypeMismatch {
+                topic: self.topic.clone(),
+                node: peer.node_name.clone(),
+                ours: Box::new(ours.clone()),
+                theirs: Box::new(theirs.clone()),
+            }),
+            _ => Ok(()),
+        }
+    }
+
+    pub(crate) fn status(&self, counters: &Counters, holds: usize) -> EndpointStatus {
+        let messages = counters.messages.get();
+        let last = std::time::Duration::from_nanos(counters.last_published.get());
+        EndpointStatus {
+            id: self.id,
+            topic: self.topic.clone(),
+            role: self.role,
+            message_type: self.message_type.clone(),
+            domain: self.domain,
+            depth: self.depth,
+            lossless: self.lossless,
+            messages,
+            last_message_age: (messages > 0).then(|| monotonic_now().saturating_sub(last)),
+            missed: counters.missed(),
+            copies: counters.copies(),
+            holds,
+            // Relaxed: it is only reported.
+            pending_fences: counters.pending_fences.load(Relaxed),
+            pool_size: counters.pool_size.get(),
+            pool_used: counters.pool_used.get(),
+            refused: counters.refused.list(),
+        }
+    }
+}
+
+/// The full name of a topic: `a/b` means `/a/b`.
+pub(crate) fn topic_name(name: &str) -> Result<String> {
+    check_name(name)?;
+    let full = format!("/{}", name.strip_prefix('/').unwrap_or(name));
+    check_name(&full).map(|()| full)
+}
+
+/// ROS 2's rules for a name once it is expanded. A node's may include its namespace.
+pub(crate) fn check_name(name: &str) -> Result<()> {
+    let mut parts = name.strip_prefix('/').unwrap_or(name).split('/');
+    let rule = if name.len() > limits::NAME {
+        "the limit is 255 bytes, with a topic's leading slash"
+    } else if !name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_/".contains(&byte)) {
+        "use only ASCII letters, digits, `_` and `/`"
+    } else if parts.clone().any(str::is_empty) {
+        "it must not be empty, end with `/` or have `//`"
+    } else if parts.any(|part| part.starts_with(|first: char| first.is_ascii_digit())) {
+        "no part of it may start with a digit"
+    } else {
+        return Ok(());
+    };
+    Err(Error::Name { name: name.into(), rule })
+}

@@ -1,0 +1,456 @@
+//! The writing end of an endpoint's links: a publisher's, or that of a subscriber that offers its
+//! copies to others in its domain.
+//!
+//! Three threads meet here, under one lock that none holds while it waits: the user's, the node's
+//! (which links and unlinks) and the device's (which finishes what was pending).
+
+use std::{
+    hint,
+    sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError, atomic::Ordering::Relaxed},
+    time::Duration,
+};
+
+use super::{
+    Connection, Registration,
+    mirror::Mirror,
+    outlet::{Outlet, OutletSettings, Peer, Record},
+    wire::PoolKind,
+};
+use crate::{
+    Domain, Error, Result,
+    domain::{Body, Direction, DomainId, Fence, Transfer, completion::Device},
+    limits,
+    os::{
+        bell::{Bell, Deadline},
+        lock, now_ns,
+    },
+    pool::{Block, TlsfAllocator},
+    queue::Entry,
+    status::Counters,
+};
+
+/// How long a lossless publisher polls for room before it sleeps.
+const LOSSLESS_SPIN: Duration = Duration::from_micros(20);
+
+pub(crate) struct SourceSettings {
+    pub(crate) outlet: OutletSettings,
+    /// Bytes of pool to make at once.
+    pub(crate) reserve: usize,
+    /// How long `publish` waits for lossless subscribers, if it does.
+    pub(crate) lossless: Option<Duration>,
+}
+
+pub(crate) struct Source {
+    pub(crate) owner: Arc<Registration>,
+    pub(crate) domain: Arc<dyn Domain>,
+    pub(crate) counters: Arc<Counters>,
+    device: Option<Device>,
+    align: usize,
+    lossless: Option<(Duration, Bell)>,
+    state: Mutex<State>,
+    /// Notified when pending work has ended.
+    settled: Condvar,
+}
+
+struct State {
+    main: Outlet,
+    /// Made when the first subscriber comes that cannot reach the main outlet's memory.
+    mirror: Option<Mirror>,
+    /// A failure of pending work that the user has not been told of.
+    fault: Option<Error>,
+}
+
+/// A body that is lent out for writing.
+pub(crate) struct Draft {
+    pub(crate) body: Body,
+    block: Option<Block>,
+}
+
+impl Source {
+    /// `device` is `None` only for [`Host`](crate::Host), whose work needs no fence.
+    pub(crate) fn new(
+        owner: Arc<Registration>,
+        counters: Arc<Counters>,
+        (domain, device): (Arc<dyn Domain>, Option<Device>),
+        SourceSettings { outlet, reserve, lossless }: SourceSettings,
+    ) -> Result<Arc<Self>> {
+        limits::check("a pool's limit", outlet.pool_limit, 1, limits::POOL)?;
+        limits::check("the bytes reserved in a pool", reserve, 0, outlet.pool_limit)?;
+        let memory = (domain.clone(), owner.domain);
+        let mut main = Outlet::new(owner.clone(), counters.clone(), memory, outlet)?;
+        if reserve > 0 {
+            main.grow(PoolKind::Bodies, reserve)?;
+        }
+        let least = if device.is_some() { 256 } else { 64 };
+        let source = Self {
+            align: owner.message_type.as_ref().map_or(least, |known| known.align().max(least)),
+            lossless: lossless.map(|wait| Bell::new().map(|bell| (wait, bell))).transpose()?,
+            state: Mutex::new(State { main, mirror: None, fault: None }),
+            settled: Condvar::new(),
+            owner,
+            domain,
+            counters,
+            device,
+        };
+        source.report(&lock(&source.state));
+        Ok(Arc::new(source))
+    }
+
+    /// Links to a subscriber, unless that is done already.
+    pub(crate) fn link(self: &Arc<Self>, to: &Arc<Connection>, sink: &Registration) -> Result<()> {
+        self.owner.check_type(sink)?;
+        let mut state = lock(&self.state);
+        if state.outlets().any(|outlet| outlet.is_linked(sink.id)) {
+            return Ok(());
+        }
+        let bell = self.lossless.as_ref().map(|(_, bell)| bell);
+        let State { main, mirror, .. } = &mut *state;
+        if let Some(access) = sink.access(self.owner.domain) {
+            return main.link(to, sink, access, bell);
+        }
+        let (Some(device), Some(access)) = (&self.device, sink.access(DomainId::HOST)) else {
+            return Err(Error::invalid(format!(
+                "{} cannot reach {}",
+                sink.domain, self.owner.domain
+            )));
+        };
+        let mirror = match mirror {
+            Some(mirror) => mirror,
+            None => {
+                let settings = OutletSettings {
+                    history: main.writer.history() as usize,
+                    pool_limit: main.bodies.limit().min(limits::POOL),
+                    allocator: Box::new(TlsfAllocator::default()),
+                };
+                let memory = (self.domain.clone(), DomainId::HOST);
+                let outlet =
+                    Outlet::new(self.owner.clone(), self.counters.clone(), memory, settings);
+                mirror.insert(Mirror::new(outlet?))
+            }
+        };
+        mirror.backfill(main);
+        if !mirror.is_settled() {
+            // The driver is not called on the node's thread, which must never be held up.
+            let source = self.clone();
+            device.completer.after(Vec::new(), move |_| source.progress(&mut lock(&source.state)));
+        }
+        mirror.outlet.link(to, sink, access, bell)
+    }
+
+    pub(crate) fn set_doorbell(&self, sink: u64, bell: &Bell) {
+        lock(&self.state).outlets().for_each(|outlet| outlet.set_doorbell(sink, bell));
+    }
+
+    /// Ends the links over a connection: one sink's, or all.
+    pub(crate) fn unlink(&self, connection: &Connection, sink: Option<u64>) {
+        let gone = |peer: &Peer| {
+            peer.connection.token == connection.token && sink.is_none_or(|sink| sink == peer.sink)
+        };
+        let mut state = lock(&self.state);
+        if state.outlets().filter_map(|outlet| outlet.unlink(gone).then_some(())).count() > 0 {
+            self.report(&state);
+            self.lossless.iter().for_each(|(_, bell)| bell.ring());
+        }
+    }
+
+    /// Tells the readers that nothing more will come.
+    pub(crate) fn close(&self) {
+        lock(&self.state).outlets().for_each(Outlet::close);
+    }
+
+    pub(crate) fn readers(&self) -> usize {
+        lock(&self.state).outlets().map(|outlet| outlet.readers()).sum()
+    }
+
+    /// Takes back all that can be, so that the counters are exact.
+    pub(crate) fn reclaim(&self) {
+        let mut state = lock(&self.state);
+        state.outlets().for_each(Outlet::reclaim);
+        self.report(&state);
+    }
+
+    #[inline]
+    fn report(&self, state: &State) {
+        let (mut size, mut used) = (0, 0);
+        for outlet in [Some(&state.main), state.mirror.as_ref().map(|m| &m.outlet)].iter().flatten()
+        {
+            size += outlet.bodies.size() + outlet.notes.size();
+            used += outlet.bodies.used() + outlet.notes.used();
+        }
+        self.counters.pool_size.set(size as u64);
+        self.counters.pool_used.set(used as u64);
+    }
+
+    #[inline]
+    pub(crate) fn loan(&self, len: usize) -> Result<Draft> {
+        limits::check("the bytes of a message", len, 0, limits::POOL)?;
+        let mut state = lock(&self.state);
+        let block = state.main.allocate(PoolKind::Bodies, len, self.align)?;
+        let address = match &block {
+            Some(block) => state.main.bodies.address(block.offset() as u64),
+            None => limits::ALIGN as u64,
+        };
+        self.report(&state);
+        Ok(Draft { body: Body::new(address, len), block })
+    }
+
+    /// Takes back a draft that was not published, once no device can be using it.
+    pub(crate) fn discard(self: &Arc<Self>, draft: &mut Draft) {
+        let Some(block) = draft.block.take() else { return };
+        let free = move |source: &Self, state: &mut State| {
+            state.main.discard(Record { body: Some(block), note: None });
+            source.report(state);
+        };
+        match &self.device {
+            None => free(self, &mut lock(&self.state)),
+            Some(device) => {
+                let fences = draft.body.fences(&*device.domain);
+                self.after(fences, move |source, state, _| free(source, state));
+            }
+        }
+    }
+
+    /// Publishes a draft of this source. After an error it is still the caller's.
+    #[inline]
+    pub(crate) fn publish(
+        self: &Arc<Self>,
+        draft: &mut Draft,
+        stamp: i64,
+        note: &[u8],
+    ) -> Result<()> {
+        // Recorded before the lock is taken, to keep the driver's time out of it.
+        let fences = self.device.as_ref().map(|device| draft.body.fences(&*device.domain));
+        let mut state = lock(&self.state);
+        if !state.has_room() {
+            state = self.wait_for_room(state)?;
+        }
+        if fences.is_some() {
+            state.fault.take().map_or(Ok(()), Err)?;
+        }
+        let mut entry = Entry {
+            body: draft.block.as_ref().map_or(0, |block| block.offset() as u64),
+            len: draft.body.len as u64,
+            note: 0,
+            origin: self.owner.id,
+            sequence: state.main.writer.claimed(),
+            published: now_ns(),
+            stamp: stamp as u64,
+        };
+        let note = state.main.write_note(note, &mut entry)?;
+        let record = Record { body: draft.block.take(), note };
+        match fences {
+            None => state.main.publish(&entry, record),
+            Some(fences) => self.publish_after(&mut state, fences, entry, record),
+        }
+        self.counters.messages.set(entry.sequence + 1);
+        self.counters.last_published.set(entry.published);
+        self.report(&state);
+        Ok(())
+    }
+
+    #[cold]
+    fn wait_for_room<'a>(
+        &'a self,
+        mut state: MutexGuard<'a, State>,
+    ) -> Result<MutexGuard<'a, State>> {
+        let Some((timeout, bell)) = &self.lossless else { return Ok(state) };
+        let (deadline, spin) = (Deadline::after(*timeout), Deadline::after(LOSSLESS_SPIN));
+        while !deadline.passed() {
+            let sleep = spin.passed();
+            if sleep {
+                bell.silence();
+                state.outlets().for_each(|outlet| outlet.writer.announce_sleep());
+                if state.has_room() {
+                    return Ok(state);
+                }
+            }
+            drop(state);
+            if sleep {
+                bell.wait(deadline)?;
+            } else {
+                // Each look steals the line that the reader is writing, so leave it a while.
+                (0..32).for_each(|_| hint::spin_loop());
+            }
+            state = lock(&self.state);
+            if state.has_room() {
+                return Ok(state);
+            }
+        }
+        let mut nodes = Vec::new();
+        for Outlet { writer, .. } in state.outlets() {
+            let full = writer.members().iter().filter(|member| member.limit() <= writer.claimed());
+            nodes.extend(full.map(|member| member.peer.node.clone()));
+        }
+        Err(Error::Backpressure { topic: self.owner.topic.clone(), nodes, waited: *timeout })
+    }
+
+    /// Lets the entry into the ring only when its work is done, so no reader waits for a device.
+    fn publish_after(
+        self: &Arc<Self>,
+        state: &mut State,
+        fences: Vec<Box<dyn Fence>>,
+        entry: Entry,
+        record: Record,
+    ) {
+        let position = state.main.defer(Some((entry, record)));
+        if let Some(mirror) = state.mirror.as_mut().filter(|mirror| mirror.outlet.readers() > 0) {
+            mirror.enqueue(&mut state.main, position, Some(entry));
+        }
+        self.after(fences, move |source, state, outcome| {
+            state.main.settle(position, outcome.is_ok());
+            state.main.commit();
+            if let Err(error) = outcome {
+                state.mirror.iter_mut().for_each(|mirror| mirror.cancel(position));
+                source.counters.withdrawn.add(1);
+                state.fault = Some(error);
+            }
+            source.progress(state);
+        });
+    }
+
+    /// Starts the next download, if there is one.
+    fn progress(self: &Arc<Self>, state: &mut State) {
+        while let Some(mirror) = &mut state.mirror {
+            let started = mirror.start(&mut state.main, self.align).and_then(|transfer| {
+                // SAFETY: the source is a pinned block that is whole, and the destination one that
+                // is not yet published. The job below keeps this source, and so both pools, alive.
+                let copy = |transfer| Ok((unsafe { self.domain.copy(transfer) }?, transfer));
+                transfer.map(copy).transpose()
+            });
+            match started {
+                Ok(None) => break,
+                Ok(Some((fence, transfer))) => {
+                    self.count(transfer);
+                    self.after(vec![fence], |source, state, outcome| {
+                        source.downloaded(state, outcome);
+                        source.progress(state);
+                    });
+                    break;
+                }
+                Err(error) => self.downloaded(state, Err(error)),
+            }
+        }
+        self.report(state);
+        self.settled.notify_all();
+    }
+
+    fn downloaded(&self, state: &mut State, outcome: Result<()>) {
+        if let Some(mirror) = &mut state.mirror {
+            mirror.finish(&mut state.main, outcome.is_ok());
+        }
+        if let Err(error) = outcome {
+            self.counters.withdrawn.add(1);
+            state.fault = Some(error);
+        }
+    }
+
+    fn count(&self, transfer: Transfer) {
+        let [copies, bytes] = &self.counters.copies[transfer.direction as usize];
+        copies.add(1);
+        bytes.add(transfer.len as u64);
+    }
+
+    /// Runs `then` under the lock, on the device's thread, when the fences have passed or failed.
+    fn after(
+        self: &Arc<Self>,
+        fences: Vec<Box<dyn Fence>>,
+        then: impl FnOnce(&Arc<Self>, &mut State, Result<()>) + Send + 'static,
+    ) {
+        let source = self.clone();
+        // Relaxed: it is only reported.
+        self.counters.pending_fences.fetch_add(1, Relaxed);
+        let device = self.device.as_ref().expect("only a device has fences");
+        device.completer.after(fences, move |outcome| {
+            let mut state = lock(&source.state);
+            source.counters.pending_fences.fetch_sub(1, Relaxed);
+            then(&source, &mut state, outcome);
+        });
+    }
+
+    /// Waits until all that was published is in its rings.
+    pub(crate) fn flush(&self) -> Result<()> {
+        let busy = |state: &mut State| {
+            !state.main.is_settled() || state.mirror.as_ref().is_some_and(|m| !m.is_settled())
+        };
+        let state = self.settled.wait_while(lock(&self.state), busy);
+        state.unwrap_or_else(PoisonError::into_inner).fault.take().map_or(Ok(()), Err)
+    }
+}
+
+/// What a subscriber that copies uses. Only its own thread claims positions.
+impl Source {
+    /// The position at which the next `offer` will appear.
+    pub(crate) fn next_offer(&self) -> u64 {
+        lock(&self.state).main.writer.claimed()
+    }
+
+    /// Copies a body into this pool, and offers it under the origin and sequence of `entry`. If
+    /// that fails, now or later, its position becomes a gap, so that nobody waits for it.
+    ///
+    /// # Safety
+    ///
+    /// `keep` keeps the `entry.len` bytes at `from` mapped for this domain, and unchanged.
+    pub(crate) unsafe fn offer(
+        self: &Arc<Self>,
+        entry: Entry,
+        (direction, from, align): (Direction, u64, usize),
+        keep: impl Send + 'static,
+    ) -> Result<()> {
+        let mut state = lock(&self.state);
+        let main = &mut state.main;
+        let position = main.defer(None);
+        let len = entry.len as usize;
+        let started =
+            main.allocate(PoolKind::Bodies, len, align.max(self.align)).and_then(|block| {
+                let body = block.as_ref().map_or(0, |block| block.offset() as u64);
+                main.supply(
+                    position,
+                    Entry { body, note: 0, ..entry },
+                    Record { body: block, note: None },
+                );
+                let transfer = Transfer { direction, from, to: main.bodies.address(body), len };
+                // SAFETY: the destination is a block that is not yet published. The job below keeps
+                // its pool alive, and `keep`.
+                unsafe { self.domain.copy(transfer) }.inspect(|_| self.count(transfer))
+            });
+        let fence = started.inspect_err(|_| {
+            main.settle(position, false);
+            main.commit();
+        });
+        self.report(&state);
+        self.after(vec![fence?], move |_, state, outcome| {
+            drop(keep);
+            state.main.settle(position, outcome.is_ok());
+            state.fault = outcome.err();
+            state.main.commit();
+        });
+        Ok(())
+    }
+
+    /// Why the last offer became a gap.
+    pub(crate) fn take_fault(&self) -> Option<Error> {
+        lock(&self.state).fault.take()
+    }
+
+    /// Takes back offers that are in the ring.
+    pub(crate) fn withdraw(&self, positions: &[u64]) {
+        let mut state = lock(&self.state);
+        positions.iter().for_each(|&position| state.main.writer.withdraw(position));
+        state.main.reclaim();
+        self.report(&state);
+    }
+}
+
+impl State {
+    #[inline]
+    fn outlets(&mut self) -> impl Iterator<Item = &mut Outlet> {
+        [Some(&mut self.main), self.mirror.as_mut().map(|mirror| &mut mirror.outlet)]
+            .into_iter()
+            .flatten()
+    }
+
+    #[inline]
+    fn has_room(&mut self) -> bool {
+        self.outlets().all(|outlet| outlet.writer.has_room())
+    }
+}

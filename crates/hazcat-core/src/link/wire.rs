@@ -1,0 +1,137 @@
+//! What nodes send each other, and what they write in the directory.
+//!
+//! A connection starts with a [`Greeting`] each way, whose form is the same in every version. Each
+//! packet after it is one [`Frame`] in postcard's format, with the descriptors that it lists.
+
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+
+use super::Registration;
+use crate::{
+    EndpointStatus, Error, MessageType, Refusal, Result,
+    domain::{Access, DomainId},
+    limits,
+    pool::Extent,
+};
+
+/// The version of the frames, the registrations and the queue's layout, together.
+pub(crate) const VERSION: u32 = 1;
+/// Room for the longest layout, with names and refusals beside it.
+pub(crate) const MAX_PACKET: usize = 2 * limits::INFO;
+
+const MAGIC: &[u8; 8] = b"hazcat\r\n";
+
+/// The magic, the version (4 bytes) and the node's identity (8), little-endian, then its name.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Greeting {
+    pub(crate) version: u32,
+    pub(crate) node: u64,
+    pub(crate) name: String,
+}
+
+impl Greeting {
+    pub(crate) fn encode(&self) -> Vec<u8> {
+        [MAGIC, &self.version.to_le_bytes()[..], &self.node.to_le_bytes(), self.name.as_bytes()]
+            .concat()
+    }
+
+    pub(crate) fn decode(bytes: &[u8]) -> Result<Self> {
+        let parse = || {
+            let (version, rest) = bytes.strip_prefix(MAGIC)?.split_first_chunk()?;
+            let (node, name) = rest.split_first_chunk()?;
+            let name = String::from_utf8_lossy(&name[..name.len().min(limits::NAME)]).into();
+            Some(Self {
+                version: u32::from_le_bytes(*version),
+                node: u64::from_le_bytes(*node),
+                name,
+            })
+        };
+        parse().ok_or_else(|| Error::invalid("its first packet is not Hazcat's greeting"))
+    }
+
+    pub(crate) fn check_version(&self) -> Result<()> {
+        match self.version {
+            VERSION => Ok(()),
+            theirs => Err(Error::Version { ours: VERSION, theirs }),
+        }
+    }
+}
+
+/// A link is named by the endpoints that it joins.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct LinkId {
+    pub(crate) source: u64,
+    pub(crate) sink: u64,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) enum Frame {
+    /// Sink to source: link to me. The answer is `Link`, unless that was sent before, or `Declined`.
+    Subscribe {
+        source: u64,
+        sink: Box<Registration>,
+    },
+    /// Source to sink, with the ring, the page, the board if `seat`, and a bell if `lossless`.
+    Link(Box<LinkOffer>),
+    /// Source to sink: there will be no link. Without a reason, the source is just gone.
+    Declined {
+        link: LinkId,
+        reason: Option<String>,
+    },
+    /// Source to sink, with a segment's descriptor. It precedes every entry that names the segment.
+    Segment {
+        link: LinkId,
+        pool: PoolKind,
+        extent: Extent,
+    },
+    /// Source to sink: nothing more will be published.
+    Closed(LinkId),
+    /// Sink to source, with a bell, before the sink first sleeps.
+    Doorbell(LinkId),
+    /// Sink to source: it has left, and its last loan is dropped.
+    Released(LinkId),
+    /// To any endpoint: the sender gave up joining its topic, for this reason.
+    Refused {
+        endpoint: u64,
+        reason: String,
+    },
+    /// Asks for an `Endpoint` for each endpoint, and then `Surveyed`.
+    Survey,
+    Endpoint(Box<EndpointStatus>),
+    Surveyed(Vec<Refusal>),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum PoolKind {
+    Bodies,
+    /// Frame ids and info, always in host memory.
+    Notes,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct LinkOffer {
+    pub(crate) link: LinkId,
+    /// `None` from a fellow subscriber, which offers its copies of bodies.
+    pub(crate) message_type: Option<MessageType>,
+    /// Where the bodies are, and how the sink gets at them.
+    pub(crate) memory: DomainId,
+    pub(crate) access: Access,
+    /// The limit of the pool of bodies.
+    pub(crate) span: u64,
+    pub(crate) lossless: bool,
+    pub(crate) seat: Option<u8>,
+}
+
+pub(crate) fn encode(value: &impl Serialize) -> Vec<u8> {
+    postcard::to_allocvec(value).expect("frames have a known length")
+}
+
+pub(crate) fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
+    postcard::from_bytes(bytes).map_err(|error| Error::invalid(format!("damaged bytes: {error}")))
+}
+
+impl Registration {
+    pub(crate) fn decode(bytes: &[u8]) -> Result<Self> {
+        let registration: Self = decode(bytes)?;
+        registration.validate().map(|()| registration)
+    }
+}

@@ -1,0 +1,84 @@
+//! What every message carries.
+
+use std::time::Duration;
+
+use arrayvec::ArrayString;
+
+use crate::{Result, limits, monotonic_now, queue::Entry};
+
+/// The stamp and frame id that the user gives a message, and what `publish` adds to them.
+///
+/// It owns no heap memory, so copying one to the next message is real-time:
+/// `*output.header_mut() = input.header().clone()`.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Header {
+    stamp: i64,
+    publisher: u64,
+    sequence: u64,
+    published: u64,
+    frame_id: ArrayString<{ limits::NAME }>,
+}
+
+impl Header {
+    /// When the data was measured, in nanoseconds on the user's own clock. Zero unless set.
+    #[inline]
+    pub fn stamp(&self) -> i64 {
+        self.stamp
+    }
+
+    /// Sets the [stamp](Self::stamp).
+    #[inline]
+    pub fn set_stamp(&mut self, nanoseconds: i64) {
+        self.stamp = nanoseconds;
+    }
+
+    /// The frame of reference that the data is in. Empty unless set.
+    #[inline]
+    pub fn frame_id(&self) -> &str {
+        &self.frame_id
+    }
+
+    /// Sets the [frame id](Self::frame_id).
+    ///
+    /// # Errors
+    ///
+    /// If it is longer than [`limits::NAME`].
+    pub fn set_frame_id(&mut self, frame_id: &str) -> Result<()> {
+        limits::check("the bytes of a frame id", frame_id.len(), 0, limits::NAME)?;
+        self.frame_id.clear();
+        self.frame_id.push_str(frame_id);
+        Ok(())
+    }
+
+    /// The [identity](crate::EndpointStatus::id) of the publisher, which a restart changes.
+    #[inline]
+    pub fn publisher(&self) -> u64 {
+        self.publisher
+    }
+
+    /// How many messages that publisher published before this one.
+    #[inline]
+    pub fn sequence(&self) -> u64 {
+        self.sequence
+    }
+
+    /// When `publish` was called, on the clock of [`monotonic_now`].
+    #[inline]
+    pub fn published(&self) -> Duration {
+        Duration::from_nanos(self.published)
+    }
+
+    /// The time since `publish` was called.
+    pub fn age(&self) -> Duration {
+        monotonic_now().saturating_sub(self.published())
+    }
+
+    /// Takes all but the frame id from a ring entry.
+    #[inline]
+    pub(crate) fn read(&mut self, entry: &Entry) {
+        self.stamp = entry.stamp as i64;
+        self.publisher = entry.origin;
+        self.sequence = entry.sequence;
+        self.published = entry.published;
+    }
+}

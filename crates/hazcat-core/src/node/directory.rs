@@ -1,0 +1,323 @@
+//! The directory in which nodes meet. It holds names only: no message ever passes through it.
+//!
+//! ```text
+//! NODE.sock                                           a node's socket
+//! @camera@image/NODE.ENDPOINT.VERSION.ROLE.DOMAIN.TYPE    an endpoint of /camera/image
+//! ```
+//!
+//! `NODE`, `ENDPOINT` and `VERSION` stay in every format version; the rest lets a newcomer skip
+//! files that do not concern it. Each file is finished under a name that ends in `.new`, and then
+//! renamed. A node's socket is made first and removed last, so a kill at any step leaves an
+//! abandoned socket, which tells any other node that there is something to sweep up.
+
+use std::{
+    collections::HashMap,
+    env,
+    fs::{self, DirBuilder, File, Metadata, Permissions},
+    io::{self, ErrorKind, Read},
+    os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt, chown},
+    path::{self, Path, PathBuf},
+};
+
+use rustix::{
+    fs::{Access, AtFlags, CWD, OFlags, accessat},
+    process::geteuid,
+};
+
+use crate::{
+    Error, Result, Role,
+    error::During,
+    link::{Registration, wire},
+    os::socket::Socket,
+};
+
+/// How often to start again when another node's sweep removes what is half made.
+const ATTEMPTS: usize = 64;
+
+#[derive(Clone, Debug)]
+pub(super) struct Directory {
+    pub(super) path: PathBuf,
+    /// Whether the user chose it, and so may share it.
+    named: bool,
+}
+
+/// What the name of an endpoint's file says.
+#[derive(Clone, Debug, PartialEq)]
+pub(super) struct Listing {
+    pub(super) node: u64,
+    pub(super) endpoint: u64,
+    pub(super) version: u32,
+    pub(super) publishes: bool,
+    pub(super) relays: bool,
+    pub(super) domain: u64,
+    /// Zero for an untyped subscriber.
+    pub(super) message_type: u64,
+}
+
+impl Listing {
+    pub(super) fn of(endpoint: &Registration) -> Self {
+        Self {
+            node: endpoint.node,
+            endpoint: endpoint.id,
+            version: wire::VERSION,
+            publishes: endpoint.role == Role::Publisher,
+            relays: endpoint.relays(),
+            domain: digest(&wire::encode(&endpoint.domain)),
+            message_type: endpoint.message_type.as_ref().map_or(0, |t| digest(&wire::encode(t))),
+        }
+    }
+
+    pub(super) fn parse(name: &str) -> Option<Self> {
+        let mut parts = name.split('.');
+        let (node, endpoint) = (hex(parts.next()?)?, hex(parts.next()?)?);
+        let version = parts.next()?.parse().ok()?;
+        let (role, domain, message_type) = match version {
+            wire::VERSION => (parts.next()?, hex(parts.next()?)?, hex(parts.next()?)?),
+            _ => ("", 0, 0),
+        };
+        let (publishes, relays) = (role == "pub", role == "relay");
+        Some(Self { node, endpoint, version, publishes, relays, domain, message_type })
+    }
+
+    fn name(&self) -> String {
+        let Self { node, endpoint, version, domain, message_type, .. } = self;
+        let role = match (self.publishes, self.relays) {
+            (true, _) => "pub",
+            (_, true) => "relay",
+            _ => "sub",
+        };
+        format!("{node:016x}.{endpoint:016x}.{version}.{role}.{domain:016x}.{message_type:016x}")
+    }
+
+    /// Whether this endpoint's ring is for `other` to read.
+    pub(super) fn feeds(&self, other: &Self) -> bool {
+        let fellows = self.relays && other.relays && self.domain == other.domain;
+        fellows || (self.publishes && !other.publishes)
+    }
+}
+
+fn hex(text: &str) -> Option<u64> {
+    u64::from_str_radix(text, 16).ok().filter(|_| text.len() == 16)
+}
+
+/// FNV-1a, which unlike std's hashers is the same in every build. Never zero.
+fn digest(bytes: &[u8]) -> u64 {
+    let step = |hash: u64, byte: &u8| (hash ^ u64::from(*byte)).wrapping_mul(0x100_0000_01b3);
+    bytes.iter().fold(0xcbf2_9ce4_8422_2325, step).max(1)
+}
+
+fn socket_name(node: u64) -> String {
+    format!("{node:016x}.sock")
+}
+
+/// The node that a file belongs to, if it is Hazcat's.
+fn owner(name: &str) -> Option<u64> {
+    hex(name.split_once('.')?.0)
+}
+
+fn names(directory: &Path) -> io::Result<Vec<String>> {
+    let name = |entry: fs::DirEntry| entry.file_name().to_string_lossy().into_owned();
+    match fs::read_dir(directory) {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(Vec::new()),
+        entries => entries?.map(|entry| entry.map(name)).collect(),
+    }
+}
+
+impl Directory {
+    pub(super) fn choose(setting: Option<PathBuf>) -> Result<Self> {
+        let variable = || env::var_os("HAZCAT_DIR").filter(|path| !path.is_empty());
+        Ok(match setting.or_else(|| variable().map(PathBuf::from)) {
+            // Absolute, so that the program may change its working directory.
+            Some(path) => match path::absolute(&path) {
+                Ok(path) => Self { path, named: true },
+                Err(error) => return Err(Error::Directory { path, reason: error.to_string() }),
+            },
+            None => {
+                Self { path: format!("/tmp/hazcat-{}", geteuid().as_raw()).into(), named: false }
+            }
+        })
+    }
+
+    fn unusable(&self, reason: impl ToString) -> Error {
+        Error::Directory { path: self.path.clone(), reason: reason.to_string() }
+    }
+
+    /// Makes the directory if it is missing, and checks that it may be used.
+    fn prepare(&self) -> Result<Metadata> {
+        let made = DirBuilder::new().recursive(true).mode(0o700).create(&self.path);
+        // The default lies where anyone can plant a link, so that is not followed.
+        let found =
+            if self.named { fs::metadata(&self.path) } else { fs::symlink_metadata(&self.path) };
+        let found = found.map_err(|error| self.unusable(made.err().unwrap_or(error)))?;
+        let (us, owner, mode) = (geteuid().as_raw(), found.uid(), found.mode() & 0o7777);
+        let everything = Access::READ_OK | Access::WRITE_OK | Access::EXEC_OK;
+        let cure = if !found.is_dir() {
+            return Err(self.unusable("it is not a directory; remove it, or set HAZCAT_DIR"));
+        } else if !self.named && (owner != us || mode & 0o077 != 0) {
+            "the default directory must be the user's own, with mode 0700; mend that or set HAZCAT_DIR"
+        } else if accessat(CWD, &self.path, everything, AtFlags::EACCESS).is_err() {
+            "to share it, mount it writable and give it a group of both users and mode 2770"
+        } else {
+            return Ok(found);
+        };
+        let group = found.gid();
+        Err(self.unusable(format!(
+            "it has owner {owner}, group {group} and mode {mode:04o}, and this is user {us}; {cure}"
+        )))
+    }
+
+    /// Opens a new file to all who can use the directory, whatever the umask.
+    fn share(path: &Path, root: &Metadata, mask: u32) -> io::Result<()> {
+        // This fails for one who is not in the group, who has no need of it either.
+        let _ = chown(path, None, Some(root.gid()));
+        fs::set_permissions(path, Permissions::from_mode(root.mode() & mask))
+    }
+
+    /// Repeats `make` while it loses races against sweeps, or meets a half-made topic.
+    fn persist<T>(
+        &self,
+        action: &'static str,
+        make: impl Fn(&Metadata) -> io::Result<T>,
+    ) -> Result<T> {
+        let mut attempts = 1..ATTEMPTS;
+        loop {
+            match make(&self.prepare()?) {
+                Err(error)
+                    if matches!(
+                        error.kind(),
+                        ErrorKind::NotFound | ErrorKind::PermissionDenied
+                    ) =>
+                {
+                    if attempts.next().is_none() {
+                        return Err(self.unusable(format!("cannot {action}: {error}")));
+                    }
+                }
+                outcome => return outcome.during(action),
+            }
+        }
+    }
+
+    pub(super) fn socket_path(&self, node: u64) -> PathBuf {
+        self.path.join(socket_name(node))
+    }
+
+    pub(super) fn listen(&self, node: u64) -> Result<Socket> {
+        let name = format!("{node:016x}.new");
+        let draft = self.path.join(&name);
+        self.persist("make a node's socket", |root| {
+            let _ = fs::remove_file(&draft);
+            let socket = Socket::listen(&self.path, &name)?;
+            Self::share(&draft, root, 0o666)?;
+            fs::rename(&draft, self.socket_path(node)).map(|()| socket)
+        })
+    }
+
+    pub(super) fn connect(&self, node: u64) -> io::Result<Socket> {
+        Socket::connect(&self.path, &socket_name(node))
+    }
+
+    pub(super) fn is_dead(&self, node: u64) -> bool {
+        Socket::is_abandoned(&self.path, &socket_name(node))
+    }
+
+    /// Every node that has a socket, dead or alive.
+    pub(super) fn nodes(&self) -> Result<Vec<u64>> {
+        let names = names(&self.path).during("list the nodes")?;
+        Ok(names.iter().filter_map(|name| hex(name.strip_suffix(".sock")?)).collect())
+    }
+
+    /// Every topic that has a directory.
+    pub(super) fn topics(&self) -> Vec<String> {
+        let names = names(&self.path).unwrap_or_default().into_iter();
+        names.filter(|name| name.starts_with('@')).map(|name| name.replace('@', "/")).collect()
+    }
+
+    fn topic_path(&self, topic: &str) -> PathBuf {
+        self.path.join(topic.replace('/', "@"))
+    }
+
+    pub(super) fn endpoint_path(&self, endpoint: &Registration) -> PathBuf {
+        self.topic_path(&endpoint.topic).join(Listing::of(endpoint).name())
+    }
+
+    pub(super) fn register(&self, endpoint: &Registration) -> Result<()> {
+        let topic = self.topic_path(&endpoint.topic);
+        let draft = topic.join(format!("{:016x}.{:016x}.new", endpoint.node, endpoint.id));
+        let registered = self.persist("register an endpoint", |root| {
+            match fs::create_dir(&topic) {
+                Err(error) if error.kind() == ErrorKind::AlreadyExists => {}
+                made => made.and_then(|()| Self::share(&topic, root, 0o7777))?,
+            }
+            // If another user has not yet opened the topic to us, it is still empty: start it anew.
+            fs::write(&draft, wire::encode(endpoint))
+                .inspect_err(|_| _ = fs::remove_dir(&topic))?;
+            Self::share(&draft, root, 0o666)?;
+            fs::rename(&draft, self.endpoint_path(endpoint))
+        });
+        registered.inspect_err(|_| _ = fs::remove_file(&draft))
+    }
+
+    pub(super) fn unregister(&self, endpoint: &Registration) {
+        // Either may be gone already, and the topic stays while it has other endpoints.
+        let _ = fs::remove_file(self.endpoint_path(endpoint));
+        let _ = fs::remove_dir(self.topic_path(&endpoint.topic));
+    }
+
+    pub(super) fn list(&self, topic: &str) -> Result<Vec<Listing>> {
+        let names = names(&self.topic_path(topic)).during("list a topic")?;
+        Ok(names.iter().filter_map(|name| Listing::parse(name)).collect())
+    }
+
+    /// A listed endpoint's registration, unless it has left. A damaged one is [`Error::Invalid`].
+    pub(super) fn read(&self, topic: &str, listing: &Listing) -> Result<Option<Registration>> {
+        let path = self.topic_path(topic).join(listing.name());
+        // Neither a pipe nor an endless file in its place can hold us up.
+        let file = rustix::fs::open(&path, OFlags::NONBLOCK | OFlags::CLOEXEC, 0.into());
+        let mut bytes = Vec::new();
+        let read = file.map_err(io::Error::from).and_then(|file| {
+            File::from(file).take(wire::MAX_PACKET as u64).read_to_end(&mut bytes)
+        });
+        if read.as_ref().is_err_and(|error| error.kind() == ErrorKind::NotFound) {
+            return Ok(None);
+        }
+        read.during("read a registration")?;
+        match Registration::decode(&bytes) {
+            Ok(found) if Listing::of(&found) == *listing && found.topic == topic => Ok(Some(found)),
+            _ => Err(Error::invalid(format!("its registration {path:?} is damaged"))),
+        }
+    }
+
+    /// Whether some node died without clearing up.
+    pub(super) fn has_leftovers(&self) -> bool {
+        !self.abandoned_sockets().is_empty()
+    }
+
+    fn abandoned_sockets(&self) -> Vec<String> {
+        let mut names = names(&self.path).unwrap_or_default();
+        names.retain(|name| {
+            let ours = |ending| name.strip_suffix(ending).and_then(hex).is_some();
+            (ours(".sock") || ours(".new")) && Socket::is_abandoned(&self.path, name)
+        });
+        names
+    }
+
+    /// Removes what dead nodes left. Identities are never reused, so any number of nodes can do
+    /// this at once, and be killed while they do. What cannot be removed does no harm.
+    pub(super) fn sweep(&self) {
+        let sockets = self.abandoned_sockets();
+        let mut dead = HashMap::new();
+        for topic in self.topics().iter().map(|topic| self.topic_path(topic)) {
+            for name in names(&topic).unwrap_or_default() {
+                if owner(&name)
+                    .is_some_and(|id| *dead.entry(id).or_insert_with(|| self.is_dead(id)))
+                {
+                    let _ = fs::remove_file(topic.join(name));
+                }
+            }
+            let _ = fs::remove_dir(topic);
+        }
+        for name in sockets {
+            let _ = fs::remove_file(self.path.join(name));
+        }
+    }
+}

@@ -1,0 +1,213 @@
+//! How endpoints find each other: each registers, and then lists its topic. Of two that start
+//! together, at least one sees the other, and either can set up their link.
+
+use std::{collections::HashSet, fs, io::ErrorKind, time::Duration};
+
+use rustix::event::epoll::EventFlags;
+
+use super::{
+    directory::Listing,
+    switchboard::{Endpoint, LISTENER, Switchboard},
+};
+use crate::{
+    Error, Result,
+    error::During,
+    limits,
+    link::wire::{self, Frame},
+    os::socket::nobody_there,
+    status::Refusals,
+};
+
+/// How often a node without inotify looks for its files.
+const PATROL: Duration = Duration::from_secs(1);
+
+impl Switchboard {
+    /// Opens the node's socket, or a new one if its name was removed.
+    pub(super) fn listen(&mut self) -> Result<()> {
+        let socket = self.directory.listen(self.greeting.node)?;
+        self.poll_for(&socket, LISTENER, EventFlags::IN).during("poll a socket")?;
+        self.accept();
+        self.listener = Some(socket);
+        self.watch.directory(&self.directory.path);
+        self.watch.file(&self.directory.socket_path(self.greeting.node));
+        self.patrol();
+        Ok(())
+    }
+
+    /// Closes the socket. Connections stay, for the loans that outlive the node.
+    pub(super) fn withdraw(&mut self) {
+        if self.listener.take().is_some() {
+            let _ = fs::remove_file(self.directory.socket_path(self.greeting.node));
+            if self.directory.has_leftovers() {
+                self.directory.sweep();
+            }
+        }
+    }
+
+    /// Adds an endpoint. Even after an error it must be removed with `leave`.
+    pub(super) fn join(&mut self, endpoint: &Endpoint) -> Result<()> {
+        self.endpoints.insert(endpoint.registration.id, endpoint.clone());
+        // Without its socket, others would sweep the registration away as a dead node's.
+        if !self.directory.socket_path(self.greeting.node).exists() {
+            self.repair_in(Duration::ZERO);
+            self.must_relink = true;
+            self.listen()?;
+        }
+        self.register(endpoint)?;
+        let peers = self.peers(endpoint)?;
+        self.check_conflicts(endpoint, &peers)?;
+        self.check_limits(&peers)?;
+        self.meet(endpoint, &peers)?;
+        self.serve_self();
+        Ok(())
+    }
+
+    pub(super) fn leave(&mut self, endpoint: &Endpoint) {
+        self.directory.unregister(&endpoint.registration);
+        self.endpoints.remove(&endpoint.registration.id);
+    }
+
+    fn register(&mut self, Endpoint { registration, .. }: &Endpoint) -> Result<()> {
+        self.directory.register(registration)?;
+        self.watch.file(&self.directory.endpoint_path(registration));
+        self.patrol();
+        Ok(())
+    }
+
+    /// The endpoints on the same topic, this one among them.
+    fn peers(&self, endpoint: &Endpoint) -> Result<Vec<Listing>> {
+        self.directory.list(&endpoint.registration.topic)
+    }
+
+    /// Refuses a topic on which a living endpoint has another version or type, and tells it why.
+    fn check_conflicts(&mut self, endpoint: &Endpoint, peers: &[Listing]) -> Result<()> {
+        let ours = Listing::of(&endpoint.registration);
+        let mut first = None;
+        for peer in peers.iter().filter(|peer| conflict(&ours, peer)) {
+            if self.directory.is_dead(peer.node) {
+                self.directory.sweep();
+                continue;
+            }
+            if peer.version != wire::VERSION {
+                // Our greeting is what tells it.
+                let _ = self.route(peer.node);
+                first.get_or_insert(Error::Version { ours: wire::VERSION, theirs: peer.version });
+                continue;
+            }
+            let Ok(Some(theirs)) = self.directory.read(&endpoint.registration.topic, peer) else {
+                continue;
+            };
+            if let (Err(error), Ok(to)) =
+                (theirs.check_type(&endpoint.registration), self.route(peer.node))
+            {
+                to.send(
+                    &Frame::Refused { endpoint: theirs.id, reason: Refusals::shorten(error) },
+                    [],
+                );
+            }
+            first = first.or(endpoint.registration.check_type(&theirs).err());
+        }
+        self.serve_self();
+        first.map_or(Ok(()), Err)
+    }
+
+    fn check_limits(&self, peers: &[Listing]) -> Result<()> {
+        let check = |peers: &[Listing]| {
+            let domains: HashSet<_> = peers.iter().map(|peer| peer.domain).collect();
+            limits::check("the endpoints of a topic", peers.len(), 0, limits::ENDPOINTS)?;
+            limits::check("the domains of a topic", domains.len(), 0, limits::DOMAINS)
+        };
+        check(peers).or_else(|_| {
+            self.directory.sweep();
+            let living = peers.iter().filter(|peer| !self.directory.is_dead(peer.node));
+            check(&living.cloned().collect::<Vec<_>>())
+        })
+    }
+
+    /// Makes the links that this endpoint feeds, and asks for those that feed it. Links that stand
+    /// already are left as they are.
+    fn meet(&mut self, endpoint: &Endpoint, peers: &[Listing]) -> Result<()> {
+        let Endpoint { registration, counters, source, inbox } = endpoint;
+        let ours = Listing::of(registration);
+        let mut found_dead = false;
+        for peer in peers.iter().filter(|peer| !conflict(&ours, peer)) {
+            let source = source.as_ref().filter(|_| ours.feeds(peer));
+            let inbox = inbox.as_ref().filter(|_| peer.feeds(&ours));
+            if source.is_none() && inbox.is_none() {
+                continue;
+            }
+            let connection = match self.route(peer.node) {
+                Err(error) if nobody_there(&error) => {
+                    found_dead = true;
+                    continue;
+                }
+                // Its backlog is full, so it has been stopped for long.
+                Err(error) if error.kind() == ErrorKind::WouldBlock => {
+                    self.relink_later();
+                    continue;
+                }
+                other => other.during("connect to a node")?,
+            };
+            if let Some(source) = source {
+                let sink = self.directory.read(&registration.topic, peer);
+                match sink
+                    .and_then(|sink| sink.map_or(Ok(()), |sink| source.link(&connection, &sink)))
+                {
+                    Err(error @ Error::Os { .. }) => return Err(error),
+                    // What is wrong with one peer is no reason to fail this endpoint.
+                    Err(error) => _ = counters.refused.note(&format!("{:016x}", peer.node), error),
+                    Ok(()) => {}
+                }
+            }
+            if inbox.is_some_and(|inbox| inbox.expect(peer.endpoint, &connection)) {
+                let sink = Box::new((**registration).clone());
+                connection.send(&Frame::Subscribe { source: peer.endpoint, sink }, []);
+            }
+        }
+        if found_dead {
+            self.directory.sweep();
+        }
+        Ok(())
+    }
+
+    /// Puts back whatever was removed from the directory, and meets those who came meanwhile.
+    pub(super) fn repair(&mut self) {
+        self.repair_at = None;
+        if self.listener.is_none() {
+            return;
+        }
+        let mut relink = std::mem::take(&mut self.must_relink);
+        if !self.directory.socket_path(self.greeting.node).exists() {
+            relink = true;
+            if let Err(error) = self.listen() {
+                for endpoint in self.endpoints.values() {
+                    endpoint.counters.refused.note("", &error);
+                }
+                return self.relink_later();
+            }
+        }
+        for endpoint in self.endpoints.values().cloned().collect::<Vec<_>>() {
+            let missing = !self.directory.endpoint_path(&endpoint.registration).exists();
+            let registered = if missing { self.register(&endpoint) } else { Ok(()) };
+            if missing || relink {
+                let peers = registered.and_then(|()| self.peers(&endpoint));
+                if let Err(error) = peers.and_then(|peers| self.meet(&endpoint, &peers)) {
+                    endpoint.counters.refused.note("", error);
+                    self.relink_later();
+                }
+            }
+        }
+        self.patrol();
+    }
+
+    fn patrol(&mut self) {
+        if !self.watch.is_complete {
+            self.repair_in(PATROL);
+        }
+    }
+}
+
+fn conflict(ours: &Listing, theirs: &Listing) -> bool {
+    let types = [ours.message_type, theirs.message_type];
+    ours.version != theirs.version || (types[0] != types[1] && !types.contains(&0))
+}

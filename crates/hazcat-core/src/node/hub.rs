@@ -1,0 +1,124 @@
+//! A node's background thread. It makes links and notices deaths; no message passes through it,
+//! and it sleeps while nothing happens.
+
+use std::{
+    mem::MaybeUninit,
+    os::fd::OwnedFd,
+    sync::{
+        Arc, Mutex, MutexGuard, Weak,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    time::{Duration, Instant},
+};
+
+use rustix::event::epoll;
+
+use super::switchboard::{BELL, LISTENER, Switchboard, WATCH};
+use crate::{
+    Result,
+    link::{Connection, Exchange},
+    os::{
+        self,
+        bell::{Bell, Deadline},
+        lock,
+    },
+};
+
+/// How long to let a removal finish before putting files back, so that `rm -r` does not fail.
+const SETTLE: Duration = Duration::from_millis(50);
+
+/// Keeps the thread running. It is not joined, since the last to let go may be the thread itself.
+pub(super) struct Hub(Arc<Shared>);
+
+struct Shared {
+    board: Mutex<Switchboard>,
+    /// Bells to ring at set times. Not under `board`, which a subscriber must not have to wait for.
+    alarms: Mutex<Vec<(Instant, Weak<OwnedFd>)>>,
+    bell: Bell,
+    /// Relaxed: the bell is rung after it is set, and the system calls order the two.
+    stop: AtomicBool,
+}
+
+impl Hub {
+    pub(super) fn start(board: Switchboard) -> Result<Self> {
+        let (epoll, bell) = (board.epoll.clone(), board.bell.clone());
+        let shared = Arc::new(Shared {
+            board: Mutex::new(board),
+            alarms: <_>::default(),
+            bell,
+            stop: false.into(),
+        });
+        let hub = Self(shared.clone());
+        os::thread::spawn("hazcat-node", move || shared.run(&epoll))?;
+        Ok(hub)
+    }
+
+    pub(super) fn board(&self) -> MutexGuard<'_, Switchboard> {
+        lock(&self.0.board)
+    }
+}
+
+impl Drop for Hub {
+    fn drop(&mut self) {
+        self.0.stop.store(true, Relaxed);
+        self.0.bell.ring();
+    }
+}
+
+impl Exchange for Hub {
+    fn catch_up(&self, connection: &Connection) {
+        self.board().serve(connection.token);
+    }
+
+    fn ring_at(&self, time: Instant, bell: &Bell) {
+        lock(&self.0.alarms).push((time, Arc::downgrade(&bell.0)));
+        self.0.bell.ring();
+    }
+}
+
+impl Shared {
+    fn run(&self, epoll: &OwnedFd) {
+        let mut next = None;
+        let mut events = [MaybeUninit::uninit(); 64];
+        while !self.stop.load(Relaxed) {
+            // It fails only when the process is stopped and continued.
+            let ready = epoll::wait(epoll, &mut events, Deadline(next).timespec().as_ref());
+            for event in ready.map_or(&mut [][..], |(ready, _)| ready) {
+                let mut board = lock(&self.board);
+                match event.data.u64() {
+                    BELL => {
+                        self.bell.silence();
+                        if !board.is_flushed() {
+                            board.retry_soon();
+                        }
+                    }
+                    LISTENER => board.accept(),
+                    WATCH => {
+                        board.watch.drain();
+                        board.repair_in(SETTLE);
+                    }
+                    token => board.serve(token),
+                }
+            }
+            next = self.run_timers();
+        }
+    }
+
+    /// Does what is due, and returns when more will be.
+    fn run_timers(&self) -> Option<Instant> {
+        let now = Instant::now();
+        let is_due = |time: Option<Instant>| time.is_some_and(|time| time <= now);
+        let mut board = lock(&self.board);
+        if is_due(board.retry_at) {
+            board.retry();
+        }
+        if is_due(board.repair_at) {
+            board.repair();
+        }
+        let mut alarms = lock(&self.alarms);
+        for (_, bell) in alarms.extract_if(.., |(time, _)| *time <= now) {
+            bell.upgrade().into_iter().for_each(|fd| Bell(fd).ring());
+        }
+        alarms.iter().map(|(time, _)| *time).chain(board.retry_at).chain(board.repair_at).min()
+    }
+}

@@ -1,0 +1,112 @@
+//! Asks every node in a directory for its counters. Only their background threads take part.
+
+use std::{collections::HashMap, time::Duration};
+
+use rustix::event::{PollFd, PollFlags};
+
+use super::directory::Directory;
+use crate::{
+    NodeStatus, Result, Survey,
+    error::During,
+    link::wire::{self, Frame, Greeting},
+    os::{
+        bell::{Deadline, wait_any},
+        socket::{Received, Socket, nobody_there},
+    },
+    status::Counters,
+};
+
+/// How long a node has to answer before it is listed as silent.
+const PATIENCE: Duration = Duration::from_secs(1);
+/// How many nodes are asked at once, each over a descriptor of its own.
+const AT_ONCE: usize = 32;
+
+struct Call {
+    node: u64,
+    socket: Socket,
+    /// `None` until its greeting has come.
+    status: Option<NodeStatus>,
+}
+
+pub(super) fn survey(directory: &Directory, ours: &Greeting) -> Result<Survey> {
+    // No node has this identity, so none will mistake the connection for a way to reach us.
+    let hello = Greeting { node: 0, ..ours.clone() }.encode();
+    let mut buffer = vec![0; wire::MAX_PACKET];
+    let mut nodes = Vec::new();
+    let mut silent = HashMap::new();
+    for batch in directory.nodes()?.chunks(AT_ONCE) {
+        let mut calls = Vec::new();
+        for &node in batch {
+            match directory.connect(node) {
+                Err(error) if nobody_there(&error) => {}
+                Err(error) if error.kind() == std::io::ErrorKind::WouldBlock => {
+                    silent.insert(node, NodeStatus::default());
+                }
+                socket => {
+                    let socket = socket.during("connect to a node")?;
+                    // If these fail the node is gone, as reading will show.
+                    let _ = socket.send(&hello, &[]);
+                    let _ = socket.send(&wire::encode(&Frame::Survey), &[]);
+                    calls.push(Call { node, socket, status: None });
+                }
+            }
+        }
+        let deadline = Deadline::after(PATIENCE);
+        while !calls.is_empty() && !deadline.passed() {
+            let mut fds: Vec<_> =
+                calls.iter().map(|c| PollFd::new(&c.socket, PollFlags::IN)).collect();
+            wait_any(&mut fds, deadline)?;
+            let ended = calls.extract_if(.., |call| call.read_one(&mut buffer));
+            nodes.extend(ended.filter_map(|call| call.status).filter(|status| status.answered));
+        }
+        silent.extend(calls.into_iter().map(|call| {
+            let name = call.status.map(|status| status.name).unwrap_or_default();
+            (call.node, NodeStatus { name, ..NodeStatus::default() })
+        }));
+    }
+    if !silent.is_empty() {
+        describe_from_files(directory, &mut silent)?;
+    }
+    nodes.extend(silent.into_values());
+    for node in &mut nodes {
+        node.endpoints.sort_by(|a, b| (&a.topic, a.id).cmp(&(&b.topic, b.id)));
+    }
+    nodes.sort_by(|a, b| a.name.cmp(&b.name));
+    Ok(Survey { nodes })
+}
+
+impl Call {
+    /// Returns whether the call is over.
+    fn read_one(&mut self, buffer: &mut [u8]) -> bool {
+        let bytes = match self.socket.receive(buffer) {
+            Ok(Received::Packet(len, _)) => &buffer[..len],
+            Ok(Received::Nothing) | Err(_) => return false,
+            Ok(Received::EndOfFile) => return true,
+        };
+        let Some(status) = &mut self.status else {
+            let name = Greeting::decode(bytes).map(|greeting| greeting.name).unwrap_or_default();
+            self.status = Some(NodeStatus { name, ..NodeStatus::default() });
+            return false;
+        };
+        match wire::decode(bytes) {
+            Ok(Frame::Endpoint(endpoint)) => status.endpoints.push(*endpoint),
+            Ok(Frame::Surveyed(refused)) => (status.refused, status.answered) = (refused, true),
+            _ => {}
+        }
+        status.answered
+    }
+}
+
+fn describe_from_files(directory: &Directory, nodes: &mut HashMap<u64, NodeStatus>) -> Result<()> {
+    for topic in directory.topics() {
+        for listing in directory.list(&topic)? {
+            if let Some(node) = nodes.get_mut(&listing.node)
+                && let Ok(Some(endpoint)) = directory.read(&topic, &listing)
+            {
+                node.endpoints.push(endpoint.status(&Counters::default(), 0));
+                node.name = endpoint.node_name;
+            }
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,374 @@
+//! A node's connections and endpoints, and what it does with each frame that arrives.
+
+use std::{
+    collections::HashMap,
+    io,
+    os::fd::{AsFd, OwnedFd},
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use rustix::{
+    event::epoll::{self, EventData, EventFlags},
+    io::Errno,
+};
+
+use super::{directory::Directory, watch::Watch};
+use crate::{
+    EndpointStatus, Error, Result,
+    error::During,
+    link::{
+        Connection, Inbox, Registration, Source,
+        wire::{self, Frame, Greeting, LinkId},
+    },
+    os::{
+        bell::Bell,
+        socket::{Received, Socket},
+    },
+    status::{Counters, Refusals},
+};
+
+/// The keys of epoll's events. Connections have those above, and never the same twice.
+pub(super) const BELL: u64 = 0;
+pub(super) const LISTENER: u64 = 1;
+pub(super) const WATCH: u64 = 2;
+
+/// When to try again after running short of descriptors or memory, for which there is no event.
+const RETRY: Duration = Duration::from_millis(20);
+/// When to try again for a link that could not be made.
+pub(super) const RELINK: Duration = Duration::from_millis(500);
+
+/// One of the node's own endpoints. A subscriber that relays has both a source and an inbox.
+#[derive(Clone)]
+pub(crate) struct Endpoint {
+    pub(crate) registration: Arc<Registration>,
+    pub(crate) counters: Arc<Counters>,
+    pub(crate) source: Option<Arc<Source>>,
+    pub(crate) inbox: Option<Arc<Inbox>>,
+}
+
+impl Endpoint {
+    pub(crate) fn status(&self) -> EndpointStatus {
+        let holds = self.inbox.as_ref().map_or(0, |inbox| inbox.holds());
+        self.registration.status(&self.counters, holds)
+    }
+}
+
+struct Line {
+    connection: Arc<Connection>,
+    peer: Stage,
+}
+
+#[derive(Clone)]
+enum Stage {
+    Ungreeted,
+    Greeted(Arc<str>),
+    /// Nothing that it sends is understood. It is kept open all the same, as it may carry holds.
+    Refused,
+}
+
+pub(super) struct Switchboard {
+    // Declared first, so that peers hear of our end before the slow closing of `watch`.
+    lines: HashMap<u64, Line>,
+    /// A connection to each node that we know to have one with.
+    routes: HashMap<u64, u64>,
+    /// The two ends of the connection that the node has with itself.
+    loopback: Vec<u64>,
+    next_token: u64,
+    pub(super) greeting: Greeting,
+    pub(super) directory: Directory,
+    pub(super) listener: Option<Socket>,
+    pub(super) watch: Watch,
+    pub(super) endpoints: HashMap<u64, Endpoint>,
+    pub(super) epoll: Arc<OwnedFd>,
+    pub(super) bell: Bell,
+    pub(super) retry_at: Option<Instant>,
+    pub(super) repair_at: Option<Instant>,
+    /// Whether the next repair must list every topic again.
+    pub(super) must_relink: bool,
+    /// Whether endpoints have been told of the present shortage.
+    short: bool,
+    refused: Refusals,
+    buffer: Vec<u8>,
+}
+
+impl Switchboard {
+    pub(super) fn new(greeting: Greeting, directory: Directory) -> Result<Self> {
+        let epoll = Arc::new(epoll::create(epoll::CreateFlags::CLOEXEC).during("create an epoll")?);
+        let board = Self {
+            lines: HashMap::new(),
+            routes: HashMap::new(),
+            loopback: Vec::new(),
+            next_token: WATCH + 1,
+            greeting,
+            directory,
+            listener: None,
+            bell: Bell::new()?,
+            watch: Watch::new(),
+            endpoints: HashMap::new(),
+            epoll,
+            retry_at: None,
+            repair_at: None,
+            must_relink: false,
+            short: false,
+            refused: Refusals::default(),
+            buffer: vec![0; wire::MAX_PACKET],
+        };
+        board.poll_for(&board.bell, BELL, EventFlags::IN).during("poll an eventfd")?;
+        if let Some(fd) = board.watch.fd() {
+            board.poll_for(fd, WATCH, EventFlags::IN).during("poll inotify")?;
+        }
+        Ok(board)
+    }
+
+    /// Edge-triggered, so that what cannot be taken just now does not keep the thread busy.
+    pub(super) fn poll_for(&self, fd: impl AsFd, key: u64, flags: EventFlags) -> io::Result<()> {
+        Ok(epoll::add(&self.epoll, fd, EventData::new_u64(key), flags | EventFlags::ET)?)
+    }
+
+    fn add_line(&mut self, socket: Socket) -> io::Result<Arc<Connection>> {
+        let token = self.next_token;
+        self.next_token += 1;
+        self.poll_for(&socket, token, EventFlags::IN | EventFlags::OUT)?;
+        let connection =
+            Arc::new(Connection::new(token, socket, &self.greeting, self.bell.clone()));
+        self.lines.insert(token, Line { connection: connection.clone(), peer: Stage::Ungreeted });
+        Ok(connection)
+    }
+
+    /// A connection to a node, made if there is none.
+    pub(super) fn route(&mut self, node: u64) -> io::Result<Arc<Connection>> {
+        if let Some(line) = self.routes.get(&node).and_then(|token| self.lines.get(token)) {
+            return Ok(line.connection.clone());
+        }
+        let connection = if node == self.greeting.node {
+            let (near, far) = Socket::pair()?;
+            let (near, far) = (self.add_line(near)?, self.add_line(far)?);
+            self.loopback = vec![far.token, near.token];
+            near
+        } else {
+            self.add_line(self.directory.connect(node)?)?
+        };
+        self.routes.insert(node, connection.token);
+        Ok(connection)
+    }
+
+    /// Handles what the node has sent itself, so that links within it stand when `build` returns.
+    pub(super) fn serve_self(&mut self) {
+        self.loopback.clone().into_iter().for_each(|token| self.serve(token));
+    }
+
+    pub(super) fn is_flushed(&self) -> bool {
+        self.lines.values().all(|line| line.connection.is_flushed())
+    }
+
+    pub(super) fn accept(&mut self) {
+        while let Some(next) = self.listener.as_ref().and_then(|socket| socket.accept().transpose())
+        {
+            if let Err(error) = next.and_then(|socket| self.add_line(socket)) {
+                let errno = Errno::from_io_error(&error).unwrap_or(Errno::IO);
+                return self.fall_short("accept a connection", errno);
+            }
+        }
+    }
+
+    /// Tries again all that a shortage stopped.
+    pub(super) fn retry(&mut self) {
+        self.retry_at = None;
+        self.accept();
+        self.lines
+            .keys()
+            .copied()
+            .collect::<Vec<_>>()
+            .into_iter()
+            .for_each(|token| self.serve(token));
+        self.short &= self.retry_at.is_some();
+    }
+
+    pub(super) fn retry_soon(&mut self) {
+        self.retry_at.get_or_insert_with(|| Instant::now() + RETRY);
+    }
+
+    /// Nothing is lost, since all stays queued in the kernel or an outbox. But the user must know.
+    fn fall_short(&mut self, action: &'static str, errno: Errno) {
+        if self.retry_at.is_none() {
+            self.retry_soon();
+            self.bell.ring();
+        }
+        // Descriptors in flight are limited for each user, so that one passes by itself.
+        if errno == Errno::TOOMANYREFS || std::mem::replace(&mut self.short, true) {
+            return;
+        }
+        let error = || Error::Os { action, error: errno.into() };
+        for endpoint in self.endpoints.values() {
+            endpoint.counters.refused.note("", error());
+            endpoint.inbox.iter().for_each(|inbox| inbox.decline(None, Some(error())));
+        }
+    }
+
+    /// Sends what waits on a connection, and handles what has arrived.
+    pub(super) fn serve(&mut self, token: u64) {
+        let Some(connection) = self.lines.get(&token).map(|line| line.connection.clone()) else {
+            return;
+        };
+        if let Err(errno) = connection.flush() {
+            self.fall_short("send to a peer", errno);
+        }
+        // Bounded, so that a peer that never stops sending cannot keep the others waiting.
+        for _ in 0..4096 {
+            match connection.socket.receive(&mut self.buffer) {
+                Ok(Received::Packet(len, fds)) => self.read(&connection, len, fds),
+                Ok(Received::Nothing) => return,
+                Ok(Received::EndOfFile) => return self.hang_up(&connection),
+                Err(errno) => return self.fall_short("receive from a peer", errno),
+            }
+        }
+        self.retry_soon();
+        self.bell.ring();
+    }
+
+    /// The peer is dead, or has let go of everything: release its holds and end its links.
+    fn hang_up(&mut self, connection: &Connection) {
+        let _ = epoll::delete(&self.epoll, &connection.socket);
+        self.lines.remove(&connection.token);
+        self.routes.retain(|_, token| *token != connection.token);
+        for endpoint in self.endpoints.values() {
+            endpoint.source.iter().for_each(|source| source.unlink(connection, None));
+            endpoint.inbox.iter().for_each(|inbox| inbox.close(connection, None));
+        }
+    }
+
+    fn read(&mut self, connection: &Arc<Connection>, len: usize, fds: Vec<OwnedFd>) {
+        let bytes = &self.buffer[..len];
+        let Some(line) = self.lines.get_mut(&connection.token) else { return };
+        match line.peer.clone() {
+            Stage::Ungreeted => {
+                line.peer = Stage::Refused;
+                match Greeting::decode(bytes).map(|peer| (peer.check_version(), peer)) {
+                    Ok((Ok(()), peer)) => {
+                        line.peer = Stage::Greeted(peer.name.into());
+                        self.routes.entry(peer.node).or_insert(connection.token);
+                    }
+                    Ok((Err(error), peer)) => _ = self.refused.note(&peer.name, error),
+                    Err(error) => _ = self.refused.note("", error),
+                }
+            }
+            Stage::Greeted(name) => {
+                let handled =
+                    wire::decode(bytes).and_then(|f| self.handle(connection, &name, f, fds));
+                if let Err(error) = handled {
+                    self.refused.note(&name, error);
+                }
+            }
+            Stage::Refused => {}
+        }
+    }
+
+    fn source(&self, id: u64) -> Option<&Arc<Source>> {
+        self.endpoints.get(&id)?.source.as_ref()
+    }
+
+    fn inbox(&self, id: u64) -> Option<&Arc<Inbox>> {
+        self.endpoints.get(&id)?.inbox.as_ref()
+    }
+
+    fn handle(
+        &mut self,
+        connection: &Arc<Connection>,
+        peer: &str,
+        frame: Frame,
+        mut fds: Vec<OwnedFd>,
+    ) -> Result<()> {
+        let lacking = || Error::invalid("it sent a frame without its descriptor");
+        match frame {
+            Frame::Subscribe { source, sink } => {
+                sink.validate()?;
+                let link = LinkId { source, sink: sink.id };
+                let Some(source) = self.source(source) else {
+                    connection.send(&Frame::Declined { link, reason: None }, []);
+                    return Ok(());
+                };
+                if let Err(error) = source.link(connection, &sink) {
+                    source.counters.refused.note(peer, &error);
+                    let reason = Some(Refusals::shorten(&error));
+                    connection.send(&Frame::Declined { link, reason }, []);
+                }
+            }
+            Frame::Link(offer) => {
+                let link = offer.link;
+                let inbox = self.inbox(link.sink).cloned();
+                let attached =
+                    inbox.as_ref().map(|inbox| inbox.attach((connection, peer), *offer, fds));
+                if !matches!(attached, Some(Ok(()))) {
+                    connection.send(&Frame::Released(link), []);
+                }
+                if let Some(Err(error)) = attached {
+                    self.fail_link(link, peer, error);
+                }
+            }
+            Frame::Declined { link, reason: Some(reason) } => {
+                let reason = format!("it could not link: {}", reason.escape_debug());
+                self.fail_link(link, peer, Error::Peer { node: peer.into(), reason });
+            }
+            Frame::Declined { link, reason: None } => {
+                self.inbox(link.sink).inspect(|inbox| inbox.decline(Some(link.source), None));
+            }
+            Frame::Segment { link, pool, extent } => {
+                if let Some(inbox) = self.inbox(link.sink) {
+                    inbox.add_segment(
+                        link.source,
+                        (pool, extent),
+                        fds.pop().ok_or_else(lacking)?,
+                    )?;
+                }
+            }
+            Frame::Closed(link) => {
+                self.inbox(link.sink).inspect(|inbox| inbox.close(connection, Some(link.source)));
+            }
+            Frame::Doorbell(link) => {
+                let bell = fds.pop().and_then(Bell::adopt).ok_or_else(lacking)?;
+                self.source(link.source).inspect(|source| source.set_doorbell(link.sink, &bell));
+            }
+            Frame::Released(link) => {
+                self.source(link.source)
+                    .inspect(|source| source.unlink(connection, Some(link.sink)));
+            }
+            Frame::Refused { endpoint, reason } => {
+                if let Some(endpoint) = self.endpoints.get(&endpoint) {
+                    endpoint.counters.refused.note(peer, reason);
+                }
+            }
+            // One answer at a time, or a peer that asks and never reads would fill the outbox.
+            Frame::Survey if connection.is_flushed() => {
+                for endpoint in self.endpoints.values() {
+                    connection.send(&Frame::Endpoint(Box::new(endpoint.status())), []);
+                }
+                connection.send(&Frame::Surveyed(self.refused.list()), []);
+            }
+            Frame::Survey | Frame::Endpoint(_) | Frame::Surveyed(_) => {}
+        }
+        Ok(())
+    }
+
+    /// Tells the subscriber, once, that a link failed, and asks for it again later.
+    fn fail_link(&mut self, link: LinkId, peer: &str, error: Error) {
+        if let Some(inbox) = self.inbox(link.sink) {
+            let is_new = inbox.counters.refused.note(peer, &error);
+            inbox.decline(Some(link.source), is_new.then_some(error));
+            self.relink_later();
+        }
+    }
+
+    pub(super) fn relink_later(&mut self) {
+        self.must_relink = true;
+        self.repair_in(RELINK);
+    }
+
+    pub(super) fn repair_in(&mut self, delay: Duration) {
+        let time = Instant::now() + delay;
+        if self.repair_at.is_none_or(|planned| time < planned) {
+            self.repair_at = Some(time);
+            self.bell.ring();
+        }
+    }
+}

@@ -1,0 +1,141 @@
+//! Shared memory: sealed memfds and their mappings.
+
+use std::{
+    fs,
+    ops::{Deref, Range},
+    os::fd::{BorrowedFd, OwnedFd},
+    ptr::NonNull,
+    sync::{Arc, atomic::AtomicU64},
+};
+
+use memmap2::{MmapOptions, MmapRaw};
+use rustix::{
+    fs::{
+        FallocateFlags, MemfdFlags, SealFlags, fallocate, fcntl_add_seals, fcntl_get_seals, fstat,
+        ftruncate, memfd_create,
+    },
+    io::{Errno, retry_on_intr},
+    process::{Resource, getrlimit},
+};
+
+use crate::{Error, Result, error::During};
+
+/// What those who are handed a memfd may do with it.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Peers {
+    Read,
+    Write,
+}
+
+/// Makes `len` bytes of zeroed shared memory, of which the first `backed` exist at once.
+pub(crate) fn create(
+    name: &str,
+    len: usize,
+    backed: usize,
+    peers: Peers,
+) -> Result<(MmapRaw, OwnedFd)> {
+    const ACTION: &str = "create shared memory";
+    // Past this limit the kernel would send SIGXFSZ.
+    if getrlimit(Resource::Fsize).current.is_some_and(|limit| len as u64 > limit) {
+        return Err(Errno::FBIG).during(ACTION);
+    }
+    // A memfd has no size limit, so asking for too much would summon the OOM killer.
+    if backed >= 16 << 20 && available_memory().is_some_and(|free| backed > free) {
+        return Err(Errno::NOMEM).during(ACTION);
+    }
+    let fd = memfd_create(name, MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING).during(ACTION)?;
+    retry_on_intr(|| ftruncate(&fd, len as u64)).during(ACTION)?;
+    back(&fd, 0..backed)?;
+    let map = options(len, backed == len).map_raw(&fd).during(ACTION)?;
+    let mut seals = SealFlags::SHRINK | SealFlags::GROW | SealFlags::SEAL;
+    seals.set(SealFlags::FUTURE_WRITE, peers == Peers::Read);
+    fcntl_add_seals(&fd, seals).during("seal shared memory, which needs Linux 5.1")?;
+    Ok((map, fd))
+}
+
+/// Gives a range real pages, so that a full machine is an error here and not a fault later.
+pub(crate) fn back(fd: &OwnedFd, range: Range<usize>) -> Result<()> {
+    // A signal undoes the call that it interrupts: small steps get past a fast timer.
+    const STEP: usize = 1 << 20;
+    for start in range.clone().step_by(STEP) {
+        let len = STEP.min(range.end - start) as u64;
+        retry_on_intr(|| fallocate(fd, FallocateFlags::empty(), start as u64, len))
+            .during("back shared memory")?;
+    }
+    Ok(())
+}
+
+/// Maps a peer's memory, having checked that no access within `len` can ever raise SIGBUS.
+pub(crate) fn open(fd: BorrowedFd<'_>, len: usize, we: Peers, populate: bool) -> Result<MmapRaw> {
+    let sealed = fcntl_get_seals(fd).is_ok_and(|seals| seals.contains(SealFlags::SHRINK));
+    let size = fstat(fd).during("map shared memory")?.st_size;
+    if !sealed || len == 0 || usize::try_from(size).is_ok_and(|size| size < len) {
+        return Err(Error::invalid("a peer's shared memory is too short, or could shrink"));
+    }
+    match we {
+        Peers::Read => options(len, populate).map_raw_read_only(&fd),
+        Peers::Write => options(len, populate).map_raw(&fd),
+    }
+    .during("map shared memory")
+}
+
+fn options(len: usize, populate: bool) -> MmapOptions {
+    let mut options = MmapOptions::new();
+    options.len(len);
+    if populate {
+        options.populate();
+    }
+    options
+}
+
+fn available_memory() -> Option<usize> {
+    let info = fs::read_to_string("/proc/meminfo").ok()?;
+    let line = info.lines().find_map(|line| line.strip_prefix("MemAvailable:"))?;
+    line.split_whitespace().next()?.parse::<usize>().ok()?.checked_mul(1024)
+}
+
+/// Shared memory seen as atomic words, the only way in which control data is ever touched.
+///
+/// On a read-only mapping Rust allows relaxed loads and nothing else.
+#[derive(Clone)]
+pub(crate) struct Words {
+    words: NonNull<[AtomicU64]>,
+    _map: Arc<MmapRaw>,
+}
+
+// SAFETY: it is a shared slice of atomics, kept mapped by `_map`.
+unsafe impl Send for Words {}
+// SAFETY: as above.
+unsafe impl Sync for Words {}
+
+impl Words {
+    pub(crate) fn create(
+        name: &str,
+        words: usize,
+        backed: usize,
+        peers: Peers,
+    ) -> Result<(Self, Arc<OwnedFd>)> {
+        let (map, fd) = create(name, words * 8, backed * 8, peers)?;
+        Ok((Self::new(map), Arc::new(fd)))
+    }
+
+    pub(crate) fn open(fd: BorrowedFd<'_>, words: usize, we: Peers) -> Result<Self> {
+        // What we write is small and wholly backed. What we read is a sparse ring.
+        open(fd, words * 8, we, we == Peers::Write).map(Self::new)
+    }
+
+    fn new(map: MmapRaw) -> Self {
+        let start = NonNull::new(map.as_mut_ptr().cast()).expect("mappings are not at zero");
+        Self { words: NonNull::slice_from_raw_parts(start, map.len() / 8), _map: Arc::new(map) }
+    }
+}
+
+impl Deref for Words {
+    type Target = [AtomicU64];
+    #[inline]
+    fn deref(&self) -> &[AtomicU64] {
+        // SAFETY: the mapping is page-aligned, as long as the slice, sealed against shrinking and
+        // alive while `_map` is. Any bits are a valid `AtomicU64`, and others may change them.
+        unsafe { self.words.as_ref() }
+    }
+}

@@ -1,0 +1,171 @@
+//! Non-blocking Unix sockets that carry packets with descriptors.
+
+use std::{
+    ffi::OsString,
+    fs::File,
+    io::{self, IoSlice, IoSliceMut},
+    mem::MaybeUninit,
+    os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd},
+    path::Path,
+    sync::Arc,
+};
+
+use rustix::{
+    io::Errno,
+    net::{
+        self, AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, ReturnFlags,
+        SendAncillaryBuffer, SendAncillaryMessage, SendFlags, SocketAddrUnix, SocketFlags,
+        SocketType,
+    },
+};
+
+use super::fork::Uninherited;
+
+const MAX_FDS: usize = 4;
+const FLAGS: SocketFlags = SocketFlags::CLOEXEC.union(SocketFlags::NONBLOCK);
+
+pub(crate) struct Socket(Uninherited);
+
+pub(crate) enum Received {
+    /// So many bytes, with these descriptors.
+    Packet(usize, Vec<OwnedFd>),
+    Nothing,
+    EndOfFile,
+}
+
+impl Socket {
+    fn new(kind: SocketType) -> io::Result<Self> {
+        Uninherited::open(|| Ok(net::socket_with(AddressFamily::UNIX, kind, FLAGS, None)?))
+            .map(Self)
+    }
+
+    pub(crate) fn listen(directory: &Path, name: &str) -> io::Result<Self> {
+        let socket = Self::new(SocketType::SEQPACKET)?;
+        with_address(directory, name, |address| net::bind(&socket, address))?;
+        net::listen(&socket, i32::MAX)?;
+        Ok(socket)
+    }
+
+    pub(crate) fn connect(directory: &Path, name: &str) -> io::Result<Self> {
+        let socket = Self::new(SocketType::SEQPACKET)?;
+        with_address(directory, name, |address| net::connect(&socket, address))?;
+        Ok(socket)
+    }
+
+    /// Two sockets connected to each other.
+    pub(crate) fn pair() -> io::Result<(Self, Self)> {
+        let mut second = None;
+        let first = Uninherited::open(|| {
+            let pair = net::socketpair(AddressFamily::UNIX, SocketType::SEQPACKET, FLAGS, None)?;
+            second = Some(pair.1);
+            Ok(pair.0)
+        })?;
+        // A fork just here inherits `second`, which is harmless: nobody awaits its end of file.
+        let second = Uninherited::open(|| second.ok_or(io::ErrorKind::NotFound.into()))?;
+        Ok((Self(first), Self(second)))
+    }
+
+    /// Whether it is certain that no process has this socket.
+    ///
+    /// A connection of the wrong type is refused in one way by a bound socket and in another by an
+    /// abandoned file. So the owner is not woken, and a stopped one's backlog does not fill.
+    pub(crate) fn is_abandoned(directory: &Path, name: &str) -> bool {
+        Self::new(SocketType::DGRAM).is_ok_and(|probe| {
+            with_address(directory, name, |address| net::connect(&probe, address))
+                .is_err_and(|error| nobody_there(&error))
+        })
+    }
+
+    pub(crate) fn accept(&self) -> io::Result<Option<Self>> {
+        match Uninherited::open(|| Ok(net::accept_with(self, FLAGS)?)) {
+            Ok(fd) => Ok(Some(Self(fd))),
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => Ok(None),
+            Err(error) => Err(error),
+        }
+    }
+
+    pub(crate) fn send(&self, bytes: &[u8], fds: &[Arc<OwnedFd>]) -> Result<(), Errno> {
+        let fds: Vec<_> = fds.iter().map(AsFd::as_fd).collect();
+        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MAX_FDS))];
+        let mut control = SendAncillaryBuffer::new(&mut space);
+        if !fds.is_empty() && !control.push(SendAncillaryMessage::ScmRights(&fds)) {
+            return Err(Errno::MSGSIZE);
+        }
+        net::sendmsg(self, &[IoSlice::new(bytes)], &mut control, SendFlags::NOSIGNAL).map(drop)
+    }
+
+    /// Takes the next packet. After an error it is still there, to be taken later.
+    pub(crate) fn receive(&self, buffer: &mut [u8]) -> Result<Received, Errno> {
+        // Peek first: the kernel destroys descriptors that it cannot hand over.
+        let mut next = self.peek(buffer)?;
+        // The kernel looks at the queue and then at the peer, so a last packet can slip in between.
+        // The end is believed only when a second look agrees.
+        if matches!(next, Received::EndOfFile) {
+            next = self.peek(buffer)?;
+        }
+        if matches!(next, Received::Packet(..)) {
+            past_reset(|| net::recv(self, &mut [0u8; 1], RecvFlags::empty()))?;
+        }
+        Ok(next)
+    }
+
+    fn peek(&self, buffer: &mut [u8]) -> Result<Received, Errno> {
+        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MAX_FDS))];
+        let mut control = RecvAncillaryBuffer::new(&mut space);
+        let flags = RecvFlags::PEEK | RecvFlags::CMSG_CLOEXEC;
+        let mut parts = [IoSliceMut::new(buffer)];
+        let packet = match past_reset(|| net::recvmsg(self, &mut parts, &mut control, flags)) {
+            Err(Errno::AGAIN) => return Ok(Received::Nothing),
+            Ok(packet) if packet.bytes == 0 => return Ok(Received::EndOfFile),
+            other => other?,
+        };
+        let mut fds = Vec::new();
+        for message in control.drain() {
+            if let RecvAncillaryMessage::ScmRights(rights) = message {
+                fds.extend(rights);
+            }
+        }
+        if packet.flags.contains(ReturnFlags::CTRUNC) && fds.len() < MAX_FDS {
+            return Err(Errno::MFILE);
+        }
+        Ok(Received::Packet(packet.bytes, fds))
+    }
+}
+
+impl AsFd for Socket {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}
+
+/// Whether a failure to connect means that the socket's owner is gone.
+pub(crate) fn nobody_there(error: &io::Error) -> bool {
+    matches!(error.kind(), io::ErrorKind::ConnectionRefused | io::ErrorKind::NotFound)
+}
+
+/// A peer that closes with packets unread causes one reset, reported ahead of what it had sent.
+fn past_reset<T>(mut receive: impl FnMut() -> Result<T, Errno>) -> Result<T, Errno> {
+    match receive() {
+        Err(Errno::CONNRESET) => receive(),
+        other => other,
+    }
+}
+
+/// Reaches a path longer than `sun_path` through a descriptor of its directory.
+fn with_address(
+    directory: &Path,
+    name: &str,
+    call: impl FnOnce(&SocketAddrUnix) -> Result<(), Errno>,
+) -> io::Result<()> {
+    if let Ok(address) = SocketAddrUnix::new(directory.join(name)) {
+        return Ok(call(&address)?);
+    }
+    let directory = File::open(directory)?;
+    let alias = format!("/proc/self/fd/{}", directory.as_raw_fd());
+    if !Path::new(&alias).exists() {
+        return Err(io::Error::other(
+            "a path this long needs /proc; mount it, or shorten the path",
+        ));
+    }
+    Ok(call(&SocketAddrUnix::new(OsString::from(format!("{alias}/{name}")))?)?)
+}

@@ -1,0 +1,21 @@
+//! Background threads.
+
+use std::{mem::MaybeUninit, ptr, thread};
+
+use crate::{Result, error::During};
+
+/// Starts a detached thread with all signals blocked, so that the application's handlers run on
+/// the application's threads and interrupt its calls.
+pub(crate) fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> Result<()> {
+    let mut all = MaybeUninit::uninit();
+    let mut before = MaybeUninit::uninit();
+    // SAFETY: `sigfillset` initialises `all` before it is read, and `before` is only written.
+    unsafe {
+        libc::sigfillset(all.as_mut_ptr());
+        libc::pthread_sigmask(libc::SIG_SETMASK, all.as_ptr(), before.as_mut_ptr());
+    }
+    let started = thread::Builder::new().name(name.into()).spawn(work);
+    // SAFETY: the call above filled `before`; it fails only for an unknown first argument.
+    unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, before.as_ptr(), ptr::null_mut()) };
+    started.map(drop).during("start a thread")
+}

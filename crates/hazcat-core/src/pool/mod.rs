@@ -1,0 +1,173 @@
+//! Pools: the memory that one endpoint lends out, and another's view of it.
+//!
+//! A pool is a few whole segments, one after another in a range of offsets. It grows up to its
+//! limit and never shrinks. Only its owner allocates, so no allocator state is shared.
+
+mod allocator;
+mod ring;
+mod tlsf;
+mod view;
+
+#[cfg(test)]
+mod tests;
+
+use std::{os::fd::OwnedFd, sync::Arc};
+
+pub use allocator::{Allocator, Block};
+pub use ring::RingAllocator;
+pub use tlsf::TlsfAllocator;
+pub(crate) use view::{Extent, View};
+
+use crate::{
+    Domain, Result,
+    domain::{DomainId, Reservation, Segment, host::HostMemory},
+    limits,
+};
+
+/// The smallest segment, so that small messages are reclaimed in batches.
+const FIRST_SEGMENT: usize = 8 * 1024;
+/// Segments double, so only a pool that grows on a full machine comes near this many.
+pub(crate) const MAX_SEGMENTS: usize = 256;
+
+/// The addresses at which `domain` maps a pool of `len` bytes whose memory is `memory`.
+pub(crate) fn reserve(
+    domain: &Arc<dyn Domain>,
+    memory: DomainId,
+    len: usize,
+) -> Result<Box<dyn Reservation>> {
+    if memory.is_host() { Ok(Box::new(HostMemory(domain.clone()))) } else { domain.reserve(len) }
+}
+
+pub(crate) struct Pool {
+    domain: Arc<dyn Domain>,
+    memory: DomainId,
+    granularity: usize,
+    limit: usize,
+    allocator: Box<dyn Allocator>,
+    view: View,
+    segments: Vec<Owned>,
+    /// Made with the first segment.
+    reservation: Option<Box<dyn Reservation>>,
+    size: usize,
+    used: usize,
+    blocks: usize,
+}
+
+pub(crate) struct Owned {
+    pub(crate) extent: Extent,
+    pub(crate) fd: Arc<OwnedFd>,
+    _segment: Box<dyn Segment>,
+}
+
+impl Pool {
+    /// An empty pool of `memory`, as `domain` addresses it. The limit is rounded up to a segment.
+    pub(crate) fn new(
+        domain: Arc<dyn Domain>,
+        memory: DomainId,
+        limit: usize,
+        allocator: Box<dyn Allocator>,
+    ) -> Self {
+        let unit = if memory.is_host() { rustix::param::page_size() } else { domain.granularity() };
+        // The least common multiple of the two, of which the second is a power of two.
+        let unit = unit.max(1);
+        let granularity = unit << limits::ALIGN.ilog2().saturating_sub(unit.trailing_zeros());
+        Self {
+            domain,
+            memory,
+            granularity,
+            limit: limit.next_multiple_of(granularity),
+            allocator,
+            view: View::default(),
+            segments: Vec::new(),
+            reservation: None,
+            size: 0,
+            used: 0,
+            blocks: 0,
+        }
+    }
+
+    pub(crate) fn memory(&self) -> DomainId {
+        self.memory
+    }
+
+    pub(crate) fn limit(&self) -> usize {
+        self.limit
+    }
+
+    #[inline]
+    pub(crate) fn size(&self) -> usize {
+        self.size
+    }
+
+    #[inline]
+    pub(crate) fn used(&self) -> usize {
+        self.used
+    }
+
+    /// How many blocks are out.
+    pub(crate) fn blocks(&self) -> usize {
+        self.blocks
+    }
+
+    pub(crate) fn segments(&self) -> &[Owned] {
+        &self.segments
+    }
+
+    /// The address of an offset within a block that is out.
+    #[inline]
+    pub(crate) fn address(&self, offset: u64) -> u64 {
+        self.view.resolve(offset, 1).expect("an allocator's blocks lie within its segments")
+    }
+
+    /// `len` is a positive multiple of `align`.
+    #[inline]
+    pub(crate) fn allocate(&mut self, len: usize, align: usize) -> Option<Block> {
+        let block = self.allocator.allocate(len, align)?;
+        self.used += block.size();
+        self.blocks += 1;
+        Some(block)
+    }
+
+    #[inline]
+    pub(crate) fn free(&mut self, block: Block) {
+        self.used -= block.size();
+        self.blocks -= 1;
+        self.allocator.free(block);
+    }
+
+    /// Whether a block of `len` bytes would fit if all else were freed and nothing more mapped.
+    pub(crate) fn could_fit(&self, len: usize) -> bool {
+        self.segments.iter().any(|segment| segment.extent.len >= len as u64)
+    }
+
+    /// Adds a segment with room for a block of `len` bytes, unless the limit forbids it.
+    pub(crate) fn grow(&mut self, len: usize) -> Result<Option<&Owned>> {
+        let room = self.limit - self.size;
+        if len > room || self.segments.len() == MAX_SEGMENTS {
+            return Ok(None);
+        }
+        let least = len.next_multiple_of(self.granularity);
+        // Double the pool, in whole blocks so that equal messages leave nothing over.
+        let blocks = (self.size.max(FIRST_SEGMENT) / len).max(1);
+        let wanted = (blocks * len).next_multiple_of(self.granularity).min(room);
+        match self.add_segment(wanted) {
+            Err(_) if wanted > least => self.add_segment(least)?,
+            other => other?,
+        }
+        Ok(self.segments.last())
+    }
+
+    fn add_segment(&mut self, len: usize) -> Result<()> {
+        let reservation = match &self.reservation {
+            Some(reservation) => reservation,
+            None => self.reservation.insert(reserve(&self.domain, self.memory, self.limit)?),
+        };
+        let (segment, fd) = reservation.create(self.size, len)?;
+        let extent = Extent { offset: self.size as u64, len: len as u64 };
+        self.view.insert(extent, segment.address());
+        self.allocator.add(self.size, len);
+        self.segments.push(Owned { extent, fd: Arc::new(fd), _segment: segment });
+        self.size += len;
+        Ok(())
+    }
+}

@@ -1,0 +1,199 @@
+//! The default allocator: two-level segregated fit (Masmano and others, 2004), with its books kept
+//! outside the memory that it manages.
+
+use super::{Allocator, Block};
+
+/// Each power of two of sizes is split into `1 << SPLIT` bins.
+const SPLIT: u32 = 3;
+const BINS: usize = 64 << SPLIT;
+const NONE: u32 = u32::MAX;
+
+/// Blocks of any size, freed in any order, in constant time. Free neighbours merge at once.
+#[derive(Debug)]
+pub struct TlsfAllocator {
+    spans: Vec<Span>,
+    /// The first of the unused records in `spans`, which are chained by `next`.
+    unused: u32,
+    /// The first free span of each bin.
+    bins: [u32; BINS],
+    /// A bit for each bin that is not empty.
+    filled: [u64; BINS / 64],
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Span {
+    offset: usize,
+    len: usize,
+    /// Its neighbours in memory, within its segment.
+    below: u32,
+    above: u32,
+    /// Its neighbours in its bin, while it is free.
+    previous: u32,
+    next: u32,
+    free: bool,
+}
+
+#[inline]
+fn bin_of(len: usize) -> usize {
+    let power = len.ilog2().max(SPLIT);
+    (power << SPLIT) as usize | (len >> (power - SPLIT) & ((1 << SPLIT) - 1))
+}
+
+impl Default for TlsfAllocator {
+    fn default() -> Self {
+        Self { spans: Vec::new(), unused: NONE, bins: [NONE; BINS], filled: [0; BINS / 64] }
+    }
+}
+
+impl TlsfAllocator {
+    #[inline]
+    fn span(&mut self, index: u32) -> &mut Span {
+        &mut self.spans[index as usize]
+    }
+
+    #[inline]
+    fn record(&mut self, offset: usize, len: usize, below: u32, above: u32) -> u32 {
+        let span = Span { offset, len, below, above, previous: NONE, next: NONE, free: false };
+        if self.unused == NONE {
+            self.spans.push(span);
+            return self.spans.len() as u32 - 1;
+        }
+        let index = self.unused;
+        self.unused = std::mem::replace(self.span(index), span).next;
+        index
+    }
+
+    #[inline]
+    fn shelve(&mut self, index: u32) {
+        let bin = bin_of(self.span(index).len);
+        let next = std::mem::replace(&mut self.bins[bin], index);
+        let span = self.span(index);
+        (span.previous, span.next, span.free) = (NONE, next, true);
+        if next != NONE {
+            self.span(next).previous = index;
+        }
+        self.filled[bin / 64] |= 1 << (bin % 64);
+    }
+
+    #[inline]
+    fn unshelve(&mut self, index: u32) {
+        self.span(index).free = false;
+        let Span { len, previous, next, .. } = *self.span(index);
+        if next != NONE {
+            self.span(next).previous = previous;
+        }
+        if previous != NONE {
+            self.span(previous).next = next;
+            return;
+        }
+        let bin = bin_of(len);
+        self.bins[bin] = next;
+        if next == NONE {
+            self.filled[bin / 64] &= !(1 << (bin % 64));
+        }
+    }
+
+    /// The first bin from `bin` up that is not empty.
+    #[inline]
+    fn filled_from(&self, bin: usize) -> Option<usize> {
+        let mut mask = !0 << (bin % 64);
+        for word in bin / 64..self.filled.len() {
+            let bits = self.filled[word] & mask;
+            if bits != 0 {
+                return Some(word * 64 + bits.trailing_zeros() as usize);
+            }
+            mask = !0;
+        }
+        None
+    }
+
+    /// A free span that the block fits in.
+    #[inline]
+    fn find(&self, len: usize, align: usize) -> Option<u32> {
+        let fits = |index: u32| {
+            let span = &self.spans[index as usize];
+            span.offset.next_multiple_of(align) + len <= span.offset + span.len
+        };
+        let bins = || {
+            let first = self.filled_from(bin_of(len));
+            std::iter::successors(first, |bin| self.filled_from(bin + 1)).map(|bin| self.bins[bin])
+        };
+        let chain = |first: u32| {
+            let next = |&index: &u32| Some(self.spans[index as usize].next).filter(|&i| i != NONE);
+            std::iter::successors(Some(first), next)
+        };
+        // Beginning with the block's own bin reuses the span that an equal message left. Only when
+        // the pool would otherwise have to grow is more than the first span of a bin tried.
+        bins().find(|&first| fits(first)).or_else(|| bins().flat_map(chain).find(|&i| fits(i)))
+    }
+
+    /// Cuts a span after `len` bytes, and returns the upper part.
+    #[inline]
+    fn split(&mut self, index: u32, len: usize) -> u32 {
+        let whole = *self.span(index);
+        let upper = self.record(whole.offset + len, whole.len - len, index, whole.above);
+        let lower = self.span(index);
+        (lower.len, lower.above) = (len, upper);
+        if whole.above != NONE {
+            self.span(whole.above).below = upper;
+        }
+        upper
+    }
+
+    /// Joins a span to the one below it.
+    #[inline]
+    fn merge(&mut self, lower: u32, upper: u32) {
+        let Span { len, above, .. } = *self.span(upper);
+        self.span(lower).len += len;
+        self.span(lower).above = above;
+        if above != NONE {
+            self.span(above).below = lower;
+        }
+        self.span(upper).len = 0;
+        self.span(upper).next = std::mem::replace(&mut self.unused, upper);
+    }
+}
+
+// SAFETY: the spans partition each segment, a block is one span that is not free, and `find`
+// checks length and alignment. `free` refuses a block that is not out.
+unsafe impl Allocator for TlsfAllocator {
+    fn add(&mut self, offset: usize, len: usize) {
+        let index = self.record(offset, len, NONE, NONE);
+        self.shelve(index);
+    }
+
+    #[inline]
+    fn allocate(&mut self, len: usize, align: usize) -> Option<Block> {
+        let mut index = self.find(len, align)?;
+        self.unshelve(index);
+        let start = self.span(index).offset;
+        let offset = start.next_multiple_of(align);
+        if offset > start {
+            let padding = index;
+            index = self.split(padding, offset - start);
+            self.shelve(padding);
+        }
+        if self.span(index).len > len {
+            let rest = self.split(index, len);
+            self.shelve(rest);
+        }
+        Some(Block::new(offset, len, index as usize))
+    }
+
+    #[inline]
+    fn free(&mut self, block: Block) {
+        let Span { offset, len, below, above, free, .. } = self.spans[block.key()];
+        assert!(!free && (offset, len) == (block.offset(), block.size()), "{block:?} is not out");
+        let mut index = block.key() as u32;
+        if above != NONE && self.span(above).free {
+            self.unshelve(above);
+            self.merge(index, above);
+        }
+        if below != NONE && self.span(below).free {
+            self.unshelve(below);
+            self.merge(below, index);
+            index = below;
+        }
+        self.shelve(index);
+    }
+}

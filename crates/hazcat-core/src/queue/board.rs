@@ -1,0 +1,130 @@
+//! How the readers of one ring in one memory domain agree on who copies each message.
+//!
+//! ```text
+//!   0  how many seats have ever been in use
+//!   1  seats, of three words each: the reader's identity, its depth, its progress
+//!      claims, one for each slot of the widest ring
+//! ```
+//!
+//! The ring's writer fills a seat before it hands it to a reader, which from then on writes only
+//! its progress. A claim is the one word in Hazcat with several writers. All of it is a hint, so
+//! all of it is relaxed: a copy is reached through the claimer's own ring, with a hold, and is
+//! checked there. A wrong word costs a second copy or a bounded wait, and nothing else.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::layout::Ring;
+use crate::sync::{AtomicU64, Words};
+
+const SEAT_WORDS: usize = 3;
+const OFFER_BITS: u32 = 20;
+const NAME_BITS: u32 = 12;
+const LAP_SHIFT: u32 = OFFER_BITS + NAME_BITS + 8;
+
+#[derive(Clone)]
+pub(crate) struct Board {
+    words: Words,
+    seats: usize,
+}
+
+/// A promise to copy one message. From the top: which lap of the claims it is for (24 bits), the
+/// claimer's seat (8), the low bits of its identity (12), and those of the position in its own
+/// ring at which the copy will appear (20).
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Claim(u64);
+
+impl Claim {
+    /// Where in the claimer's ring the copy is or will be, unless it is retired.
+    pub(crate) fn offer(self, ring: &Ring) -> Option<u64> {
+        ring.expand(self.0, OFFER_BITS)
+    }
+}
+
+/// What one reader has yet to take.
+pub(crate) struct Interest {
+    pub(crate) reader: u64,
+    depth: u64,
+    progress: u64,
+}
+
+impl Interest {
+    /// Whether it may still come for the message at `position` of a ring whose head is `head`.
+    pub(crate) fn covers(&self, position: u64, head: u64) -> bool {
+        let awaited = self.progress == (position << 1 | 1);
+        awaited || (self.progress >> 1 <= position && head.saturating_sub(position) <= self.depth)
+    }
+}
+
+impl Board {
+    pub(crate) const fn words(seats: usize, claims: usize) -> usize {
+        1 + seats * SEAT_WORDS + claims
+    }
+
+    /// `words` is as long as [`Self::words`] says, for at most 256 seats.
+    pub(crate) fn new(words: Words, seats: usize) -> Self {
+        Self { words, seats }
+    }
+
+    fn seat(&self, seat: u8) -> &[AtomicU64] {
+        &self.words[1 + usize::from(seat) % self.seats * SEAT_WORDS..][..SEAT_WORDS]
+    }
+
+    /// Gives a free seat to a reader that starts at `cursor`.
+    pub(crate) fn assign(&self, seat: u8, reader: u64, depth: u64, cursor: u64) {
+        for (word, value) in self.seat(seat).iter().zip([reader, depth, cursor << 1]) {
+            word.store(value, Relaxed);
+        }
+        self.words[0].fetch_max(u64::from(seat) + 1, Relaxed);
+    }
+
+    /// Says that the reader has passed all below `position`, and whether it waits for that one.
+    pub(crate) fn report(&self, seat: u8, position: u64, waiting: bool) {
+        self.seat(seat)[2].store(position << 1 | u64::from(waiting), Relaxed);
+    }
+
+    /// Every seat that was ever assigned. Those of readers that are gone are among them.
+    pub(crate) fn interests(&self) -> impl Iterator<Item = Interest> {
+        (0..self.words[0].load(Relaxed).min(self.seats as u64)).map(|seat| {
+            let [reader, depth, progress] =
+                std::array::from_fn(|word| self.seat(seat as u8)[word].load(Relaxed));
+            Interest { reader, depth, progress }
+        })
+    }
+
+    /// Promises that the copy of `position` will appear at `offer` in the ring of the reader in
+    /// `seat`. If another promise stands, other than `broken`, that one is returned.
+    pub(crate) fn claim(
+        &self,
+        position: u64,
+        (seat, reader): (u8, u64),
+        offer: u64,
+        broken: Option<Claim>,
+    ) -> Result<(), Claim> {
+        let claims = &self.words[1 + self.seats * SEAT_WORDS..];
+        let count = claims.len() as u64;
+        let ours = (position / count + 1) << LAP_SHIFT
+            | u64::from(seat) << (OFFER_BITS + NAME_BITS)
+            | low(reader, NAME_BITS) << OFFER_BITS
+            | low(offer, OFFER_BITS);
+        let word = &claims[(position % count) as usize];
+        let stands = |seen: u64| (seen ^ ours) >> LAP_SHIFT == 0 && Some(Claim(seen)) != broken;
+        let seen = word.load(Relaxed);
+        if stands(seen) {
+            return Err(Claim(seen));
+        }
+        match word.compare_exchange(seen, ours, Relaxed, Relaxed) {
+            Err(winner) if stands(winner) => Err(Claim(winner)),
+            _ => Ok(()),
+        }
+    }
+
+    /// The identity of the reader that made a claim, unless its seat has changed hands.
+    pub(crate) fn claimer(&self, claim: Claim) -> Option<u64> {
+        let reader = self.seat((claim.0 >> (OFFER_BITS + NAME_BITS)) as u8)[0].load(Relaxed);
+        (low(reader, NAME_BITS) == low(claim.0 >> OFFER_BITS, NAME_BITS)).then_some(reader)
+    }
+}
+
+fn low(word: u64, bits: u32) -> u64 {
+    word & ((1 << bits) - 1)
+}

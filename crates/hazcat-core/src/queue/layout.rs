@@ -1,0 +1,242 @@
+//! Where each shared word of a queue lies. Changing this changes the format version.
+//!
+//! ```text
+//! Ring, written by the writer alone     Page, one a link, written by its reader alone
+//!   0  window: tail and slot count        0  ticket: changes before each sleep
+//!   1  ticket: changes before each sleep 16  cursor: the next position to read
+//!  16  head: the next position           17  how many holds have ever been in use
+//!  32  slots, of eight words each        18  holds: a position plus one, or zero
+//! ```
+//!
+//! Words 0, 16 and 32 begin 128-byte lines, so what is polled lies apart from what is written
+//! often. Readers map the ring read-only, where only relaxed loads are allowed, so they acquire
+//! with a fence.
+
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+
+use crate::sync::{AtomicU64, Words, fence};
+
+const WINDOW: usize = 0;
+const WRITER_TICKET: usize = 1;
+const HEAD: usize = 16;
+const SLOTS: usize = 32;
+const SLOT_WORDS: usize = 8;
+
+const READER_TICKET: usize = 0;
+const CURSOR: usize = 16;
+const HOLDS_USED: usize = 17;
+const HOLDS: usize = 18;
+
+/// Positions have 60 bits, which last for millennia, so arithmetic on a peer's cannot overflow.
+const LAST_POSITION: u64 = u64::MAX >> 4;
+
+/// What the ring says of one message. It names memory by offset, never by address.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Entry {
+    /// The body's offset in its pool.
+    pub(crate) body: u64,
+    /// The body's length in bytes.
+    pub(crate) len: u64,
+    /// Where the frame id and the info are: an offset above 24 bits of length.
+    pub(crate) note: u64,
+    /// The publisher's identity.
+    pub(crate) origin: u64,
+    pub(crate) sequence: u64,
+    pub(crate) published: u64,
+    pub(crate) stamp: u64,
+}
+
+/// The oldest position that is not retired, and how many slots are in use. They share a word, so
+/// that one load tells a reader whether the slot that it copied could have been reused.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Window {
+    pub(super) tail: u64,
+    /// A power of two.
+    pub(super) slots: u64,
+}
+
+/// A slot's first word: its position, and whether it has an entry to take.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Mark(u64);
+
+impl Mark {
+    #[inline]
+    pub(super) fn live(position: u64) -> Self {
+        Self((position + 1) << 1 | 1)
+    }
+
+    #[inline]
+    pub(super) fn void(position: u64) -> Self {
+        Self((position + 1) << 1)
+    }
+
+    /// Whether the writer has come as far as `position` in this slot.
+    #[inline]
+    pub(super) fn reached(self, position: u64) -> bool {
+        self.0 >> 1 > position
+    }
+}
+
+#[derive(Clone)]
+pub(crate) struct Ring {
+    words: Words,
+    max_slots: u64,
+}
+
+impl Ring {
+    /// Room for the greatest depth, and as much again to retire in batches.
+    pub(crate) const MAX_SLOTS: usize = 8192;
+
+    pub(crate) const fn words(slots: usize) -> usize {
+        SLOTS + slots * SLOT_WORDS
+    }
+
+    /// `words` is as long as [`Self::words`] says for some power of two.
+    pub(crate) fn new(words: Words) -> Self {
+        Self { max_slots: ((words.len() - SLOTS) / SLOT_WORDS) as u64, words }
+    }
+
+    pub(super) fn max_slots(&self) -> u64 {
+        self.max_slots
+    }
+
+    #[inline]
+    pub(super) fn window(&self) -> Window {
+        let word = self.words[WINDOW].load(Relaxed);
+        // Acquire: pairs with `set_window`, so the slots that a wider ring moved are in place.
+        fence(Acquire);
+        Window { tail: word >> 4, slots: self.max_slots.min(1 << (word & 15)) }
+    }
+
+    #[inline]
+    pub(super) fn set_window(&self, Window { tail, slots }: Window) {
+        // Release: pairs with the fence in `window`.
+        self.words[WINDOW].store(tail << 4 | u64::from(slots.ilog2()), Release);
+    }
+
+    /// The next position to be written. It may lag behind the slots by one.
+    #[inline]
+    pub(crate) fn head(&self) -> u64 {
+        let head = self.words[HEAD].load(Relaxed);
+        // Acquire: pairs with `set_head`, so every slot below the head is seen as written.
+        fence(Acquire);
+        head.min(LAST_POSITION)
+    }
+
+    #[inline]
+    pub(super) fn set_head(&self, head: u64) {
+        // Release: pairs with the fence in `head`.
+        self.words[HEAD].store(head, Release);
+    }
+
+    #[inline]
+    pub(super) fn ticket(&self) -> &AtomicU64 {
+        &self.words[WRITER_TICKET]
+    }
+
+    #[inline]
+    pub(super) fn slot(&self, position: u64, slots: u64) -> Slot<'_> {
+        let first = SLOTS + (position & (slots - 1)) as usize * SLOT_WORDS;
+        Slot(self.words[first..].first_chunk().expect("`slots` is at most `max_slots`"))
+    }
+}
+
+pub(super) struct Slot<'a>(&'a [AtomicU64; SLOT_WORDS]);
+
+impl Slot<'_> {
+    #[inline]
+    pub(super) fn mark(&self) -> Mark {
+        let mark = self.0[0].load(Relaxed);
+        // Acquire: pairs with `set_mark`, and exposes the entry and the memory that it names.
+        fence(Acquire);
+        Mark(mark)
+    }
+
+    #[inline]
+    pub(super) fn set_mark(&self, mark: Mark) {
+        // Release: pairs with the fence in `mark`.
+        self.0[0].store(mark.0, Release);
+    }
+
+    /// Relaxed: ordered after `mark`, and possibly torn until `Ring::take` has vouched for it.
+    #[inline]
+    pub(super) fn entry(&self) -> Entry {
+        let [body, len, note, origin, sequence, published, stamp] =
+            std::array::from_fn(|index| self.0[1 + index].load(Relaxed));
+        Entry { body, len, note, origin, sequence, published, stamp }
+    }
+
+    /// Relaxed: released by the `set_mark` that follows.
+    #[inline]
+    pub(super) fn set_entry(&self, entry: &Entry) {
+        let Entry { body, len, note, origin, sequence, published, stamp } = *entry;
+        let values = [body, len, note, origin, sequence, published, stamp];
+        for (word, value) in self.0[1..].iter().zip(values) {
+            word.store(value, Relaxed);
+        }
+    }
+}
+
+#[derive(Clone)]
+pub(crate) struct Page(Words);
+
+impl Page {
+    /// The cursor of a reader that will take nothing more, though it may still hold loans.
+    pub(crate) const LEFT: u64 = u64::MAX;
+
+    pub(crate) const fn words(holds: usize) -> usize {
+        HOLDS + holds
+    }
+
+    /// `words` is as long as [`Self::words`] says.
+    pub(crate) fn new(words: Words) -> Self {
+        Self(words)
+    }
+
+    pub(super) fn capacity(&self) -> usize {
+        self.0.len() - HOLDS
+    }
+
+    #[inline]
+    pub(super) fn ticket(&self) -> &AtomicU64 {
+        &self.0[READER_TICKET]
+    }
+
+    #[inline]
+    pub(crate) fn cursor(&self) -> u64 {
+        // Acquire: pairs with `set_cursor`. A take is over before its position counts as passed.
+        self.0[CURSOR].load(Acquire)
+    }
+
+    #[inline]
+    pub(crate) fn set_cursor(&self, cursor: u64) {
+        // Release: pairs with `cursor`.
+        self.0[CURSOR].store(cursor, Release);
+    }
+
+    /// Only one thread at a time may call this, with a hold that is clear.
+    #[inline]
+    pub(super) fn set_hold(&self, index: usize, position: u64) {
+        // Relaxed: the fence in `Ring::take` publishes it together with the hold.
+        if self.0[HOLDS_USED].load(Relaxed) <= index as u64 {
+            self.0[HOLDS_USED].store(index as u64 + 1, Relaxed);
+        }
+        // Release: like `release`, this tells `holds` that the word's last loan is finished with.
+        self.0[HOLDS + index].store(position + 1, Release);
+    }
+
+    #[inline]
+    pub(crate) fn release(&self, index: usize) {
+        // Release: pairs with `holds`, so every read of the body precedes its reuse.
+        self.0[HOLDS + index].store(0, Release);
+    }
+
+    /// The positions held.
+    #[inline]
+    pub(crate) fn holds(&self) -> impl Iterator<Item = u64> {
+        // Relaxed: where it matters, the fence in `Writer::sweep` orders it.
+        let used = self.0[HOLDS_USED].load(Relaxed).min(self.capacity() as u64) as usize;
+        // Acquire: pairs with `release` and `set_hold`.
+        self.0[HOLDS..][..used].iter().filter_map(|hold| hold.load(Acquire).checked_sub(1))
+    }
+}

@@ -1,0 +1,28 @@
+//! The lock-free queue between one writer and its readers, in shared memory.
+//!
+//! The writer appends entries to a ring, at consecutive *positions*. A reader takes an entry by
+//! naming its position in a *hold*, and the writer reuses the entry's memory only when it is
+//! retired and no hold names it. Nothing counts references, so a dead reader leaves nothing to
+//! repair: its holds go with its page. No call waits, allocates or enters the kernel, and no value
+//! in shared memory can make one panic or loop without end.
+//!
+//! Three races are settled in the same way, by a store, a `SeqCst` fence and a load on each side,
+//! so that at least one side sees the other's store:
+//!
+//! | Race | One side | The other |
+//! |---|---|---|
+//! | take against reclaim | [`Ring::take`] | [`Writer::sweep`] |
+//! | a reader's sleep against a push | [`Reader::announce_sleep`] | [`Writer::wake`] |
+//! | the writer's sleep against a take | [`Writer::announce_sleep`] | [`Reader::writer_needs_waking`] |
+//!
+//! This module depends on [`crate::sync`] alone, so that loom can run it as it is.
+
+mod board;
+mod layout;
+mod reader;
+mod writer;
+
+pub(crate) use board::{Board, Claim};
+pub(crate) use layout::{Entry, Page, Ring};
+pub(crate) use reader::{Found, Look, Losses, Reader};
+pub(crate) use writer::{Terms, Writer};

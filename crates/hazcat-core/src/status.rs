@@ -1,0 +1,243 @@
+//! What endpoints count, and the snapshots in which programs and tools read it.
+
+use std::{
+    sync::{
+        Mutex,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
+    time::Duration,
+};
+
+use serde::{Deserialize, Serialize};
+
+use crate::{MessageType, domain::DomainId, os::lock};
+
+/// Every node in a directory, from [`Node::survey`](crate::Node::survey).
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Survey {
+    /// The nodes, by name.
+    pub nodes: Vec<NodeStatus>,
+}
+
+impl Survey {
+    /// The names of all topics, sorted.
+    pub fn topics(&self) -> Vec<&str> {
+        let endpoints = self.nodes.iter().flat_map(|node| &node.endpoints);
+        let mut topics: Vec<_> = endpoints.map(|endpoint| &*endpoint.topic).collect();
+        topics.sort_unstable();
+        topics.dedup();
+        topics
+    }
+
+    /// The endpoints of one topic, given by its full name, each with its node.
+    pub fn endpoints(&self, topic: &str) -> impl Iterator<Item = (&NodeStatus, &EndpointStatus)> {
+        let all = self.nodes.iter().flat_map(|node| node.endpoints.iter().map(move |e| (node, e)));
+        all.filter(move |(_, endpoint)| endpoint.topic == topic)
+    }
+}
+
+/// One node and its endpoints.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct NodeStatus {
+    /// Its name. Several nodes may have the same.
+    pub name: String,
+    /// False if it is alive but did not answer: it is stopped, or has another format version. Its
+    /// endpoints are then listed as they registered, with all counters zero.
+    pub answered: bool,
+    /// Its publishers and subscribers, by topic.
+    pub endpoints: Vec<EndpointStatus>,
+    /// Nodes that it would not talk to.
+    pub refused: Vec<Refusal>,
+}
+
+/// Which way an endpoint faces.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum Role {
+    /// It sends.
+    Publisher,
+    /// It receives.
+    Subscriber,
+}
+
+/// One publisher or subscriber, and its counters.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct EndpointStatus {
+    /// Its identity, which no other endpoint has had.
+    pub id: u64,
+    /// The topic's full name.
+    pub topic: String,
+    /// Which way it faces.
+    pub role: Role,
+    /// What it carries. An untyped subscriber has no type.
+    pub message_type: Option<MessageType>,
+    /// Where its bodies are.
+    pub domain: DomainId,
+    /// A subscriber's depth, or a publisher's history.
+    pub depth: usize,
+    /// Whether it asks for, or agrees to, lossless delivery.
+    pub lossless: bool,
+    /// Messages published or received.
+    pub messages: u64,
+    /// The time since the last of them was published.
+    pub last_message_age: Option<Duration>,
+    /// Messages that a subscriber missed. A publisher counts those that it withdrew.
+    pub missed: Missed,
+    /// Copies that this endpoint made.
+    pub copies: Copies,
+    /// Loans that a subscriber holds.
+    pub holds: usize,
+    /// Messages and dropped loans that wait for a device.
+    pub pending_fences: u64,
+    /// Bytes of memory in its pools.
+    pub pool_size: u64,
+    /// How many of those are out. Blocks are taken back in batches, so this may be a little high.
+    pub pool_used: u64,
+    /// Peers that it did not link with.
+    pub refused: Vec<Refusal>,
+}
+
+/// Lost messages, by cause.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Missed {
+    /// Newer messages filled the subscriber's depth first.
+    pub overtaken: u64,
+    /// Evicted from a full pool, or lost to a device's fault.
+    pub withdrawn: u64,
+    /// Damaged, or in memory that could not be reached.
+    pub unreadable: u64,
+}
+
+impl Missed {
+    /// All causes together.
+    pub fn total(&self) -> u64 {
+        self.overtaken.saturating_add(self.withdrawn).saturating_add(self.unreadable)
+    }
+}
+
+/// Copies between domains, by direction.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Copies {
+    /// From the host to a device, made by a subscriber there.
+    pub uploads: u64,
+    /// Their bytes.
+    pub upload_bytes: u64,
+    /// From a device to the host, made by the publisher.
+    pub downloads: u64,
+    /// Their bytes.
+    pub download_bytes: u64,
+    /// From one device straight to another, made by a subscriber there.
+    pub direct: u64,
+    /// Their bytes.
+    pub direct_bytes: u64,
+}
+
+impl Copies {
+    /// The number of copies in all directions.
+    pub fn total(&self) -> u64 {
+        self.uploads.saturating_add(self.downloads).saturating_add(self.direct)
+    }
+}
+
+/// A peer that was not linked with, and why.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Refusal {
+    /// The peer's node.
+    pub node: String,
+    /// The error, in words.
+    pub reason: String,
+}
+
+/// A number with one writer at a time, which others may read at any time. Relaxed, since no
+/// counter says anything of other memory.
+#[derive(Default)]
+pub(crate) struct Counter(AtomicU64);
+
+impl Counter {
+    #[inline]
+    pub(crate) fn get(&self) -> u64 {
+        self.0.load(Relaxed)
+    }
+
+    #[inline]
+    pub(crate) fn set(&self, value: u64) {
+        self.0.store(value, Relaxed);
+    }
+
+    #[inline]
+    pub(crate) fn add(&self, more: u64) {
+        self.set(self.get().saturating_add(more));
+    }
+}
+
+/// An endpoint's live counters. Reading them takes no lock that the endpoint needs.
+#[derive(Default)]
+pub(crate) struct Counters {
+    pub(crate) messages: Counter,
+    pub(crate) last_published: Counter,
+    pub(crate) overtaken: Counter,
+    pub(crate) withdrawn: Counter,
+    pub(crate) unreadable: Counter,
+    /// Copies and their bytes, by [`Direction`](crate::domain::Direction).
+    pub(crate) copies: [[Counter; 2]; 3],
+    pub(crate) pool_size: Counter,
+    pub(crate) pool_used: Counter,
+    /// Unlike the rest, this is changed from any thread.
+    pub(crate) pending_fences: AtomicU64,
+    pub(crate) refused: Refusals,
+}
+
+impl Counters {
+    pub(crate) fn missed(&self) -> Missed {
+        let [overtaken, withdrawn, unreadable] =
+            [&self.overtaken, &self.withdrawn, &self.unreadable].map(Counter::get);
+        Missed { overtaken, withdrawn, unreadable }
+    }
+
+    pub(crate) fn copies(&self) -> Copies {
+        let [[uploads, upload_bytes], [downloads, download_bytes], [direct, direct_bytes]] =
+            self.copies.each_ref().map(|pair| pair.each_ref().map(Counter::get));
+        Copies { uploads, upload_bytes, downloads, download_bytes, direct, direct_bytes }
+    }
+}
+
+/// The latest distinct refusals. Each is logged once, so a peer that keeps trying floods nothing.
+#[derive(Default)]
+pub(crate) struct Refusals(Mutex<Vec<Refusal>>);
+
+impl Refusals {
+    const KEPT: usize = 8;
+    const REASON_BYTES: usize = 4096;
+
+    /// Cuts a reason, which may show two layouts, so that several fit in one packet.
+    pub(crate) fn shorten(reason: impl ToString) -> String {
+        let mut reason = reason.to_string();
+        reason.truncate(reason.floor_char_boundary(Self::REASON_BYTES));
+        reason
+    }
+
+    /// Returns whether this is news.
+    pub(crate) fn note(&self, node: &str, reason: impl ToString) -> bool {
+        let refusal = Refusal { node: node.into(), reason: Self::shorten(reason) };
+        let mut kept = lock(&self.0);
+        let is_new = !kept.contains(&refusal);
+        if is_new {
+            tracing::warn!(peer = ?refusal.node, reason = ?refusal.reason, "refused a peer");
+            if kept.len() == Self::KEPT {
+                kept.remove(0);
+            }
+            kept.push(refusal);
+        }
+        is_new
+    }
+
+    pub(crate) fn list(&self) -> Vec<Refusal> {
+        lock(&self.0).clone()
+    }
+}
