@@ -1,0 +1,208 @@
+//! One context of the driver: what its GPU can do, and how calls are made in it.
+//!
+//! Calls go to `sys` directly. cudarc's safe layer would change the calling thread's context, and
+//! would hand us errors that it had put by for the user.
+
+use std::{
+    mem::{self, MaybeUninit},
+    ptr,
+    sync::{Arc, Mutex},
+};
+
+use cudarc::driver::{
+    CudaContext, CudaStream, DriverError,
+    sys::{self, CUdevice_attribute as Attribute, CUresult},
+};
+use hazcat_core::{DomainId, Error};
+
+pub(crate) type Result<T> = std::result::Result<T, DriverError>;
+
+/// The value of `CU_STREAM_PER_THREAD`.
+pub(crate) const PER_THREAD: usize = 2;
+
+pub(crate) struct Gpu {
+    pub(crate) id: DomainId,
+    /// What suits both the host's pages and the device's.
+    pub(crate) granularity: usize,
+    pub(crate) registers_read_only: bool,
+    /// One each way, since the GPU can copy in both directions at once.
+    pub(crate) uploads: CopyStream,
+    pub(crate) downloads: CopyStream,
+    /// Events that are not in use, as addresses.
+    pub(crate) events: Mutex<Vec<usize>>,
+    context: Arc<CudaContext>,
+}
+
+pub(crate) fn is_installed() -> bool {
+    // SAFETY: the name ends in NUL. This is the library that cudarc is about to load, and it is
+    // never unloaded.
+    !unsafe { libc::dlopen(c"libcuda.so.1".as_ptr(), libc::RTLD_LAZY) }.is_null()
+}
+
+pub(crate) fn explain(error: DriverError) -> String {
+    let text = error.error_string().map(|text| text.to_string_lossy()).unwrap_or_default();
+    format!("{text} ({:?})", error.0)
+}
+
+/// Runs `work` with `context` current, and leaves the thread's own as it was.
+pub(crate) fn within<T>(context: &CudaContext, work: impl FnOnce() -> Result<T>) -> Result<T> {
+    // SAFETY: the context is alive while it is borrowed.
+    unsafe { sys::cuCtxPushCurrent_v2(context.cu_ctx()) }.result()?;
+    let outcome = work();
+    // SAFETY: it pops what was pushed above, and writes only to a local.
+    unsafe { sys::cuCtxPopCurrent_v2(&mut ptr::null_mut()) };
+    outcome
+}
+
+/// Calls a function that writes one result through a pointer.
+///
+/// # Safety
+///
+/// `call` initialises its argument whenever it succeeds.
+pub(crate) unsafe fn fetch<T>(call: impl FnOnce(*mut T) -> CUresult) -> Result<T> {
+    let mut value = MaybeUninit::uninit();
+    call(value.as_mut_ptr()).result()?;
+    // SAFETY: the call succeeded.
+    Ok(unsafe { value.assume_init() })
+}
+
+impl Gpu {
+    pub(crate) fn probe(context: Arc<CudaContext>) -> hazcat_core::Result<Self> {
+        let device = context.cu_device();
+        let refuse = |reason| Error::device(format!("GPU {}", context.ordinal()), reason);
+        let has = |attribute| {
+            // SAFETY: the device is valid, and the call writes the value.
+            Ok(1) == unsafe { fetch(|value| sys::cuDeviceGetAttribute(value, attribute, device)) }
+        };
+        if !has(Attribute::CU_DEVICE_ATTRIBUTE_VIRTUAL_ADDRESS_MANAGEMENT_SUPPORTED)
+            || !has(Attribute::CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED)
+        {
+            return Err(refuse("it cannot share memory by descriptor; use the host domain".into()));
+        }
+        let registers_read_only =
+            has(Attribute::CU_DEVICE_ATTRIBUTE_READ_ONLY_HOST_REGISTER_SUPPORTED);
+        if !registers_read_only {
+            tracing::warn!("this GPU cannot register read-only host memory, so uploads are slow");
+        }
+        let open = || {
+            let least = sys::CUmemAllocationGranularity_flags::CU_MEM_ALLOC_GRANULARITY_MINIMUM;
+            let kind = allocation(device);
+            // SAFETY: the device is valid, `kind` outlives the call, and each call writes its value.
+            let (uuid, unit) = unsafe {
+                let uuid = fetch(|uuid| sys::cuDeviceGetUuid_v2(uuid, device))?;
+                (uuid, fetch(|unit| sys::cuMemGetAllocationGranularity(unit, &kind, least))?)
+            };
+            Ok(Self {
+                id: DomainId::new("cuda", uuid.bytes.map(|byte| byte.to_ne_bytes()[0])),
+                granularity: crate::memory::granularity(rustix::param::page_size(), unit),
+                registers_read_only,
+                uploads: CopyStream::new(&context)?,
+                downloads: CopyStream::new(&context)?,
+                events: Mutex::default(),
+                context: context.clone(),
+            })
+        };
+        within(&context, open).map_err(|error| refuse(explain(error)))
+    }
+
+    /// Refuses a stream behind which no fence could be recorded later, from another thread.
+    pub(crate) fn check_stream(&self, stream: &CudaStream) -> hazcat_core::Result<()> {
+        let reason = if stream.cu_stream() as usize == PER_THREAD {
+            "the per-thread stream differs between threads; use one from `new_stream`"
+        } else if stream.context().cu_ctx() != self.context.cu_ctx() {
+            "the stream is of another context than the loan; use one of the same"
+        } else {
+            return Ok(());
+        };
+        Err(Error::device(self.id, reason))
+    }
+
+    pub(crate) fn within<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
+        within(&self.context, work)
+    }
+
+    pub(crate) fn call(
+        &self,
+        action: &str,
+        call: impl FnOnce() -> CUresult,
+    ) -> hazcat_core::Result<()> {
+        self.within(|| call().result()).map_err(|error| self.error(action, error))
+    }
+
+    pub(crate) fn error(&self, action: &str, error: DriverError) -> Error {
+        let cure = match error.0 {
+            CUresult::CUDA_ERROR_OUT_OF_MEMORY => {
+                "; free some of the GPU's memory, or hold fewer loans"
+            }
+            CUresult::CUDA_ERROR_OPERATING_SYSTEM => {
+                "; check the limit of open files (`ulimit -n`)"
+            }
+            CUresult::CUDA_ERROR_ILLEGAL_ADDRESS | CUresult::CUDA_ERROR_LAUNCH_FAILED => {
+                "; a kernel has faulted, and this process must restart to use the GPU again"
+            }
+            _ => "",
+        };
+        Error::device(self.id, format!("cannot {action}: {}{cure}", explain(error)))
+    }
+
+    pub(crate) fn device(&self) -> sys::CUdevice {
+        self.context.cu_device()
+    }
+}
+
+impl Drop for Gpu {
+    fn drop(&mut self) {
+        for event in self.events.get_mut().map(mem::take).unwrap_or_default() {
+            // SAFETY: the event is ours, and no fence has it.
+            let _ = self.within(|| unsafe { sys::cuEventDestroy_v2(event as _) }.result());
+        }
+    }
+}
+
+/// Where memory on `device` lies.
+pub(crate) fn location(device: sys::CUdevice) -> sys::CUmemLocation {
+    // SAFETY: in every version of the bindings this is a type and then an `int`, though from 13.2
+    // the second is in a union. 1 is `CU_MEM_LOCATION_TYPE_DEVICE`.
+    unsafe { mem::transmute::<[i32; 2], sys::CUmemLocation>([1, device]) }
+}
+
+/// Memory on `device` that can be exported as a descriptor.
+pub(crate) fn allocation(device: sys::CUdevice) -> sys::CUmemAllocationProp {
+    sys::CUmemAllocationProp {
+        type_: sys::CUmemAllocationType::CU_MEM_ALLOCATION_TYPE_PINNED,
+        requestedHandleTypes:
+            sys::CUmemAllocationHandleType::CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR,
+        location: location(device),
+        win32HandleMetaData: ptr::null_mut(),
+        // SAFETY: these are integers, and zero asks for nothing.
+        allocFlags: unsafe { mem::zeroed() },
+    }
+}
+
+/// A stream of our own. cudarc's would switch on its tracking of events for all the user's buffers.
+pub(crate) struct CopyStream {
+    handle: usize,
+    context: Arc<CudaContext>,
+}
+
+impl CopyStream {
+    /// `context` is current.
+    fn new(context: &Arc<CudaContext>) -> Result<Self> {
+        let flags = sys::CUstream_flags::CU_STREAM_NON_BLOCKING as u32;
+        // SAFETY: the call writes the stream.
+        let stream = unsafe { fetch(|stream| sys::cuStreamCreate(stream, flags)) }?;
+        Ok(Self { handle: stream as usize, context: context.clone() })
+    }
+
+    pub(crate) fn handle(&self) -> sys::CUstream {
+        self.handle as _
+    }
+}
+
+impl Drop for CopyStream {
+    fn drop(&mut self) {
+        // SAFETY: the stream is ours, and is not used again. Work still on it runs to its end.
+        let _ =
+            within(&self.context, || unsafe { sys::cuStreamDestroy_v2(self.handle()) }.result());
+    }
+}

@@ -1,0 +1,139 @@
+//! Fences, and the other streams that a loan may be used on. No event ever leaves the process.
+
+use std::sync::{Arc, PoisonError};
+
+use cudarc::driver::{
+    CudaEvent, CudaStream, DriverError,
+    sys::{self, CUresult},
+};
+use hazcat_core::domain::{Fence, Stream};
+
+use crate::driver::{self, Gpu, Result, fetch};
+
+/// An event from the GPU's stock, to which it returns.
+struct Event {
+    gpu: Arc<Gpu>,
+    handle: usize,
+}
+
+impl Event {
+    /// An event behind all that is queued on `stream`, which is alive and of the GPU's context.
+    fn record(gpu: &Arc<Gpu>, stream: sys::CUstream) -> Result<Self> {
+        gpu.within(|| {
+            let spare = gpu.events.lock().unwrap_or_else(PoisonError::into_inner).pop();
+            let flags = sys::CUevent_flags::CU_EVENT_DISABLE_TIMING as u32;
+            // SAFETY: the call writes the event.
+            let create = || unsafe { fetch(|event| sys::cuEventCreate(event, flags)) };
+            let handle = spare.map_or_else(|| create().map(|event| event as usize), Ok)?;
+            let event = Self { gpu: gpu.clone(), handle };
+            // SAFETY: the event and the stream are alive, and of the current context.
+            unsafe { sys::cuEventRecord(handle as _, stream) }.result().map(|()| event)
+        })
+    }
+}
+
+impl Drop for Event {
+    fn drop(&mut self) {
+        // A stream that waits for it keeps to the recording of that time, so it can be used again.
+        self.gpu.events.lock().unwrap_or_else(PoisonError::into_inner).push(self.handle);
+    }
+}
+
+/// Polls with a query whose arguments it keeps alive.
+struct Query<F>(Arc<Gpu>, F);
+
+impl<F: Fn() -> CUresult + Send> Fence for Query<F> {
+    fn poll(&mut self) -> hazcat_core::Result<bool> {
+        match self.0.within(|| self.1().result()) {
+            Ok(()) => Ok(true),
+            Err(DriverError(CUresult::CUDA_ERROR_NOT_READY)) => Ok(false),
+            Err(error) => Err(self.0.error("finish the GPU's work", error)),
+        }
+    }
+}
+
+/// A fence behind all that is queued on `stream`, which is the GPU's own or else `owner`'s.
+pub(crate) fn behind(
+    gpu: &Arc<Gpu>,
+    stream: sys::CUstream,
+    owner: Option<&Arc<CudaStream>>,
+) -> Box<dyn Fence> {
+    match Event::record(gpu, stream) {
+        Ok(event) => Box::new(Query(gpu.clone(), move || {
+            let event = &event;
+            // SAFETY: the closure owns the event.
+            unsafe { sys::cuEventQuery(event.handle as _) }
+        })),
+        // Without an event, wait for the stream to be idle. After a fault that fails at once.
+        Err(_) => {
+            let (stream, owner) = (stream as usize, owner.cloned());
+            Box::new(Query(gpu.clone(), move || {
+                let _keep = &owner;
+                // SAFETY: the query keeps the stream alive, through `owner` or the GPU.
+                unsafe { sys::cuStreamQuery(stream as _) }
+            }))
+        }
+    }
+}
+
+/// Makes later work on `stream` wait for all that is queued on `other`, of the GPU's context.
+pub(crate) fn follow(gpu: &Arc<Gpu>, stream: &CudaStream, other: &CudaStream) -> Result<()> {
+    let event = Event::record(gpu, other.cu_stream())?;
+    wait(stream, event.handle as _)
+}
+
+/// `event` is alive.
+fn wait(stream: &CudaStream, event: sys::CUevent) -> Result<()> {
+    // SAFETY: the stream is alive while borrowed. It may wait for an event of any context.
+    let wait = || unsafe { sys::cuStreamWaitEvent(stream.cu_stream(), event, 0) }.result();
+    driver::within(stream.context(), wait)
+}
+
+/// A use of a loan on a stream other than its domain's.
+pub(crate) enum Use {
+    /// Through cudarc, which records this event behind each such use.
+    Marked { gpu: Arc<Gpu>, stream: usize, event: Arc<CudaEvent> },
+    /// Through a raw pointer, so for all that is ever queued on the stream.
+    Adopted { gpu: Arc<Gpu>, stream: Arc<CudaStream> },
+}
+
+impl Use {
+    pub(crate) fn mark(gpu: &Arc<Gpu>, stream: &CudaStream) -> Result<Self> {
+        let event = Arc::new(stream.context().new_event(None)?);
+        Ok(Self::Marked { gpu: gpu.clone(), stream: stream.cu_stream() as usize, event })
+    }
+
+    /// Whether recording its event again on `other` covers the earlier uses too. That is not so of
+    /// the handles that mean a different stream in each context or thread.
+    pub(crate) fn marks(&self, other: &CudaStream) -> bool {
+        matches!(self, Self::Marked { stream, event, .. }
+            if *stream == other.cu_stream() as usize
+                && *stream != driver::PER_THREAD
+                && event.context() == other.context())
+    }
+
+    pub(crate) fn has_adopted(&self, other: &Arc<CudaStream>) -> bool {
+        matches!(self, Self::Adopted { stream, .. } if stream == other)
+    }
+
+    /// Makes later work on `next` wait for this use.
+    pub(crate) fn precede(&self, next: &CudaStream) -> Result<()> {
+        match self {
+            Self::Marked { event, .. } => wait(next, event.cu_event()),
+            Self::Adopted { gpu, stream } => follow(gpu, next, stream),
+        }
+    }
+}
+
+impl Stream for Use {
+    fn fence(&self) -> Box<dyn Fence> {
+        match self {
+            Self::Marked { gpu, event, .. } => {
+                let event = event.clone();
+                // SAFETY: the closure keeps the event alive.
+                Box::new(Query(gpu.clone(), move || unsafe { sys::cuEventQuery(event.cu_event()) }))
+            }
+            Self::Adopted { gpu, stream } => behind(gpu, stream.cu_stream(), Some(stream)),
+        }
+    }
+}

@@ -1,0 +1,15 @@
+//! Hazcat as its users see it. One binary, so that it is linked once.
+//!
+//! Tests with `gpu_` in their path need a GPU, and those with `data_` the public test data. Both
+//! are ignored unless asked for.
+
+mod devices;
+mod harness;
+
+mod conformance;
+mod copies;
+mod device_faults;
+mod gpu_cudarc;
+mod messages;
+mod topics;
+mod waiting;
