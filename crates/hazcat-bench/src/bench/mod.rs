@@ -1,0 +1,122 @@
+//! The subcommands: what each one runs, and the targets that it is held to.
+
+pub mod graphs;
+pub mod handoff;
+pub mod latency;
+pub mod pipeline;
+pub mod stream;
+pub mod topology;
+
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+use clap::builder::RangedU64ValueParser;
+
+use crate::crew::{Crew, Session};
+use crate::flow::graph::{Graph, Place, Work};
+use crate::flow::{self, Alone, Digest, Route};
+use crate::os;
+use crate::transport::Wait;
+use crate::worker::{Outcome, Part};
+
+/// Parses a number from 1 to `most`.
+fn up_to<T: TryFrom<u64>>(most: u64) -> RangedU64ValueParser<T> {
+    RangedU64ValueParser::new().range(1..=most)
+}
+
+/// Reads a UTF-8 file, without its byte order mark if it has one.
+pub fn read_text(path: &Path) -> Result<String> {
+    let text = std::fs::read_to_string(path).with_context(|| format!("cannot read {path:?}"))?;
+    Ok(text.trim_start_matches('\u{feff}').to_owned())
+}
+
+#[derive(clap::Args)]
+struct Cpus {
+    /// The two CPUs to pin to [default: the first two that are separate cores]
+    #[arg(long, value_name = "A,B", value_delimiter = ',')]
+    cpus: Vec<usize>,
+}
+
+impl Cpus {
+    fn pick(&self) -> Result<[usize; 2]> {
+        let allowed = os::allowed_cpus()?;
+        match (&self.cpus[..], &allowed[..]) {
+            ([], &[first, second, ..]) => {
+                let apart = allowed[1..].iter().find(|&&cpu| !os::share_a_core(first, cpu));
+                Ok([first, apart.copied().unwrap_or(second)])
+            }
+            ([], _) => bail!("this benchmark needs two CPUs, and may use only {allowed:?}"),
+            (&[a, b], _) if a != b && allowed.contains(&a) && allowed.contains(&b) => Ok([a, b]),
+            _ => bail!("--cpus takes two different CPUs out of {allowed:?}"),
+        }
+    }
+}
+
+#[derive(clap::Args)]
+struct Device {
+    /// Run the GPU nodes on the CPU. This tries the benchmark out; no target applies
+    #[arg(long)]
+    cpu_only: bool,
+}
+
+impl Device {
+    /// Where GPU nodes run, and the GPU's name.
+    fn pick(&self) -> Result<(Place, Option<String>)> {
+        if self.cpu_only {
+            return Ok((Place::Cpu, None));
+        }
+        let name = flow::gpu::name().context("this benchmark needs a GPU, or else --cpu-only")?;
+        Ok((Place::Gpu, Some(name)))
+    }
+}
+
+/// A graph laid out on a crew, and the results that its sinks must come to.
+struct Course {
+    graph: Graph,
+    /// The worker of node 0. The other nodes have the workers after it.
+    first: usize,
+    expected: Vec<Digest>,
+}
+
+impl Course {
+    fn new(crew: &mut Crew, graph: Graph, first: usize) -> Result<Self> {
+        // The filter rounds differently on the CPU and the GPU; all else is exact on both.
+        let filter = graph.nodes.iter().position(|node| matches!(node.work, Work::Filter { .. }));
+        let place = filter.map_or(Place::Cpu, |index| graph.nodes[index].place);
+        let part = (first + filter.unwrap_or(0), Part::Alone(Alone(graph.all_on(place))));
+        let reference = crew.open("the reference", |_| [part])?;
+        let expected = crew.run(&reference, 0, true)?.remove(0).digests;
+        Ok(Self { graph, first, expected })
+    }
+
+    /// Opens a contender and warms up its pools, mappings and kernels.
+    fn enter(
+        &self,
+        crew: &mut Crew,
+        route: Route,
+        wait: Wait,
+        period: Duration,
+    ) -> Result<Session> {
+        let session = crew.open(route.name(), |prefix| {
+            let part = |index| {
+                let (prefix, graph) = (prefix.to_owned(), self.graph.clone());
+                Part::Flow(flow::Part { prefix, graph, index, route, wait, period })
+            };
+            (0..self.graph.nodes.len()).map(|at| (self.first + at, part(at))).collect::<Vec<_>>()
+        })?;
+        self.run(crew, &session, 5)?;
+        Ok(session)
+    }
+
+    /// Runs a round and checks its results. The latencies are the first outcome's samples.
+    fn run(&self, crew: &mut Crew, session: &Session, frames: u64) -> Result<Vec<Outcome>> {
+        let outcomes = crew.run(session, frames, false)?;
+        for sink in self.graph.sinks() {
+            let digests = &outcomes[sink].digests;
+            let right = !digests.is_empty() && digests.iter().all(|d| self.expected.contains(d));
+            ensure!(right, "with {}, node {sink} came to a wrong result", session.label);
+        }
+        Ok(outcomes)
+    }
+}

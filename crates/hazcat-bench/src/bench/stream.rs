@@ -1,0 +1,145 @@
+//! Streams of 64-byte messages: how many get through, and what publishing one costs.
+
+use std::time::Duration;
+
+use anyhow::Result;
+
+use super::{Cpus, up_to};
+use crate::crew::{Crew, Session, alternate};
+use crate::host::{self, Task};
+use crate::report::{Case, Report, Table, Target};
+use crate::transport::{Contender, Topic, Wait};
+use crate::worker::{Command, Part};
+
+fn part(contender: Contender, task: Task, topic: &Topic, cpu: usize) -> Part {
+    Part::Host(host::Part { contender, task, topic: topic.clone(), cpu })
+}
+
+#[derive(clap::Args)]
+pub struct Throughput {
+    /// Turns for each contender
+    #[arg(long, default_value_t = 31, value_parser = up_to::<u64>(100_000))]
+    rounds: u64,
+    /// Messages in a turn
+    #[arg(long, default_value_t = 200_000, value_parser = up_to::<u64>(1_000_000_000))]
+    count: u64,
+    /// Messages that may wait for the subscriber
+    #[arg(long, default_value_t = 1024, value_parser = up_to::<usize>(4096))]
+    depth: usize,
+    #[command(flatten)]
+    cpus: Cpus,
+}
+
+impl Throughput {
+    pub fn run(self, timeout: Duration) -> Result<Report> {
+        let contenders =
+            [Contender::Hazcat, Contender::Iceoryx, Contender::Socket, Contender::Bare];
+        let cpus = self.cpus.pick()?;
+        let open = |crew: &mut Crew, contender: Contender| {
+            let session = crew.open(contender.name(), |prefix| {
+                let topic = Topic::new(prefix.into(), 64, Wait::Spin);
+                let topic = Topic { depth: self.depth, lossless: true, ..topic };
+                [
+                    (0, part(contender, Task::Produce, &topic, cpus[0])),
+                    (1, part(contender, Task::Consume, &topic, cpus[1])),
+                ]
+            })?;
+            // An iceoryx2 publisher waits only for a subscriber that has received from it before.
+            crew.run(&session, 1, false)?;
+            let count =
+                if contender == Contender::Socket { self.count.div_ceil(4) } else { self.count };
+            Ok((session, count))
+        };
+        let rates = Crew::start(["publisher", "subscriber"], timeout)?.alternate_afresh(
+            self.rounds,
+            |crew| contenders.iter().map(|&contender| open(crew, contender)).collect(),
+            |crew, (session, count)| Ok(1e3 / crew.run(session, *count, false)?[1].samples[0]),
+        )?;
+        let figures = contenders.into_iter().zip(rates).map(|(contender, rates)| {
+            let target = (contender == Contender::Iceoryx).then_some(Target::AtLeast(4.0));
+            (contender.name(), rates, target)
+        });
+        let cases = vec![Case::new("", figures)];
+        let table =
+            Table::new("throughput", "Lossless throughput, 64 B", "million a second", cases);
+        let method = "One pinned process publishes as fast as it can, and waits when the queue is \
+            full. Another polls, and checks every byte and the order. The subscriber times the \
+            last nine tenths of each round. Each round has fresh endpoints.";
+        Ok(Report::new(None, method, vec![table]))
+    }
+}
+
+#[derive(clap::Args)]
+pub struct Fanout {
+    /// Turns for each contender
+    #[arg(long, default_value_t = 31, value_parser = up_to::<u64>(100_000))]
+    rounds: u64,
+    /// Messages in a turn
+    #[arg(long, default_value_t = 1024, value_parser = up_to::<usize>(4096))]
+    count: usize,
+    #[command(flatten)]
+    cpus: Cpus,
+}
+
+impl Fanout {
+    const SUBSCRIBERS: [usize; 3] = [1, 8, 32];
+    const CONTENDERS: [Contender; 2] = [Contender::Hazcat, Contender::Iceoryx];
+
+    pub fn run(self, timeout: Duration) -> Result<Report> {
+        let subscribers = (1..=32).map(|index| format!("subscriber {index}"));
+        let mut crew = Crew::start(["publisher".into()].into_iter().chain(subscribers), timeout)?;
+        let room = self.cases(&mut crew, self.count)?;
+        let full = self.cases(&mut crew, 8)?;
+        let tables = vec![
+            Table::new("fanout-room", "Loan and publish, 64 B, into queues with room", "ns", room),
+            Table::new(
+                "fanout-full",
+                "Loan and publish, 64 B, into queues that overflow",
+                "ns",
+                full,
+            ),
+        ];
+        let method = "A pinned process publishes a burst, and the figure is the mean time of one \
+            loan, write and publish. Each subscriber is a process, and is of the polling kind, so \
+            nobody has to be woken. After the burst, on another core, each takes and checks all \
+            that its queue holds: the whole burst, or the newest 8.";
+        Ok(Report::new(None, method, tables))
+    }
+
+    fn cases(&self, crew: &mut Crew, depth: usize) -> Result<Vec<Case>> {
+        let cpus = self.cpus.pick()?;
+        let burst = |crew: &mut Crew, (publisher, subscribers): &(Session, Session)| {
+            let cost = crew.run(publisher, self.count as u64, false)?[0].samples[0];
+            crew.run(subscribers, self.count as u64, false)?;
+            Ok(cost)
+        };
+        let mut sessions = Vec::new();
+        for subscribers in Self::SUBSCRIBERS {
+            for contender in Self::CONTENDERS {
+                let mut session = crew.open(contender.name(), |prefix| {
+                    let topic =
+                        Topic { subscribers, depth, ..Topic::new(prefix.into(), 64, Wait::Spin) };
+                    (0..=subscribers).map(move |at| match at {
+                        0 => (at, part(contender, Task::Produce, &topic, cpus[0])),
+                        _ => (at, part(contender, Task::Drain, &topic, cpus[1])),
+                    })
+                })?;
+                let rest = session.split_off(1);
+                let pair = (session, rest);
+                (0..3).try_for_each(|_| burst(crew, &pair).map(drop))?;
+                sessions.push(pair);
+            }
+        }
+        let mut costs = alternate(&sessions, self.rounds, |pair| burst(crew, pair))?.into_iter();
+        crew.ask_all(|| Command::CloseAll)?;
+        let case = |subscribers: usize| {
+            let figures = Self::CONTENDERS.into_iter().zip(&mut costs).map(|(contender, costs)| {
+                let targeted = contender == Contender::Iceoryx && subscribers == 32;
+                (contender.name(), costs, targeted.then_some(Target::AtMost(0.1)))
+            });
+            let plural = if subscribers == 1 { "" } else { "s" };
+            Case::new(format!("{subscribers} subscriber{plural}"), figures)
+        };
+        Ok(Self::SUBSCRIBERS.map(case).into())
+    }
+}

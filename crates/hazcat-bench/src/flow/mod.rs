@@ -1,0 +1,312 @@
+//! Frames flowing through a [`Graph`], with one process for each node.
+//!
+//! The pipeline, the GPU hand-off and the random graphs are all this. One frame is in flight at a
+//! time. Its latency runs from when the source begins its work to when the last sink's result is
+//! complete, on the GPU too. The sinks report their times to the source on a socket of their
+//! own, after their clocks have stopped.
+//!
+//! A node's loop and its work are the same for every contender. Only its [`ports`] differ.
+
+mod by_hand;
+mod cpu;
+pub mod gpu;
+pub mod graph;
+mod ports;
+
+use std::borrow::{Borrow, BorrowMut};
+use std::os::unix::net::UnixDatagram;
+use std::path::PathBuf;
+use std::rc::Rc;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use serde::{Deserialize, Serialize};
+
+use self::cpu::Cpu;
+use self::graph::{Graph, Place, Work};
+pub use self::ports::Route;
+use self::ports::{Inlet, Outlet};
+use crate::os;
+use crate::transport::{Topic, Wait};
+use crate::worker::{Env, Outcome, Role, Round};
+
+/// The source takes turns among this many random scenes, so that a stale frame is a wrong one.
+const SCENES: usize = 3;
+
+/// The CPU or the GPU.
+pub trait Processor: 'static {
+    /// Bytes that it can work on.
+    type Buffer: ?Sized;
+    type Owned: BorrowMut<Self::Buffer>;
+
+    fn store(&self, bytes: Vec<u8>) -> Result<Self::Owned>;
+    /// Starts the work, which may go on until [`finish`](Self::finish).
+    fn work(&self, work: Work, inputs: &[&Self::Buffer], output: &mut Self::Buffer) -> Result<()>;
+    fn finish(&self) -> Result<()>;
+    fn digest(&self, buffer: &Self::Buffer) -> Result<u64>;
+}
+
+fn scenes<P: Processor>(processor: &P, bytes: usize) -> Result<Vec<P::Owned>> {
+    let scene = |seed| {
+        let mut scene = vec![0; bytes];
+        fastrand::Rng::with_seed(seed as u64).fill(&mut scene);
+        processor.store(scene)
+    };
+    (0..SCENES).map(scene).collect()
+}
+
+/// The checksum of what a sink made of a scene.
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+pub struct Digest {
+    pub node: usize,
+    pub scene: usize,
+    pub sum: u64,
+}
+
+/// One node of a graph.
+#[derive(Serialize, Deserialize)]
+pub struct Part {
+    pub prefix: String,
+    pub graph: Graph,
+    pub index: usize,
+    pub route: Route,
+    pub wait: Wait,
+    /// The least time from one frame to the next.
+    pub period: Duration,
+}
+
+impl Part {
+    /// The topic on which node `index` publishes.
+    fn topic(&self, index: usize) -> Topic {
+        let name = format!("{}_node{index}", self.prefix);
+        let subscribers = self.graph.readers(index).count();
+        Topic { subscribers, ..Topic::new(name, self.graph.nodes[index].bytes, self.wait) }
+    }
+
+    pub fn open(self, env: &Env) -> Result<Box<dyn Role>> {
+        match self.graph.nodes[self.index].place {
+            Place::Cpu => self.open_on(env, Rc::new(Cpu), ports::host_inlet, ports::host_outlet),
+            Place::Gpu => {
+                self.open_on(env, env.gpu()?.clone(), ports::gpu_inlet, ports::gpu_outlet)
+            }
+        }
+    }
+
+    fn open_on<P: Processor>(
+        self,
+        env: &Env,
+        processor: Rc<P>,
+        inlet: impl Fn(&Env, &Self, usize) -> Result<Box<dyn Inlet<P::Buffer>>>,
+        outlet: impl Fn(&Env, &Self) -> Result<Box<dyn Outlet<P::Buffer>>>,
+    ) -> Result<Box<dyn Role>> {
+        let node = &self.graph.nodes[self.index];
+        let inlets =
+            node.inputs.iter().map(|&from| inlet(env, &self, from)).collect::<Result<_>>()?;
+        let source = env.directory.join(format!("{}_source", self.prefix));
+        let sinks = self.graph.sinks();
+        let duty = if self.index == 0 {
+            Duty::Source {
+                outlet: outlet(env, &self)?,
+                scenes: scenes(&*processor, node.bytes)?,
+                reports: UnixDatagram::bind(&source)?,
+            }
+        } else if sinks.contains(&self.index) {
+            let result = processor.store(vec![0; node.bytes])?;
+            Duty::Sink { result, reports: UnixDatagram::unbound()?, source }
+        } else {
+            Duty::Between { outlet: outlet(env, &self)? }
+        };
+        let (work, sinks) = (node.work, sinks.len());
+        Ok(Box::new(Stage {
+            inlets,
+            duty,
+            processor,
+            work,
+            sinks,
+            part: self,
+            frame: 0,
+            chores: 0,
+        }))
+    }
+}
+
+enum Duty<P: Processor> {
+    Source { outlet: Box<dyn Outlet<P::Buffer>>, scenes: Vec<P::Owned>, reports: UnixDatagram },
+    Between { outlet: Box<dyn Outlet<P::Buffer>> },
+    Sink { result: P::Owned, reports: UnixDatagram, source: PathBuf },
+}
+
+struct Stage<P: Processor> {
+    inlets: Vec<Box<dyn Inlet<P::Buffer>>>,
+    duty: Duty<P>,
+    processor: Rc<P>,
+    work: Work,
+    sinks: usize,
+    part: Part,
+    frame: usize,
+    /// CPU time spent on writing a camera's frames and on checksums, which is not the node's.
+    chores: u64,
+}
+
+/// Receives from each inlet in turn, and holds all the messages while `then` runs.
+fn gather<B: ?Sized>(
+    inlets: &mut [Box<dyn Inlet<B>>],
+    held: &[&B],
+    then: &mut dyn FnMut(&[&B]) -> Result<()>,
+) -> Result<()> {
+    match inlets.split_first_mut() {
+        Some((first, rest)) => {
+            first.take(&mut |next| gather(rest, &[held, &[next]].concat(), then))
+        }
+        None => then(held),
+    }
+}
+
+fn chore<R>(spent: &mut u64, chore: impl FnOnce() -> R) -> R {
+    let before = os::thread_cpu();
+    let result = chore();
+    *spent += os::thread_cpu() - before;
+    result
+}
+
+impl<P: Processor> Stage<P> {
+    /// Does this node's share of one frame. A frame that is not `timed` is always checked.
+    fn step(&mut self, timed: bool, outcome: &mut Outcome) -> Result<()> {
+        let Self { inlets, processor, work, sinks, chores, .. } = self;
+        let scene = self.frame % SCENES;
+        self.frame += 1;
+        match &mut self.duty {
+            Duty::Source { outlet, scenes, reports } => {
+                let mut start = os::now();
+                outlet.give(&mut |output| {
+                    let mut produce = || processor.work(*work, &[scenes[scene].borrow()], output);
+                    if *work != Work::Relay {
+                        return produce();
+                    }
+                    chore(chores, produce)?;
+                    start = os::now();
+                    Ok(())
+                })?;
+                let mut end = start;
+                for _ in 0..*sinks {
+                    let mut time = [0; 8];
+                    reports.recv(&mut time)?;
+                    end = end.max(u64::from_ne_bytes(time));
+                }
+                outcome.samples.extend(timed.then_some((end - start) as f64));
+            }
+            Duty::Between { outlet } => gather(inlets, &[], &mut |inputs| {
+                outlet.give(&mut |output| processor.work(*work, inputs, output))
+            })?,
+            Duty::Sink { result, reports, source } => {
+                let mut end = 0;
+                gather(inlets, &[], &mut |inputs| {
+                    let result = if *work == Work::Relay {
+                        inputs[0]
+                    } else {
+                        processor.work(*work, inputs, (*result).borrow_mut())?;
+                        (*result).borrow()
+                    };
+                    processor.finish()?;
+                    end = os::now();
+                    // One sink's checksum would slow down the others while their clocks run.
+                    if !timed || *sinks == 1 {
+                        let sum = chore(chores, || processor.digest(result))?;
+                        outcome.digests.push(Digest { node: self.part.index, scene, sum });
+                    }
+                    Ok(())
+                })?;
+                reports.send_to(&end.to_ne_bytes(), source)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+impl<P: Processor> Role for Stage<P> {
+    fn run(&mut self, round: Round) -> Result<Outcome> {
+        let mut outcome = Outcome::default();
+        let mut due = os::now();
+        // The first frame finds every node ready and the caches full of the previous contender.
+        self.step(false, &mut outcome)?;
+        self.chores = 0;
+        let (start, cpu) = (os::now(), os::process_cpu());
+        for _ in 0..round.count {
+            if self.part.index == 0 {
+                due += self.part.period.as_nanos() as u64;
+                os::sleep_until(due);
+            }
+            self.step(true, &mut outcome)?;
+        }
+        let cpu = (os::process_cpu() - cpu).saturating_sub(self.chores);
+        outcome.cpu = cpu as f64 / (os::now() - start).max(1) as f64;
+        Ok(outcome)
+    }
+}
+
+/// A whole graph in one process, in the place of its first node, with no transport.
+///
+/// A [whole](Round::whole) round gives the checksums that every contender has to match. Any
+/// other gives the mean time of frames that are queued back to back.
+#[derive(Serialize, Deserialize)]
+pub struct Alone(pub Graph);
+
+impl Alone {
+    pub fn open(self, env: &Env) -> Result<Box<dyn Role>> {
+        match self.0.nodes[0].place {
+            Place::Cpu => self.open_on(Rc::new(Cpu)),
+            Place::Gpu => self.open_on(env.gpu()?.clone()),
+        }
+    }
+
+    fn open_on<P: Processor>(self, processor: Rc<P>) -> Result<Box<dyn Role>> {
+        let Self(graph) = self;
+        let scenes = scenes(&*processor, graph.nodes[0].bytes)?;
+        let results = graph.nodes.iter().map(|node| processor.store(vec![0; node.bytes]));
+        let results = results.collect::<Result<_>>()?;
+        Ok(Box::new(Whole { scenes, results, processor, graph }))
+    }
+}
+
+struct Whole<P: Processor> {
+    scenes: Vec<P::Owned>,
+    results: Vec<P::Owned>,
+    processor: Rc<P>,
+    graph: Graph,
+}
+
+impl<P: Processor> Whole<P> {
+    fn frame(&mut self, scene: usize) -> Result<()> {
+        for (index, node) in self.graph.nodes.iter().enumerate() {
+            let (result, earlier) = self.results[..=index].split_last_mut().context("no result")?;
+            let inputs = node.inputs.iter().map(|&input| &earlier[input]);
+            let inputs = inputs.chain((index == 0).then_some(&self.scenes[scene]));
+            let inputs: Vec<&P::Buffer> = inputs.map(Borrow::borrow).collect();
+            self.processor.work(node.work, &inputs, result.borrow_mut())?;
+        }
+        Ok(())
+    }
+}
+
+impl<P: Processor> Role for Whole<P> {
+    fn run(&mut self, round: Round) -> Result<Outcome> {
+        let mut outcome = Outcome::default();
+        if round.whole {
+            for scene in 0..SCENES {
+                self.frame(scene)?;
+                for node in self.graph.sinks() {
+                    let sum = self.processor.digest(self.results[node].borrow())?;
+                    outcome.digests.push(Digest { node, scene, sum });
+                }
+            }
+        } else {
+            self.frame(0)?;
+            self.processor.finish()?;
+            let start = os::now();
+            (0..round.count as usize).try_for_each(|frame| self.frame(frame % SCENES))?;
+            self.processor.finish()?;
+            outcome.samples.push((os::now() - start) as f64 / round.count as f64);
+        }
+        Ok(outcome)
+    }
+}

@@ -1,0 +1,212 @@
+//! The loops that workers run in the host benchmarks, the same for every contender.
+
+use anyhow::{Result, bail, ensure};
+use serde::{Deserialize, Serialize};
+
+use crate::transport::{Contender, Receiver, Sender, Topic, Transport};
+use crate::transport::{bare::Bare, hazcat::Hazcat, iceoryx::Iceoryx, socket::Socket};
+use crate::worker::{Env, Outcome, Role, Round};
+use crate::{os, pattern};
+
+/// The sizes for which typed payloads are compiled in.
+pub const SIZES: [usize; 5] = [64, 4 << 10, 64 << 10, 1 << 20, 24 << 20];
+
+#[derive(Serialize, Deserialize)]
+pub enum Task {
+    /// Sends on `topic` and waits for the reply. A sample is half of each round trip.
+    Ping {
+        replies: Topic,
+        loan_ahead: bool,
+    },
+    Echo {
+        replies: Topic,
+        loan_ahead: bool,
+    },
+    /// Sends as fast as it can. The sample is the mean time of a send.
+    Produce,
+    /// Takes what `Produce` sends, meanwhile. The sample is the mean time between two messages.
+    Consume,
+    /// Takes what `Produce` sent before: as many of the newest messages as its queue holds.
+    Drain,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Part {
+    pub contender: Contender,
+    pub task: Task,
+    pub topic: Topic,
+    pub cpu: usize,
+}
+
+impl Part {
+    pub fn open(self, env: &Env) -> Result<Box<dyn Role>> {
+        match SIZES.iter().position(|&bytes| bytes == self.topic.bytes) {
+            Some(0) => self.open_sized::<{ SIZES[0] }>(env),
+            Some(1) => self.open_sized::<{ SIZES[1] }>(env),
+            Some(2) => self.open_sized::<{ SIZES[2] }>(env),
+            Some(3) => self.open_sized::<{ SIZES[3] }>(env),
+            Some(4) => self.open_sized::<{ SIZES[4] }>(env),
+            _ => bail!("there is no typed payload of {} bytes", self.topic.bytes),
+        }
+    }
+
+    fn open_sized<const N: usize>(self, env: &Env) -> Result<Box<dyn Role>> {
+        match self.contender {
+            Contender::Hazcat => self.open_on::<Hazcat<[u8; N]>>(env),
+            Contender::Iceoryx => self.open_on::<Iceoryx<[u8; N]>>(env),
+            Contender::Socket => self.open_on::<Socket>(env),
+            Contender::Bare => self.open_on::<Bare>(env),
+        }
+    }
+
+    fn open_on<T: Transport>(self, env: &Env) -> Result<Box<dyn Role>> {
+        let Self { topic, cpu, .. } = self;
+        let writer = |topic| T::sender(env, topic).map(|port| Numbered::new(port, topic));
+        let reader = |topic| T::receiver(env, topic).map(|port| Numbered::new(port, topic));
+        Ok(match self.task {
+            Task::Ping { ref replies, loan_ahead } => {
+                let (mut out, mut back) = (writer(&topic)?, reader(replies)?);
+                pinned(cpu, move |round| ping(&mut out, &mut back, loan_ahead, round))
+            }
+            Task::Echo { ref replies, loan_ahead } => {
+                let (mut input, mut out) = (reader(&topic)?, writer(replies)?);
+                pinned(cpu, move |round| echo(&mut input, &mut out, loan_ahead, round))
+            }
+            Task::Produce => {
+                let mut out = writer(&topic)?;
+                pinned(cpu, move |round| mean_time(round.count, || out.send(round.whole)))
+            }
+            Task::Consume => {
+                let mut input = reader(&topic)?;
+                pinned(cpu, move |round| consume(&mut input, round))
+            }
+            Task::Drain => {
+                let (mut input, depth) = (reader(&topic)?, topic.depth as u64);
+                pinned(cpu, move |round| {
+                    input.next += round.count.saturating_sub(depth);
+                    mean_time(round.count.min(depth), || input.receive(round.whole))
+                })
+            }
+        })
+    }
+}
+
+struct Pinned<F>(usize, F);
+
+impl<F: FnMut(Round) -> Result<Vec<f64>>> Role for Pinned<F> {
+    fn run(&mut self, round: Round) -> Result<Outcome> {
+        os::pinned(self.0, || (self.1)(round)).map(Outcome::of)
+    }
+}
+
+fn pinned(cpu: usize, task: impl FnMut(Round) -> Result<Vec<f64>> + 'static) -> Box<dyn Role> {
+    Box::new(Pinned(cpu, task))
+}
+
+/// An endpoint that numbers its messages, or checks that they are numbered in order.
+struct Numbered<P> {
+    port: P,
+    bytes: usize,
+    next: u64,
+}
+
+impl<P> Numbered<P> {
+    fn new(port: P, topic: &Topic) -> Self {
+        Self { port, bytes: topic.bytes, next: 0 }
+    }
+}
+
+impl<S: Sender> Numbered<S> {
+    #[inline]
+    fn send(&mut self, whole: bool) -> Result<()> {
+        self.send_after(whole, || Ok(()))
+    }
+
+    /// Takes a loan, and writes and publishes it once `wait` has returned.
+    #[inline]
+    fn send_after(&mut self, whole: bool, wait: impl FnOnce() -> Result<()>) -> Result<()> {
+        self.next += 1;
+        self.port.send(|bytes| {
+            wait()?;
+            pattern::write(bytes, self.next, whole);
+            Ok(())
+        })
+    }
+}
+
+impl<R: Receiver> Numbered<R> {
+    #[inline]
+    fn receive(&mut self, whole: bool) -> Result<()> {
+        self.next += 1;
+        self.port.receive(|bytes| {
+            ensure!(bytes.len() == self.bytes, "message {} has the wrong length", self.next);
+            pattern::check(bytes, self.next, whole)
+        })
+    }
+}
+
+/// How many round trips come before the measured ones, while both sides arrive and warm up.
+fn lead_in(round: Round) -> u64 {
+    round.count.div_ceil(10)
+}
+
+/// Waits for a message, then sends one.
+#[inline]
+fn answer(
+    input: &mut Numbered<impl Receiver>,
+    out: &mut Numbered<impl Sender>,
+    loan_ahead: bool,
+    whole: bool,
+) -> Result<()> {
+    if loan_ahead {
+        return out.send_after(whole, || input.receive(whole));
+    }
+    input.receive(whole)?;
+    out.send(whole)
+}
+
+fn ping(
+    out: &mut Numbered<impl Sender>,
+    back: &mut Numbered<impl Receiver>,
+    loan_ahead: bool,
+    round: Round,
+) -> Result<Vec<f64>> {
+    // Not zeros: those would be mapped on first use, inside the timed loop.
+    let mut samples = vec![f64::NAN; (lead_in(round) + round.count) as usize];
+    out.send(round.whole)?;
+    let mut before = os::now();
+    for sample in &mut samples {
+        answer(back, out, loan_ahead, round.whole)?;
+        // The clock is read while the message is on its way, where it delays nothing.
+        let after = os::now();
+        *sample = (after - before) as f64 / 2.0;
+        before = after;
+    }
+    back.receive(round.whole)?;
+    Ok(samples.split_off(lead_in(round) as usize))
+}
+
+fn echo(
+    input: &mut Numbered<impl Receiver>,
+    out: &mut Numbered<impl Sender>,
+    loan_ahead: bool,
+    round: Round,
+) -> Result<Vec<f64>> {
+    for _ in 0..=lead_in(round) + round.count {
+        answer(input, out, loan_ahead, round.whole)?;
+    }
+    Ok(Vec::new())
+}
+
+fn consume(input: &mut Numbered<impl Receiver>, round: Round) -> Result<Vec<f64>> {
+    // The clock starts once the stream flows and any head start in the queue is used up.
+    let untimed = round.count / 10;
+    (0..untimed).try_for_each(|_| input.receive(round.whole))?;
+    mean_time(round.count - untimed, || input.receive(round.whole))
+}
+
+fn mean_time(count: u64, mut step: impl FnMut() -> Result<()>) -> Result<Vec<f64>> {
+    let start = os::now();
+    (0..count).try_for_each(|_| step())?;
+    Ok(vec![(os::now() - start) as f64 / count as f64])
+}

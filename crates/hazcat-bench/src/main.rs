@@ -1,0 +1,115 @@
+//! Benchmarks of Hazcat beside its peers, across real processes.
+//!
+//! The process that the user starts is the driver. It runs one of the [`bench`](mod@bench)marks,
+//! which starts this same program several times as a [`crew`] of [`worker`]s, gives them parts
+//! to play for each contender, and lets the contenders take turns in short rounds.
+
+mod bench;
+mod crew;
+mod flow;
+mod host;
+mod os;
+mod pattern;
+mod plot;
+mod report;
+mod stats;
+mod transport;
+mod worker;
+
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use clap::{Parser, Subcommand, value_parser};
+
+use crate::bench::{graphs, handoff, latency, pipeline, stream, topology};
+use crate::report::Report;
+
+/// Benchmarks of Hazcat beside its peers, across real processes.
+///
+/// Run it as: cargo run --profile bench -p hazcat-bench -- COMMAND
+#[derive(Parser)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    /// Print the results as JSON, with every round's figure, instead of as tables
+    #[arg(long, global = true)]
+    json: bool,
+    /// Also draw each table as an SVG file in this directory
+    #[arg(long, global = true, value_name = "DIR")]
+    plot: Option<PathBuf>,
+    /// Give up when a set-up or a round takes longer than this
+    #[arg(long, global = true, value_name = "SECONDS", default_value_t = 60)]
+    #[arg(value_parser = value_parser!(u64).range(1..=86_400))]
+    timeout: u64,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Latency with a polling receiver, from 64 B to 24 MiB
+    Polling(latency::Polling),
+    /// Latency with a sleeping receiver, on two cores and on one
+    Sleeping(latency::Sleeping),
+    /// Lossless throughput of 64 B messages
+    Throughput(stream::Throughput),
+    /// The cost of publishing to 1, 8 and 32 subscribers
+    Fanout(stream::Fanout),
+    /// A robot's node graph from a file, such as iRobot's Mont Blanc
+    Topology(topology::Args),
+    /// GPU: two filters on 4K frames, device to device and host to host
+    Pipeline(pipeline::Pipeline),
+    /// GPU: the same at a camera's rate, with sleeping receivers and with spinning ones
+    Paced(pipeline::Paced),
+    /// GPU: a tiny kernel on each side of a hand-off, beside PyTorch
+    Handoff(handoff::Args),
+    /// GPU: seeded random graphs of CPU and GPU nodes
+    Graphs(graphs::Args),
+    /// Print, and with --plot draw, results that were saved with --json
+    Show { file: PathBuf },
+    #[command(hide = true)]
+    Worker { directory: PathBuf },
+}
+
+fn load(file: &Path) -> Result<Report> {
+    let report = serde_json::from_str(&bench::read_text(file)?);
+    report.with_context(|| format!("{file:?} is not what --json prints"))
+}
+
+fn run(cli: Cli) -> Result<()> {
+    if let Some(directory) = &cli.plot {
+        std::fs::create_dir_all(directory)
+            .with_context(|| format!("cannot create {directory:?}"))?;
+    }
+    let timeout = Duration::from_secs(cli.timeout);
+    let report = match cli.command {
+        Command::Polling(args) => args.run(timeout),
+        Command::Sleeping(args) => args.run(timeout),
+        Command::Throughput(args) => args.run(timeout),
+        Command::Fanout(args) => args.run(timeout),
+        Command::Topology(args) => args.run(timeout),
+        Command::Pipeline(args) => args.run(timeout),
+        Command::Paced(args) => args.run(timeout),
+        Command::Handoff(args) => args.run(timeout),
+        Command::Graphs(args) => args.run(timeout),
+        Command::Show { file } => load(&file),
+        Command::Worker { directory } => return worker::serve(&directory),
+    }?;
+    let text = if cli.json { serde_json::to_string(&report)? + "\n" } else { report.to_string() };
+    match io::stdout().write_all(text.as_bytes()) {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => {}
+        result => result.context("cannot print the results")?,
+    }
+    cli.plot.map_or(Ok(()), |directory| plot::write_all(&report, &directory))
+}
+
+fn main() -> ExitCode {
+    match run(Cli::parse()) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {}", report::plain(&format!("{error:#}")));
+            ExitCode::FAILURE
+        }
+    }
+}

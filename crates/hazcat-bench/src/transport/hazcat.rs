@@ -1,0 +1,120 @@
+//! Hazcat, through its public API and with its defaults, but for what a [`Topic`] asks.
+
+use std::marker::PhantomData;
+use std::time::Duration;
+
+use anyhow::Result;
+use hazcat::{Domain, Host, Kind, LoanMut, Publisher, Subscriber, WaitSet, Waitable};
+
+use super::{Handler, Multiplex, Receiver, Sender, Topic, Transport, Wait};
+use crate::worker::Env;
+
+/// Longer than any round: the driver's time-out comes first.
+const PATIENCE: Duration = Duration::from_secs(24 * 60 * 60);
+
+pub fn publisher<P, D>(env: &Env, topic: &Topic, domain: &D) -> Result<Publisher<P, D>>
+where
+    P: Kind + ?Sized,
+    D: Domain + Clone,
+{
+    let builder = env.hazcat()?.publisher::<P>(&topic.name).domain(domain);
+    Ok(if topic.lossless { builder.lossless(PATIENCE) } else { builder }.build()?)
+}
+
+pub fn subscriber<P, D>(env: &Env, topic: &Topic, domain: &D) -> Result<Subscriber<P, D>>
+where
+    P: Kind + ?Sized,
+    D: Domain + Clone,
+{
+    let spin = if topic.wait == Wait::Spin { Duration::MAX } else { Duration::ZERO };
+    let builder = env.hazcat()?.subscriber::<P>(&topic.name).domain(domain);
+    let builder = builder.depth(topic.depth).spin(spin);
+    Ok(if topic.lossless { builder.lossless() } else { builder }.build()?)
+}
+
+/// A typed payload or a slice, whichever iceoryx2 has in the same benchmark.
+pub trait Payload: Kind {
+    fn loan(publisher: &mut Publisher<Self>, bytes: usize) -> Result<LoanMut<Self>>;
+    fn flat(body: &[Self::Element]) -> &[u8];
+    fn flat_mut(body: &mut [Self::Element]) -> &mut [u8];
+}
+
+impl<const N: usize> Payload for [u8; N] {
+    #[inline]
+    fn loan(publisher: &mut Publisher<Self>, _: usize) -> Result<LoanMut<Self>> {
+        Ok(publisher.loan()?)
+    }
+
+    fn flat(body: &[Self]) -> &[u8] {
+        &body[0]
+    }
+
+    fn flat_mut(body: &mut [Self]) -> &mut [u8] {
+        &mut body[0]
+    }
+}
+
+impl Payload for [u8] {
+    #[inline]
+    fn loan(publisher: &mut Publisher<Self>, bytes: usize) -> Result<LoanMut<Self>> {
+        Ok(publisher.loan_slice(bytes)?)
+    }
+
+    fn flat(body: &[u8]) -> &[u8] {
+        body
+    }
+
+    fn flat_mut(body: &mut [u8]) -> &mut [u8] {
+        body
+    }
+}
+
+pub struct Hazcat<P: ?Sized>(PhantomData<P>);
+
+pub struct Writer<P: Payload + ?Sized> {
+    publisher: Publisher<P>,
+    bytes: usize,
+}
+
+impl<P: Payload + ?Sized> Transport for Hazcat<P> {
+    type Sender = Writer<P>;
+    type Receiver = Subscriber<P>;
+
+    fn sender(env: &Env, topic: &Topic) -> Result<Writer<P>> {
+        Ok(Writer { publisher: publisher(env, topic, &Host)?, bytes: topic.bytes })
+    }
+
+    fn receiver(env: &Env, topic: &Topic) -> Result<Subscriber<P>> {
+        subscriber(env, topic, &Host)
+    }
+}
+
+impl<P: Payload + ?Sized> Sender for Writer<P> {
+    #[inline]
+    fn send(&mut self, fill: impl FnOnce(&mut [u8]) -> Result<()>) -> Result<()> {
+        let mut loan = P::loan(&mut self.publisher, self.bytes)?;
+        fill(P::flat_mut(loan.data_mut()))?;
+        Ok(self.publisher.publish(loan)?)
+    }
+}
+
+impl<P: Payload + ?Sized> Receiver for Subscriber<P> {
+    #[inline]
+    fn receive(&mut self, read: impl FnOnce(&[u8]) -> Result<()>) -> Result<()> {
+        read(P::flat(self.recv()?.data()))
+    }
+}
+
+impl Multiplex for Hazcat<[u8]> {
+    fn listen(receivers: &mut [Subscriber<[u8]>], handler: &mut impl Handler) -> Result<()> {
+        let mut set = WaitSet::new();
+        while let Some(timeout) = handler.tick()? {
+            let mut subscribers: Vec<&mut dyn Waitable> =
+                receivers.iter_mut().map(|s| s as _).collect();
+            if let Some(index) = set.wait(&mut subscribers, Some(timeout))? {
+                handler.message(index, &receivers[index].recv()?)?;
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,252 @@
+//! iceoryx2, set up for speed.
+//!
+//! - `ipc::Service`, which takes no lock, with a typed payload wherever the size is known when
+//!   compiling, and loans that are not initialised.
+//! - Each service is sized for exactly its participants, since polling and memory grow with the
+//!   limits, and keeps no history.
+//! - A sleeping topic has an event service beside it; a spinning one has none, and never notifies.
+//! - A lossless topic has no safe overflow, and its publisher retries until it has delivered.
+
+use std::fmt::Debug;
+use std::marker::PhantomData;
+use std::os::unix::ffi::OsStrExt;
+use std::time::Duration;
+use std::{fs, path, slice};
+
+use anyhow::{Context, Result};
+use iceoryx2::port::{listener::Listener, notifier::Notifier};
+use iceoryx2::port::{publisher::Publisher, subscriber::Subscriber};
+use iceoryx2::prelude::*;
+use iceoryx2::service::builder::publish_subscribe::Builder;
+use iceoryx2::service::port_factory::{event, publish_subscribe};
+
+use super::{Handler, Multiplex, Receiver, Sender, Topic, Transport, Wait};
+use crate::worker::Env;
+
+type Ipc = ipc::Service;
+type Factory<P> = publish_subscribe::PortFactory<Ipc, P, ()>;
+pub type Node = iceoryx2::node::Node<Ipc>;
+
+/// What the names of a run's files start with. The directory's own name is unique.
+fn prefix(directory: &path::Path) -> Vec<u8> {
+    [directory.file_name().unwrap_or_default().as_bytes(), b"_"].concat()
+}
+
+pub fn node(directory: &path::Path) -> Result<Node> {
+    set_log_level(LogLevel::Error);
+    let mut config = Config::default();
+    let root = Path::new(directory.as_os_str().as_bytes());
+    config.global.set_root_path(&root.context("iceoryx2 refuses this path; set TMPDIR to /tmp")?);
+    config.global.prefix = FileName::new(&prefix(directory))?;
+    // Many workers start at once, and all files are removed together at the end.
+    config.global.creation_timeout = Duration::from_secs(20);
+    config.global.service.cleanup_dead_nodes_on_open = false;
+    config.global.node.cleanup_dead_nodes_on_creation = false;
+    config.global.node.cleanup_dead_nodes_on_destruction = false;
+    let builder = NodeBuilder::new().signal_handling_mode(SignalHandlingMode::Disabled);
+    Ok(builder.config(&config).create()?)
+}
+
+/// Removes what the nodes of the run in `directory` have left in `/dev/shm`.
+pub fn remove_shared_memory(directory: &path::Path) {
+    let prefix = prefix(directory);
+    for entry in fs::read_dir("/dev/shm").into_iter().flatten().flatten() {
+        if entry.file_name().as_bytes().starts_with(&prefix) {
+            let _ = fs::remove_file(entry.path());
+        }
+    }
+}
+
+/// The calls that iceoryx2 spells differently for a typed payload and for a slice.
+pub trait Payload: IceoryxSend + Debug + 'static {
+    fn service(builder: Builder<Self, (), Ipc>) -> Result<Factory<Self>>;
+    fn publisher(service: &Factory<Self>, bytes: usize) -> Result<Publisher<Ipc, Self, ()>>;
+    fn send(port: &Writer<Self>, fill: impl FnOnce(&mut [u8]) -> Result<()>) -> Result<()>;
+    fn try_take(port: &Reader<Self>) -> Result<Option<Sample<Self>>>;
+    fn bytes(sample: &Sample<Self>) -> &[u8];
+}
+
+type Sample<P> = iceoryx2::sample::Sample<Ipc, P, ()>;
+
+impl<const N: usize> Payload for [u8; N] {
+    fn service(builder: Builder<Self, (), Ipc>) -> Result<Factory<Self>> {
+        Ok(builder.open_or_create()?)
+    }
+
+    fn publisher(service: &Factory<Self>, _: usize) -> Result<Publisher<Ipc, Self, ()>> {
+        Ok(service.publisher_builder().max_loaned_samples(1).create()?)
+    }
+
+    #[inline]
+    fn send(port: &Writer<Self>, fill: impl FnOnce(&mut [u8]) -> Result<()>) -> Result<()> {
+        let mut sample = port.publisher.loan_uninit()?;
+        // SAFETY: iceoryx2 zeroes a data segment when it makes it, so every byte is initialised.
+        fill(unsafe { sample.payload_mut().assume_init_mut() })?;
+        // SAFETY: as above.
+        unsafe { sample.assume_init() }.send()?;
+        Ok(())
+    }
+
+    #[inline]
+    fn try_take(port: &Reader<Self>) -> Result<Option<Sample<Self>>> {
+        Ok(port.subscriber.receive()?)
+    }
+
+    fn bytes(sample: &Sample<Self>) -> &[u8] {
+        sample.payload()
+    }
+}
+
+impl Payload for [u8] {
+    fn service(builder: Builder<Self, (), Ipc>) -> Result<Factory<Self>> {
+        Ok(builder.open_or_create()?)
+    }
+
+    fn publisher(service: &Factory<Self>, bytes: usize) -> Result<Publisher<Ipc, Self, ()>> {
+        Ok(service
+            .publisher_builder()
+            .max_loaned_samples(1)
+            .initial_max_slice_len(bytes)
+            .create()?)
+    }
+
+    #[inline]
+    fn send(port: &Writer<Self>, fill: impl FnOnce(&mut [u8]) -> Result<()>) -> Result<()> {
+        let mut sample = port.publisher.loan_slice_uninit(port.bytes)?;
+        let payload = sample.payload_mut();
+        // SAFETY: iceoryx2 zeroes a data segment when it makes it, so every byte is initialised.
+        fill(unsafe { slice::from_raw_parts_mut(payload.as_mut_ptr().cast(), payload.len()) })?;
+        // SAFETY: as above.
+        unsafe { sample.assume_init() }.send()?;
+        Ok(())
+    }
+
+    #[inline]
+    fn try_take(port: &Reader<Self>) -> Result<Option<Sample<Self>>> {
+        Ok(port.subscriber.receive()?)
+    }
+
+    fn bytes(sample: &Sample<Self>) -> &[u8] {
+        sample.payload()
+    }
+}
+
+fn service<P: Payload + ?Sized>(env: &Env, topic: &Topic) -> Result<Factory<P>> {
+    let builder = env.iceoryx()?.service_builder(&topic.name.as_str().try_into()?);
+    P::service(
+        builder
+            .publish_subscribe::<P>()
+            .payload_alignment(Alignment::new(64).context("64 is a power of two")?)
+            .max_publishers(1)
+            .max_subscribers(topic.subscribers.max(1))
+            .max_nodes(topic.subscribers + 1)
+            .history_size(0)
+            .subscriber_max_buffer_size(topic.depth)
+            .subscriber_max_borrowed_samples(1)
+            .enable_safe_overflow(!topic.lossless),
+    )
+}
+
+fn events(env: &Env, topic: &Topic) -> Result<Option<event::PortFactory<Ipc>>> {
+    if topic.wait == Wait::Spin {
+        return Ok(None);
+    }
+    let builder = env.iceoryx()?.service_builder(&topic.name.as_str().try_into()?).event();
+    let builder = builder.max_notifiers(1).max_listeners(topic.subscribers.max(1));
+    Ok(Some(builder.max_nodes(topic.subscribers + 1).event_id_max_value(1).open_or_create()?))
+}
+
+pub struct Iceoryx<P: ?Sized>(PhantomData<P>);
+
+pub struct Writer<P: Payload + ?Sized> {
+    publisher: Publisher<Ipc, P, ()>,
+    notifier: Option<Notifier<Ipc>>,
+    bytes: usize,
+}
+
+pub struct Reader<P: Payload + ?Sized> {
+    subscriber: Subscriber<Ipc, P, ()>,
+    listener: Option<Listener<Ipc>>,
+}
+
+impl<P: Payload + ?Sized> Transport for Iceoryx<P> {
+    type Sender = Writer<P>;
+    type Receiver = Reader<P>;
+
+    fn sender(env: &Env, topic: &Topic) -> Result<Writer<P>> {
+        Ok(Writer {
+            publisher: P::publisher(&service(env, topic)?, topic.bytes)?,
+            notifier: events(env, topic)?.map(|e| e.notifier_builder().create()).transpose()?,
+            bytes: topic.bytes,
+        })
+    }
+
+    fn receiver(env: &Env, topic: &Topic) -> Result<Reader<P>> {
+        Ok(Reader {
+            subscriber: service::<P>(env, topic)?.subscriber_builder().create()?,
+            listener: events(env, topic)?.map(|e| e.listener_builder().create()).transpose()?,
+        })
+    }
+}
+
+impl<P: Payload + ?Sized> Sender for Writer<P> {
+    #[inline]
+    fn send(&mut self, fill: impl FnOnce(&mut [u8]) -> Result<()>) -> Result<()> {
+        P::send(self, fill)?;
+        if let Some(notifier) = &self.notifier {
+            notifier.notify()?;
+        }
+        Ok(())
+    }
+}
+
+impl<P: Payload + ?Sized> Receiver for Reader<P> {
+    #[inline]
+    fn receive(&mut self, read: impl FnOnce(&[u8]) -> Result<()>) -> Result<()> {
+        loop {
+            if let Some(sample) = P::try_take(self)? {
+                return read(P::bytes(&sample));
+            }
+            if let Some(listener) = &self.listener {
+                listener.blocking_wait(|_| {})?;
+            }
+        }
+    }
+}
+
+impl Multiplex for Iceoryx<[u8]> {
+    fn listen(receivers: &mut [Reader<[u8]>], handler: &mut impl Handler) -> Result<()> {
+        let builder = WaitSetBuilder::new().signal_handling_mode(SignalHandlingMode::Disabled);
+        let set = builder.create::<Ipc>()?;
+        let mut attached = Vec::new();
+        for receiver in receivers.iter() {
+            let listener = receiver.listener.as_ref().context("the topic is a spinning one")?;
+            attached.push((set.attach_notification(listener)?, listener, &receiver.subscriber));
+        }
+        while let Some(timeout) = handler.tick()? {
+            let mut drain = |id: WaitSetAttachmentId<Ipc>| -> Result<()> {
+                for (index, (guard, listener, subscriber)) in attached.iter().enumerate() {
+                    if id.has_event_from(guard) {
+                        listener.try_wait(|_| {})?;
+                        while let Some(sample) = subscriber.receive()? {
+                            handler.message(index, sample.payload())?;
+                        }
+                    }
+                }
+                Ok(())
+            };
+            let mut result = Ok(());
+            let on_event = |id| {
+                result = drain(id);
+                if result.is_ok() {
+                    CallbackProgression::Continue
+                } else {
+                    CallbackProgression::Stop
+                }
+            };
+            set.wait_and_process_once_with_timeout(on_event, timeout)?;
+            result?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,93 @@
+//! The contenders for messages in host memory, behind one interface.
+//!
+//! The benchmarks are generic over [`Transport`], so each contender is compiled into the same
+//! loop with no dynamic call in it.
+
+pub mod bare;
+pub mod hazcat;
+pub mod iceoryx;
+pub mod socket;
+
+use std::time::Duration;
+
+use anyhow::Result;
+use serde::{Deserialize, Serialize};
+
+use crate::worker::Env;
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Contender {
+    Hazcat,
+    Iceoryx,
+    Socket,
+    Bare,
+}
+
+impl Contender {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Hazcat => "Hazcat",
+            Self::Iceoryx => "iceoryx2",
+            Self::Socket => "Unix socket",
+            Self::Bare => "bare floor",
+        }
+    }
+}
+
+/// How a receiver waits for a message.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Wait {
+    Spin,
+    Sleep,
+}
+
+/// One publisher's stream of equal-sized messages.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Topic {
+    pub name: String,
+    pub bytes: usize,
+    pub subscribers: usize,
+    /// How many messages may wait for each subscriber.
+    pub depth: usize,
+    /// Whether a full queue makes the publisher wait. If not, the oldest message gives way.
+    pub lossless: bool,
+    pub wait: Wait,
+}
+
+impl Topic {
+    /// A topic with one subscriber and one message in flight.
+    pub fn new(name: String, bytes: usize, wait: Wait) -> Self {
+        Self { name, bytes, subscribers: 1, depth: 1, lossless: false, wait }
+    }
+}
+
+/// Opening one end may wait for the other, so all workers open their topics in the same order.
+pub trait Transport: 'static {
+    type Sender: Sender;
+    type Receiver: Receiver;
+
+    fn sender(env: &Env, topic: &Topic) -> Result<Self::Sender>;
+    fn receiver(env: &Env, topic: &Topic) -> Result<Self::Receiver>;
+}
+
+pub trait Sender: 'static {
+    /// Gets a buffer, lets `fill` write it in place, and publishes it.
+    fn send(&mut self, fill: impl FnOnce(&mut [u8]) -> Result<()>) -> Result<()>;
+}
+
+pub trait Receiver: 'static {
+    /// Waits for the next message, lets `read` see it in place, and releases it.
+    fn receive(&mut self, read: impl FnOnce(&[u8]) -> Result<()>) -> Result<()>;
+}
+
+/// A transport that can sleep on several topics at once.
+pub trait Multiplex: Transport {
+    /// Runs `handler` until it is done. There is at least one receiver.
+    fn listen(receivers: &mut [Self::Receiver], handler: &mut impl Handler) -> Result<()>;
+}
+
+pub trait Handler {
+    /// Does what is due, and says how long it may be until the next call, or `None` when done.
+    fn tick(&mut self) -> Result<Option<Duration>>;
+    fn message(&mut self, receiver: usize, bytes: &[u8]) -> Result<()>;
+}

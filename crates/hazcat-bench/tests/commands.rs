@@ -1,0 +1,316 @@
+//! Every subcommand, with tiny counts: it runs, its results are well-formed, and it cleans up.
+//! Nothing here depends on how fast anything is.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Output, Stdio};
+use std::time::{Duration, Instant};
+
+use rustix::process::{Pid, Signal, kill_process};
+use serde_json::Value;
+use tempfile::TempDir;
+
+const TOPOLOGY: &str = r#"{"nodes": [
+    {"node_name": "camera", "publishers": [
+        {"topic_name": "image", "msg_type": "stamped10kb", "period_ms": 20},
+        {"topic_name": "unheard", "msg_type": "stamped_int64", "period_ms": 20}]},
+    {"node_name": "tracker",
+        "subscribers": [{"topic_name": "image", "msg_type": "stamped10kb"}],
+        "publishers": [{"topic_name": "pose", "msg_type": "stamped3_float32", "freq_hz": 25}]},
+    {"node_name": "logger", "subscribers": [
+        {"topic_name": "image", "msg_type": "stamped10kb"},
+        {"topic_name": "pose", "msg_type": "stamped3_float32"}]}
+]}"#;
+
+/// A working directory, and the temporary directory that the benchmarks are given.
+struct Bench {
+    files: TempDir,
+    scratch: TempDir,
+}
+
+impl Bench {
+    fn new() -> Self {
+        // Short, because the paths of sockets in it are limited to 107 bytes.
+        let scratch = tempfile::Builder::new().prefix("b").tempdir_in("/tmp").unwrap();
+        Self { files: TempDir::new().unwrap(), scratch }
+    }
+
+    fn file(&self, name: &str) -> PathBuf {
+        self.files.path().join(name)
+    }
+
+    fn start(&self, arguments: &str) -> Child {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_hazcat-bench"));
+        command
+            .args(arguments.split(' '))
+            .current_dir(&self.files)
+            .env("TMPDIR", self.scratch.path());
+        command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap()
+    }
+
+    /// The workers share the driver's standard error, so this also waits for them to be gone.
+    fn finish(&self, driver: Child) -> Output {
+        let output = driver.wait_with_output().unwrap();
+        assert_eq!(names(self.scratch.path()), [""; 0], "files are left behind");
+        output
+    }
+
+    fn print(&self, arguments: &str) -> String {
+        let output = self.finish(self.start(arguments));
+        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+        String::from_utf8(output.stdout).unwrap()
+    }
+
+    fn error(&self, arguments: &str) -> String {
+        let output = self.finish(self.start(arguments));
+        assert!(!output.status.success() && output.stdout.is_empty());
+        String::from_utf8(output.stderr).unwrap()
+    }
+
+    /// Runs two rounds. `shape` is each table's id, cases, and contenders in a case.
+    fn measure(&self, arguments: &str, shape: &[(&str, usize, usize)]) -> Value {
+        let json = self.print(&format!("{arguments} --rounds 2 --json --plot first"));
+        fs::write(self.file("saved.json"), &json).unwrap();
+        let printed = self.print("show saved.json --plot again");
+        let report: Value = serde_json::from_str(&json).unwrap();
+        assert_eq!(list(&report["tables"]).len(), shape.len());
+        for (table, &(id, cases, contenders)) in list(&report["tables"]).iter().zip(shape) {
+            assert_eq!((table["id"].as_str(), list(&table["cases"]).len()), (Some(id), cases));
+            assert!(printed.contains(table["title"].as_str().unwrap()));
+            for case in list(&table["cases"]) {
+                assert_eq!(list(&case["figures"]).len(), contenders);
+                for figure in list(&case["figures"]) {
+                    let value =
+                        ["low", "median", "high"].map(|k| figure["value"][k].as_f64().unwrap());
+                    assert!(value.is_sorted() && list(&figure["rounds"]).len() == 2, "{figure}");
+                    assert!(value[0] > 0.0 || id.ends_with("messages") || id.ends_with("cpu"));
+                    assert!(printed.contains(figure["contender"].as_str().unwrap()));
+                }
+            }
+            let plot = |at| fs::read_to_string(self.file(&format!("{at}/{id}.svg"))).unwrap();
+            assert!(plot("first").starts_with("<svg"));
+            assert_eq!(plot("first"), plot("again"));
+        }
+        report
+    }
+
+    /// Starts a run that would take an hour, and waits until iceoryx2 has shared memory for it.
+    /// Returns the driver and what that memory's names start with.
+    fn start_long_run(&self, options: &str) -> (Child, String) {
+        let driver = self.start(&format!("sleeping --rounds 100000 {options}"));
+        let deadline = Instant::now() + Duration::from_secs(60);
+        while Instant::now() < deadline {
+            match names(self.scratch.path()).pop() {
+                Some(prefix) if !shared_memory(&prefix).is_empty() => return (driver, prefix),
+                _ => std::thread::sleep(Duration::from_millis(5)),
+            }
+        }
+        signal(driver.id(), Signal::TERM);
+        panic!("the run did not start: {:?}", self.finish(driver));
+    }
+
+    fn assert_ends_cleanly(&self, driver: Child, prefix: &str, cause: &str) {
+        let output = self.finish(driver);
+        let error = String::from_utf8_lossy(&output.stderr);
+        assert!(output.status.code() == Some(1) && error.contains(cause), "{error}");
+        assert_eq!(shared_memory(prefix), [""; 0]);
+    }
+}
+
+fn list(value: &Value) -> &[Value] {
+    value.as_array().unwrap()
+}
+
+fn names(directory: &Path) -> Vec<String> {
+    let entries = fs::read_dir(directory).unwrap().flatten();
+    entries.map(|entry| entry.file_name().to_string_lossy().into_owned()).collect()
+}
+
+fn shared_memory(prefix: &str) -> Vec<String> {
+    names("/dev/shm".as_ref()).into_iter().filter(|name| name.starts_with(prefix)).collect()
+}
+
+fn signal(process: u32, signal: Signal) {
+    kill_process(Pid::from_raw(process as i32).unwrap(), signal).unwrap();
+}
+
+/// The processes whose parent is `driver`.
+fn workers(driver: &Child) -> Vec<u32> {
+    let parent = format!("\nPPid:\t{}\n", driver.id());
+    let is_worker = |id: &u32| {
+        fs::read_to_string(format!("/proc/{id}/status")).is_ok_and(|s| s.contains(&parent))
+    };
+    names("/proc".as_ref()).iter().filter_map(|name| name.parse().ok()).filter(is_worker).collect()
+}
+
+/// Checks that each contender got or counted as lost `expected` messages in every round.
+fn measure_topology(bench: &Bench, file: &str, expected: f64) -> Value {
+    let shape = [
+        ("topology-latency", 3, 2),
+        ("topology-messages", 4, 2),
+        ("topology-cpu", 1, 2),
+        ("topology-memory", 2, 2),
+    ];
+    let report = bench.measure(&format!("topology {file} --duration 100"), &shape);
+    for (contender, round) in [(0, 0), (0, 1), (1, 0), (1, 1)] {
+        let cases = &report["tables"][1]["cases"];
+        let count =
+            |case: usize| cases[case]["figures"][contender]["rounds"][round].as_f64().unwrap();
+        assert_eq!(count(0) + count(3), expected);
+    }
+    report
+}
+
+const PIPELINE: [(&str, usize, usize); 3] =
+    [("pipeline-device", 1, 4), ("pipeline-host", 1, 4), ("pipeline-kernel", 1, 1)];
+const PACED: [(&str, usize, usize); 2] = [("paced-latency", 2, 2), ("paced-cpu", 4, 2)];
+
+#[test]
+fn polling() {
+    let shape = [("polling-p50", 5, 4), ("polling-p99", 5, 4), ("polling-sizes", 1, 5)];
+    let report = Bench::new().measure("polling --count 1", &shape);
+    let iceoryx = &report["tables"][0]["cases"][4]["figures"][1];
+    assert_eq!(iceoryx["target"]["at_most"], 0.5);
+    assert_eq!(iceoryx["met"], iceoryx["ratio"]["median"].as_f64().unwrap() <= 0.5);
+}
+
+#[test]
+fn polling_with_loans_taken_ahead() {
+    let printed = Bench::new().print("polling --count 1 --rounds 1 --loan-ahead");
+    assert!(
+        printed.contains("| 24 MiB | Hazcat") && printed.contains("Targets met: "),
+        "{printed}"
+    );
+}
+
+#[test]
+fn sleeping() {
+    Bench::new().measure("sleeping --count 20", &[("sleeping-p50", 2, 4), ("sleeping-p99", 2, 4)]);
+}
+
+#[test]
+fn throughput() {
+    Bench::new().measure("throughput --count 100 --depth 16", &[("throughput", 1, 4)]);
+}
+
+#[test]
+fn fanout() {
+    Bench::new().measure("fanout --count 20", &[("fanout-room", 3, 2), ("fanout-full", 3, 2)]);
+}
+
+#[test]
+fn topology_with_a_byte_order_mark_and_crlf() {
+    let bench = Bench::new();
+    fs::write(bench.file("t.json"), format!("\u{feff}{}", TOPOLOGY.replace('\n', "\r\n"))).unwrap();
+    measure_topology(&bench, "t.json", 2.0 * 5.0 + 3.0);
+}
+
+#[test]
+#[ignore = "needs ../shared/data/mont_blanc.json"]
+fn data_mont_blanc() {
+    let bench = Bench::new();
+    let data = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../../shared/data/mont_blanc.json");
+    fs::copy(data, bench.file("mont_blanc.json")).unwrap();
+    // In 100 ms: 10 subscriptions get 10 messages, 3 get 4, and the other 22 get one.
+    let report = measure_topology(&bench, "mont_blanc.json", 134.0);
+    let method = report["method"].as_str().unwrap();
+    assert!(method.starts_with("20 nodes, 23 publishers and 35 subscriptions"), "{method}");
+}
+
+#[test]
+fn the_device_benchmarks_run_on_the_cpu_alone() {
+    let frame = "--cpu-only --count 2 --width 33 --height 20";
+    Bench::new().measure(&format!("pipeline {frame}"), &PIPELINE);
+    Bench::new().measure(&format!("paced {frame} --rate 200"), &PACED);
+    Bench::new().measure("handoff --cpu-only --no-torch --count 2", &[("handoff", 1, 3)]);
+    Bench::new()
+        .measure("graphs --cpu-only --graphs 5 --largest 16 --count 2", &[("graphs", 5, 2)]);
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn gpu_benchmarks() {
+    let frame = "--count 2 --width 333 --height 200";
+    Bench::new().measure(&format!("pipeline {frame}"), &PIPELINE);
+    Bench::new().measure(&format!("paced {frame}"), &PACED);
+    Bench::new().measure("handoff --no-torch --count 2", &[("handoff", 1, 3)]);
+    Bench::new().measure("graphs --graphs 5 --largest 256 --count 2", &[("graphs", 5, 2)]);
+}
+
+#[test]
+fn bad_input_is_explained() {
+    let bench = Bench::new();
+    fs::write(bench.file("cut.json"), &TOPOLOGY[..100]).unwrap();
+    fs::write(bench.file("good.json"), TOPOLOGY).unwrap();
+    fs::write(bench.file("utf16.json"), b"\xff\xfe{\0}\0").unwrap();
+    for (arguments, cause) in [
+        ("topology missing.json", "cannot read \"missing.json\""),
+        ("topology cut.json", "at line 3"),
+        ("topology utf16.json", "UTF-8"),
+        ("show good.json", "is not what --json prints"),
+        ("polling --rounds 0", "--rounds"),
+        ("polling --cpus 0,0", "two different CPUs"),
+        ("polling --plot good.json", "cannot create"),
+        ("handoff --cpu-only --python ./missing", "--no-torch"),
+    ] {
+        let error = bench.error(arguments);
+        assert!(error.contains(cause), "{arguments}: {error}");
+    }
+}
+
+#[test]
+fn saved_text_stays_text() {
+    let bench = Bench::new();
+    let mut report = bench.measure("throughput --count 10", &[("throughput", 1, 4)]);
+    report["tables"][0]["title"] = "<b>\u{1b}[2J".into();
+    fs::write(bench.file("odd.json"), report.to_string()).unwrap();
+    assert!(!bench.print("show odd.json --plot odd").contains('\u{1b}'));
+    let plot = fs::read_to_string(bench.file("odd/throughput.svg")).unwrap();
+    assert!(plot.contains("&lt;b&gt;") && !plot.contains('\u{1b}'));
+
+    report["tables"][0]["id"] = "../outside".into();
+    fs::write(bench.file("odd.json"), report.to_string()).unwrap();
+    assert!(!bench.finish(bench.start("show odd.json --plot odd")).status.success());
+    assert!(!bench.file("outside.svg").exists());
+}
+
+#[test]
+fn an_interrupted_run_cleans_up() {
+    let bench = Bench::new();
+    let (driver, prefix) = bench.start_long_run("--json");
+    signal(driver.id(), Signal::INT);
+    bench.assert_ends_cleanly(driver, &prefix, "interrupted");
+}
+
+#[test]
+fn a_dead_worker_ends_the_run() {
+    let bench = Bench::new();
+    let (driver, prefix) = bench.start_long_run("--json");
+    signal(workers(&driver)[0], Signal::KILL);
+    bench.assert_ends_cleanly(driver, &prefix, "worker");
+}
+
+#[test]
+fn a_stuck_worker_times_out() {
+    let bench = Bench::new();
+    let (driver, prefix) = bench.start_long_run("--timeout 3");
+    signal(workers(&driver)[0], Signal::STOP);
+    bench.assert_ends_cleanly(driver, &prefix, "no answer from");
+}
+
+#[test]
+fn workers_die_with_their_driver() {
+    let bench = Bench::new();
+    let (mut driver, prefix) = bench.start_long_run("--json");
+    let workers = workers(&driver);
+    driver.kill().unwrap();
+    // Returns only once no worker has standard error open.
+    driver.wait_with_output().unwrap();
+    for name in shared_memory(&prefix) {
+        fs::remove_file(Path::new("/dev/shm").join(name)).unwrap();
+    }
+    assert_eq!(workers.len(), 2);
+    for id in workers {
+        assert!(fs::read(format!("/proc/{id}/cmdline")).unwrap_or_default().is_empty());
+    }
+}
