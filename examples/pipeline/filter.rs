@@ -1,0 +1,84 @@
+//! Filters frames from one topic to another, in host or device memory.
+
+use anyhow::{Context, Result, ensure};
+use hazcat::{Domain, Encoding, Host, Image, Loan, LoanMut, Node, cuda::Cuda, sim::Sim};
+use hazcat_examples::{Shape, filter};
+
+use crate::args::{Args, Device, Role};
+use crate::{say, topics};
+
+pub fn run(args: &Args, role: Role, from: &str, to: &str) -> Result<()> {
+    let stage = Stage { name: role.name(), from: args.topic(from), to: args.topic(to) };
+    match args.device {
+        Device::Cpu => on_cpu(&stage),
+        Device::Sim => on_sim(&stage),
+        Device::Cuda => on_gpu(&stage, &Cuda::open(0).context("no GPU to use (try --device cpu)")?),
+        Device::Auto => match Cuda::open(0) {
+            Ok(gpu) => on_gpu(&stage, &gpu),
+            Err(why) => {
+                say(stage.name, format!("no GPU to use: {why}"));
+                on_cpu(&stage)
+            }
+        },
+    }
+}
+
+fn on_gpu(stage: &Stage, gpu: &Cuda) -> Result<()> {
+    let kernel = filter::Gpu::new(gpu.stream())?;
+    stage.relay("the GPU", gpu, |frame, smooth, shape| {
+        // SAFETY: `relay` made sure that `shape` fits both loans. The kernel is on their domain's
+        // stream, so Hazcat keeps them, and holds back `smooth`, until it has run.
+        Ok(unsafe { kernel.launch(frame, smooth, &shape) }?)
+    })
+}
+
+fn on_sim(stage: &Stage) -> Result<()> {
+    let sim = Sim::new(0)?;
+    stage.relay("a simulated device", &sim, |frame, smooth, shape| {
+        Ok(sim.stream().map(frame, smooth, move |src, dst| filter::cpu(src, dst, &shape))?)
+    })
+}
+
+fn on_cpu(stage: &Stage) -> Result<()> {
+    stage.relay("the CPU", &Host, |frame, smooth, shape| {
+        filter::cpu(frame.data(), smooth.data_mut(), &shape);
+        Ok(())
+    })
+}
+
+struct Stage {
+    name: &'static str,
+    from: String,
+    to: String,
+}
+
+impl Stage {
+    /// Passes frames through `apply` until their publisher leaves. The same code serves any domain.
+    fn relay<D: Domain + Clone>(
+        &self,
+        place: &str,
+        domain: &D,
+        apply: impl Fn(&Loan<Image, D>, &mut LoanMut<Image, D>, Shape) -> Result<()>,
+    ) -> Result<()> {
+        let node = Node::new(self.name)?;
+        let mut input = node.subscriber::<Image>(&self.from).domain(domain).build()?;
+        let mut output = node.publisher::<Image>(&self.to).domain(domain).history(1).build()?;
+        say(self.name, format!("running on {place}"));
+
+        while let Some(frame) = topics::next(&mut input)? {
+            let info = frame.info();
+            let shape = Shape { width: info.width, height: info.height, step: info.step };
+            let mut smooth = output.loan_with(info.clone())?;
+            ensure!(info.encoding == Encoding::RGB8, "expected rgb8, got {:?}", info.encoding);
+            ensure!(
+                shape.fits(frame.len().min(smooth.len())),
+                "a frame is too short for {shape:?}"
+            );
+
+            *smooth.header_mut() = frame.header().clone();
+            apply(&frame, &mut smooth, shape)?;
+            output.publish(smooth)?; // On a device this returns at once, with the work queued.
+        }
+        Ok(())
+    }
+}
