@@ -40,8 +40,7 @@ pub enum Error {
 
     /// A pool is at its limit, and nothing in it can be evicted.
     #[error(
-        "the pool of {topic} has no room for {needed} bytes within its limit of {limit}{}; \
-         drop loans sooner, or raise `pool_limit`",
+        "the pool of {topic} has no room for {needed} bytes within its limit of {limit}{}",
         holders_text(holders)
     )]
     #[non_exhaustive]
@@ -120,11 +119,14 @@ pub struct Holder {
 }
 
 fn holders_text(holders: &[Holder]) -> String {
+    if holders.is_empty() {
+        return " and its segments; raise `pool_limit`, or `reserve` it in one piece".into();
+    }
     let mut text = String::new();
     for Holder { node, loans } in holders {
         let _ = write!(text, ", node {node:?} holds {loans}");
     }
-    text
+    text + "; drop loans sooner, or raise `pool_limit`"
 }
 
 fn os_cure(error: &io::Error) -> &'static str {

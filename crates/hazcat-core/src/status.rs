@@ -30,10 +30,11 @@ impl Survey {
         topics
     }
 
-    /// The endpoints of one topic, given by its full name, each with its node.
+    /// The endpoints of one topic, each with its node.
     pub fn endpoints(&self, topic: &str) -> impl Iterator<Item = (&NodeStatus, &EndpointStatus)> {
         let all = self.nodes.iter().flat_map(|node| node.endpoints.iter().map(move |e| (node, e)));
-        all.filter(move |(_, endpoint)| endpoint.topic == topic)
+        let topic = topic.strip_prefix('/').unwrap_or(topic);
+        all.filter(move |(_, endpoint)| endpoint.topic.strip_prefix('/') == Some(topic))
     }
 }
 

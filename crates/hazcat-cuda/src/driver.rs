@@ -45,12 +45,24 @@ pub(crate) fn explain(error: DriverError) -> String {
 }
 
 /// Runs `work` with `context` current, and leaves the thread's own as it was.
+///
+/// It also relaxes the thread's capture mode meanwhile. Otherwise our calls would be refused while
+/// any thread captures a graph, and would spoil that capture.
 pub(crate) fn within<T>(context: &CudaContext, work: impl FnOnce() -> Result<T>) -> Result<T> {
-    // SAFETY: the context is alive while it is borrowed.
-    unsafe { sys::cuCtxPushCurrent_v2(context.cu_ctx()) }.result()?;
+    let mut mode = sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
+    // SAFETY: the context is alive while it is borrowed, and `mode` is a local.
+    let relaxed = unsafe {
+        sys::cuCtxPushCurrent_v2(context.cu_ctx()).result()?;
+        sys::cuThreadExchangeStreamCaptureMode(&mut mode).result().is_ok()
+    };
     let outcome = work();
-    // SAFETY: it pops what was pushed above, and writes only to a local.
-    unsafe { sys::cuCtxPopCurrent_v2(&mut ptr::null_mut()) };
+    // SAFETY: these undo the two calls above, and write only to locals.
+    unsafe {
+        if relaxed {
+            sys::cuThreadExchangeStreamCaptureMode(&mut mode);
+        }
+        sys::cuCtxPopCurrent_v2(&mut ptr::null_mut());
+    }
     outcome
 }
 
@@ -143,6 +155,13 @@ impl Gpu {
             _ => "",
         };
         Error::device(self.id, format!("cannot {action}: {}{cure}", explain(error)))
+    }
+
+    /// Whether the context can still run anything. After a fault every call in it fails.
+    pub(crate) fn is_alive(&self) -> bool {
+        // SAFETY: the stream is ours. Nothing else can make a query of it fail.
+        let query = self.within(|| unsafe { sys::cuStreamQuery(self.uploads.handle()) }.result());
+        matches!(query, Ok(()) | Err(DriverError(CUresult::CUDA_ERROR_NOT_READY)))
     }
 
     pub(crate) fn device(&self) -> sys::CUdevice {

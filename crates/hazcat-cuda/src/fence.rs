@@ -39,16 +39,51 @@ impl Drop for Event {
     }
 }
 
-/// Polls with a query whose arguments it keeps alive.
-struct Query<F>(Arc<Gpu>, F);
+/// Whether an event, which is alive, has passed.
+fn query(gpu: &Gpu, event: sys::CUevent) -> Result<bool> {
+    // SAFETY: the caller keeps the event alive.
+    match gpu.within(|| unsafe { sys::cuEventQuery(event) }.result()) {
+        Err(DriverError(CUresult::CUDA_ERROR_NOT_READY)) => Ok(false),
+        other => other.map(|()| true),
+    }
+}
 
-impl<F: Fn() -> CUresult + Send> Fence for Query<F> {
-    fn poll(&mut self) -> hazcat_core::Result<bool> {
-        match self.0.within(|| self.1().result()) {
-            Ok(()) => Ok(true),
-            Err(DriverError(CUresult::CUDA_ERROR_NOT_READY)) => Ok(false),
-            Err(error) => Err(self.0.error("finish the GPU's work", error)),
+/// A fence may fail only once the work has stopped, which is so only if the context is dead.
+fn judge(gpu: &Gpu, passed: Result<bool>) -> hazcat_core::Result<bool> {
+    match passed {
+        Err(_) if gpu.is_alive() => Ok(false),
+        other => other.map_err(|error| gpu.error("finish the GPU's work", error)),
+    }
+}
+
+/// An event behind a stream's work. If none can be recorded yet, as while the stream is being
+/// captured into a graph, a later one does as well.
+struct Behind {
+    gpu: Arc<Gpu>,
+    stream: usize,
+    /// Keeps the stream alive, unless it is the GPU's own.
+    _owner: Option<Arc<CudaStream>>,
+    event: Option<Event>,
+}
+
+impl Behind {
+    fn record(&self) -> Result<Event> {
+        // SAFETY: the stream is alive, and the call writes the status.
+        let status =
+            || unsafe { fetch(|status| sys::cuStreamIsCapturing(self.stream as _, status)) };
+        if self.gpu.within(status)? != sys::CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE {
+            return Err(DriverError(CUresult::CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED));
         }
+        Event::record(&self.gpu, self.stream as _)
+    }
+}
+
+impl Fence for Behind {
+    fn poll(&mut self) -> hazcat_core::Result<bool> {
+        let passed = self.event.take().map_or_else(|| self.record(), Ok).and_then(|event| {
+            query(&self.gpu, event.handle as _).inspect(|_| self.event = Some(event))
+        });
+        judge(&self.gpu, passed)
     }
 }
 
@@ -58,21 +93,17 @@ pub(crate) fn behind(
     stream: sys::CUstream,
     owner: Option<&Arc<CudaStream>>,
 ) -> Box<dyn Fence> {
-    match Event::record(gpu, stream) {
-        Ok(event) => Box::new(Query(gpu.clone(), move || {
-            let event = &event;
-            // SAFETY: the closure owns the event.
-            unsafe { sys::cuEventQuery(event.handle as _) }
-        })),
-        // Without an event, wait for the stream to be idle. After a fault that fails at once.
-        Err(_) => {
-            let (stream, owner) = (stream as usize, owner.cloned());
-            Box::new(Query(gpu.clone(), move || {
-                let _keep = &owner;
-                // SAFETY: the query keeps the stream alive, through `owner` or the GPU.
-                unsafe { sys::cuStreamQuery(stream as _) }
-            }))
-        }
+    let fence =
+        Behind { gpu: gpu.clone(), stream: stream as usize, _owner: owner.cloned(), event: None };
+    Box::new(Behind { event: fence.record().ok(), ..fence })
+}
+
+/// An event that cudarc has recorded.
+struct Marker(Arc<Gpu>, Arc<CudaEvent>);
+
+impl Fence for Marker {
+    fn poll(&mut self) -> hazcat_core::Result<bool> {
+        judge(&self.0, query(&self.0, self.1.cu_event()))
     }
 }
 
@@ -128,11 +159,7 @@ impl Use {
 impl Stream for Use {
     fn fence(&self) -> Box<dyn Fence> {
         match self {
-            Self::Marked { gpu, event, .. } => {
-                let event = event.clone();
-                // SAFETY: the closure keeps the event alive.
-                Box::new(Query(gpu.clone(), move || unsafe { sys::cuEventQuery(event.cu_event()) }))
-            }
+            Self::Marked { gpu, event, .. } => Box::new(Marker(gpu.clone(), event.clone())),
             Self::Adopted { gpu, stream } => behind(gpu, stream.cu_stream(), Some(stream)),
         }
     }

@@ -148,8 +148,12 @@ unsafe impl CudaDomain for Cuda {
 
     fn enter<'a>(&self, body: &'a Body, stream: &'a CudaStream, writes: bool) -> SyncOnDrop<'a> {
         let context = stream.context();
-        // cudarc's way to report from here: the next call in this context returns the error.
-        context.record_err(self.order(body, stream, writes));
+        if self.order(body, stream, writes).is_err() {
+            // There is no way to report from here, so get the order by waiting. If the context is
+            // dead, the caller's next call says so.
+            // SAFETY: it takes no arguments, and the context is current.
+            let _ = self.gpu.within(|| unsafe { sys::cuCtxSynchronize() }.result());
+        }
         if *stream == *self.stream {
             return SyncOnDrop::Record(None);
         }

@@ -146,8 +146,9 @@ impl Reservation for Reserved {
 
     fn open(&self, offset: usize, len: usize, fd: BorrowedFd<'_>) -> Result<Box<dyn Segment>> {
         let fd = fd.as_raw_fd() as usize;
-        // SAFETY: the descriptor is open during the call, which checks it and writes the handle.
         let import = || {
+            // SAFETY: the descriptor is open during the call, which checks it and writes the handle.
+
             unsafe {
                 fetch(|handle| sys::cuMemImportFromShareableHandle(handle, fd as _, DESCRIPTOR))
             }

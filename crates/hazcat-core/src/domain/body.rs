@@ -7,7 +7,7 @@ use std::{
 };
 
 use super::{Domain, Fence};
-use crate::os::lock;
+use crate::os::{lock, thread::MustFinish};
 
 /// A queue of work, other than the domain's own, that has used a [`Body`].
 pub trait Stream: Any + Send + Sync {
@@ -75,6 +75,7 @@ impl Body {
 
     /// Fences behind all work that may use this body.
     pub(crate) fn fences(&self, domain: &dyn Domain) -> Vec<Box<dyn Fence>> {
+        let _guard = MustFinish::new();
         let mut fences = vec![domain.fence()];
         fences.extend(lock(&self.streams).iter().map(|stream| stream.fence()));
         fences

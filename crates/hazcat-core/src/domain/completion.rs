@@ -55,10 +55,8 @@ impl Completer {
         fences: Vec<Box<dyn Fence>>,
         then: impl FnOnce(Result<()>) + Send + 'static,
     ) {
-        if let Err(unsent) = self.0.send(Job { fences, outcome: Ok(()), then: Box::new(then) }) {
-            // A domain's panic ended the thread. The device may still use what the job owns.
-            std::mem::forget(unsent);
-        }
+        // The thread runs for as long as this sender lives.
+        let _ = self.0.send(Job { fences, outcome: Ok(()), then: Box::new(then) });
     }
 }
 
@@ -79,6 +77,8 @@ impl Job {
 
 fn run(inbox: &Receiver<Job>) {
     let mut jobs: Vec<Job> = Vec::new();
+    // Declared after `jobs`, so that it acts before they are dropped.
+    let _guard = os::thread::MustFinish::new();
     let mut last_change = Instant::now();
     loop {
         let quiet = last_change.elapsed();
@@ -100,19 +100,12 @@ fn run(inbox: &Receiver<Job>) {
         jobs.extend(inbox.try_iter());
         let mut changed = jobs.len() > before;
 
-        // SeqCst: with `stop_before_exit`, either it sees us at work or we see it.
-        AT_WORK.fetch_add(1, SeqCst);
-        if EXITING.load(SeqCst) {
-            AT_WORK.fetch_sub(1, SeqCst);
-            loop {
-                thread::park();
+        unless_exiting(|| {
+            for job in jobs.extract_if(.., Job::is_done) {
+                (job.then)(job.outcome);
+                changed = true;
             }
-        }
-        for job in jobs.extract_if(.., Job::is_done) {
-            (job.then)(job.outcome);
-            changed = true;
-        }
-        AT_WORK.fetch_sub(1, SeqCst);
+        });
         if changed {
             last_change = Instant::now();
         }
@@ -122,7 +115,21 @@ fn run(inbox: &Receiver<Job>) {
 static EXITING: AtomicBool = AtomicBool::new(false);
 static AT_WORK: AtomicUsize = AtomicUsize::new(0);
 
-/// Keeps these threads out of a driver that `exit` is about to tear down.
+/// Runs work that calls a driver from a background thread, or parks the thread for good.
+pub(crate) fn unless_exiting(work: impl FnOnce()) {
+    // SeqCst: with `stop_before_exit`, either it sees us at work or we see it.
+    AT_WORK.fetch_add(1, SeqCst);
+    if EXITING.load(SeqCst) {
+        AT_WORK.fetch_sub(1, SeqCst);
+        loop {
+            thread::park();
+        }
+    }
+    work();
+    AT_WORK.fetch_sub(1, SeqCst);
+}
+
+/// Keeps background threads out of a driver that `exit` is about to tear down.
 extern "C" fn stop_before_exit() {
     EXITING.store(true, SeqCst);
     // Bounded, because a call may be stuck behind a kernel, or its thread lost in a fork.

@@ -36,7 +36,8 @@ use crate::{
 /// ```
 pub struct Publisher<T: ?Sized, D = Host> {
     inner: Local<Inner>,
-    _types: PhantomData<fn(&T, D)>,
+    /// Invariant: `build` checked the alignment of this very `T`, not of one that it coerces to.
+    _types: PhantomData<fn(&T, D) -> &T>,
 }
 
 struct Inner {

@@ -94,7 +94,8 @@ impl<T: Kind + ?Sized> Receiver<T> {
                 (Take::Got(share, _), _) => return Ok(Some(share)),
                 (Take::NoRoom, _) => blocked = true,
                 (Take::Empty, _) if feed.closed => {
-                    // Its source has ended, and its last message is read.
+                    // Its source has ended. Any message still unread was never finished.
+                    self.inbox.counters.withdrawn.add(feed.inlet.unread());
                     self.feeds.remove(index);
                     self.turn = index;
                 }

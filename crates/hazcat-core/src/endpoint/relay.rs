@@ -207,7 +207,9 @@ impl<T: Kind + ?Sized> Relay<T> {
         let Some(Fellow { feed, .. }) =
             self.fellows.iter_mut().find(|f| f.feed.source() == claimer)
         else {
-            return Ok(Take::Empty);
+            // The link from a fellow that has only just joined is among the news.
+            let may_come = waiting.original.inlet.inbox.has_news();
+            return Ok(if may_come { Take::Later } else { Take::Empty });
         };
         match offer(&feed.reader.ring).map(|position| feed.reader.ring.look(position)) {
             Some(Look::Found(found)) => feed.take_copy(&found, &waiting.original),

@@ -8,7 +8,7 @@ use std::{
 
 use rustix::io::Errno;
 
-use super::wire::{self, Frame, Greeting};
+use super::wire::{self, Frame, Greeting, LinkId};
 use crate::os::{bell::Bell, lock, socket::Socket};
 
 /// Any thread may send, and none ever waits: what the socket has no room for stays in an outbox.
@@ -24,17 +24,43 @@ pub(crate) struct Connection {
 struct Packet {
     bytes: Vec<u8>,
     fds: Vec<Arc<OwnedFd>>,
+    /// The link that it offers (true) or adds a segment to.
+    link: Option<(LinkId, bool)>,
 }
+
+/// Packets in an outbox beyond which its peer is taken to be stopped, and not just busy.
+const BACKLOG: usize = 128;
 
 impl Connection {
     pub(crate) fn new(token: u64, socket: Socket, greeting: &Greeting, retry: Bell) -> Self {
         let connection = Self { token, socket, outbox: Mutex::default(), retry };
-        connection.post(Packet { bytes: greeting.encode(), fds: Vec::new() });
+        connection.post(Packet { bytes: greeting.encode(), fds: Vec::new(), link: None });
         connection
     }
 
     pub(crate) fn send(&self, frame: &Frame, fds: impl IntoIterator<Item = Arc<OwnedFd>>) {
-        self.post(Packet { bytes: wire::encode(frame), fds: fds.into_iter().collect() });
+        let link = match frame {
+            Frame::Link(offer) => Some((offer.link, true)),
+            Frame::Segment { link, .. } => Some((*link, false)),
+            _ => None,
+        };
+        self.post(Packet { bytes: wire::encode(frame), fds: fds.into_iter().collect(), link });
+    }
+
+    /// Ends a link, of which the sink has not read `unread` messages.
+    ///
+    /// A link that is still in the outbox keeps its descriptors open and its pool alive. So that a
+    /// stopped peer cannot use up ours, those of a long backlog are given up, and counted as lost.
+    pub(crate) fn close_link(&self, link: LinkId, unread: u64) {
+        let mut outbox = lock(&self.outbox);
+        let unsent = outbox.iter().any(|packet| packet.link == Some((link, true)));
+        let give_up = unsent && (unread == 0 || outbox.len() > BACKLOG);
+        if give_up {
+            outbox.retain(|packet| packet.link.is_none_or(|(other, _)| other != link));
+        }
+        drop(outbox);
+        let lost = Frame::Lost { link, messages: unread };
+        self.send(&if give_up { lost } else { Frame::Closed(link) }, []);
     }
 
     fn post(&self, packet: Packet) {
@@ -47,7 +73,7 @@ impl Connection {
     /// Sends what fits. A full socket is no error, since the kernel says when it has room.
     pub(crate) fn flush(&self) -> Result<(), Errno> {
         let mut outbox = lock(&self.outbox);
-        while let Some(Packet { bytes, fds }) = outbox.front() {
+        while let Some(Packet { bytes, fds, .. }) = outbox.front() {
             match self.socket.send(bytes, fds) {
                 Err(Errno::AGAIN) => break,
                 // The peer is gone, as reading will show.

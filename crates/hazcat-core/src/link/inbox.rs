@@ -162,6 +162,14 @@ impl Inbox {
         self.notify(mail);
     }
 
+    /// A link has come and gone unseen, with so many messages.
+    pub(crate) fn lose(&self, source: u64, messages: u64) {
+        let mut mail = lock(&self.mail);
+        mail.news.lost = mail.news.lost.saturating_add(messages);
+        drop(mail);
+        self.decline(Some(source), None);
+    }
+
     pub(crate) fn add_segment(
         &self,
         source: u64,
@@ -199,7 +207,7 @@ impl Inbox {
             let useless = inlet.is_closed() && (inlet.unread() == 0 || excess > 0);
             if useless {
                 excess = excess.saturating_sub(1);
-                *lost += if inlet.is_relay() { 0 } else { inlet.unread() };
+                *lost = lost.saturating_add(if inlet.is_relay() { 0 } else { inlet.unread() });
             }
             useless
         }));

@@ -20,8 +20,8 @@ use super::{
     wire::{Frame, LinkOffer, PoolKind},
 };
 use crate::{
-    Domain, Error, Host, Result,
-    domain::{Access, DomainId, Reservation, Segment, host::HostMemory},
+    Error, Host, Result,
+    domain::{Access, DomainId, host::HostMemory},
     limits,
     os::{
         bell::Bell,
@@ -29,7 +29,7 @@ use crate::{
         lock,
         memory::{self, Peers, Words},
     },
-    pool::{self, Extent, View},
+    pool::{self, Extent, Mappings, View},
     queue::{Board, Page, Ring},
 };
 
@@ -50,8 +50,8 @@ pub(crate) struct Inlet {
     closed: AtomicBool,
     /// Segments that the node's thread received and the subscriber has not yet opened.
     arrivals: Mutex<VecDeque<Arrival>>,
-    /// Kept apart from `arrivals`, so that a slow driver never holds up the node's thread.
-    mapped: Mutex<Mapped>,
+    /// One for each kind of pool. Apart from `arrivals`, so that a slow driver never holds up the node's thread.
+    mapped: Mutex<[Mappings; 2]>,
 }
 
 struct Arrival {
@@ -65,12 +65,6 @@ struct Arrival {
 enum Memory {
     Host(Arc<MmapRaw>),
     Unopened(OwnedFd),
-}
-
-#[derive(Default)]
-struct Mapped {
-    segments: Vec<Box<dyn Segment>>,
-    reservation: Option<Box<dyn Reservation>>,
 }
 
 /// The subscriber's own index of an inlet's segments. Its addresses are good while the inlet lives.
@@ -127,7 +121,7 @@ impl Inlet {
             connection: connection.clone(),
             closed: AtomicBool::new(false),
             arrivals: Mutex::default(),
-            mapped: Mutex::default(),
+            mapped: Mutex::new([inbox.domain.clone(), Arc::new(Host)].map(Mappings::new)),
         })
     }
 
@@ -147,8 +141,9 @@ impl Inlet {
         self.closed.store(true, Release);
     }
 
-    pub(super) fn unread(&self) -> u64 {
-        self.ring.head().saturating_sub(self.page.cursor())
+    /// Messages published and not yet passed, whether or not they have reached the ring.
+    pub(crate) fn unread(&self) -> u64 {
+        self.ring.promised().saturating_sub(self.page.cursor())
     }
 
     /// The memory and the limit of one of the source's pools.
@@ -200,22 +195,14 @@ impl Inlet {
     }
 
     fn open(&self, Arrival { pool, extent, memory }: &Arrival) -> Result<u64> {
-        let mapped = &mut *lock(&self.mapped);
-        let domain: Arc<dyn Domain> = match pool {
-            PoolKind::Bodies => self.inbox.domain.clone(),
-            PoolKind::Notes => Arc::new(Host),
-        };
-        let (offset, len) = (extent.offset as usize, extent.len as usize);
+        let mapped = &mut lock(&self.mapped)[*pool as usize];
         let segment = match memory {
-            Memory::Host(map) => HostMemory(domain).register(map.clone(), false)?,
-            Memory::Unopened(fd) if self.pool(*pool).0.is_host() => {
-                HostMemory(domain).open(offset, len, fd.as_fd())?
+            Memory::Host(map) => HostMemory(mapped.domain.clone()).register(map.clone(), false)?,
+            Memory::Unopened(fd) => {
+                let (memory, span) = self.pool(*pool);
+                let reservation = mapped.reservation(memory, span as usize)?;
+                reservation.open(extent.offset as usize, extent.len as usize, fd.as_fd())?
             }
-            Memory::Unopened(fd) => match &mut mapped.reservation {
-                Some(reservation) => reservation,
-                none => none.insert(domain.reserve(self.offer.span as usize)?),
-            }
-            .open(offset, len, fd.as_fd())?,
         };
         let address = segment.address();
         mapped.segments.push(segment);

@@ -222,20 +222,19 @@ impl Outlet {
     }
 
     pub(super) fn set_doorbell(&mut self, sink: u64, bell: &Bell) {
-        let head = self.writer.head();
         if let Some(member) = self.writer.may_sleep(|peer| peer.sink == sink) {
             member.peer.bell = Some(bell.clone());
             // It may have gone to sleep before the bell came, and been published to since.
-            if member.page.cursor() < head {
-                bell.ring();
-            }
+            bell.ring();
         }
     }
 
     /// Tells every reader that nothing more will come.
     pub(super) fn close(&mut self) {
         for member in self.writer.members() {
-            member.peer.connection.send(&Frame::Closed(self.link_id(&member.peer)), []);
+            let unread = self.writer.claimed().saturating_sub(member.page.cursor());
+            let lost = if self.owner.relays() { 0 } else { unread };
+            member.peer.connection.close_link(self.link_id(&member.peer), lost);
         }
     }
 
@@ -372,7 +371,7 @@ impl Outlet {
     /// Claims a position for a message that is not ready, and may be given later.
     pub(super) fn defer(&mut self, message: Option<(Entry, Record)>) -> u64 {
         self.pending.push_back(Pending { message, ready: false });
-        self.writer.claim()
+        self.writer.defer()
     }
 
     fn pending(&mut self, position: u64) -> &mut Pending {

@@ -85,6 +85,11 @@ pub(crate) enum Frame {
     },
     /// Source to sink: nothing more will be published.
     Closed(LinkId),
+    /// Source to sink, in place of a whole link that never left the outbox: so many were missed.
+    Lost {
+        link: LinkId,
+        messages: u64,
+    },
     /// Sink to source, with a bell, before the sink first sleeps.
     Doorbell(LinkId),
     /// Sink to source: it has left, and its last loan is dropped.

@@ -1,11 +1,19 @@
 //! How endpoints find each other: each registers, and then lists its topic. Of two that start
 //! together, at least one sees the other, and either can set up their link.
 
-use std::{collections::HashSet, fs, io::ErrorKind, time::Duration};
+use std::{
+    collections::HashSet,
+    fs,
+    io::{self, ErrorKind},
+    sync::Arc,
+    thread,
+    time::Duration,
+};
 
 use rustix::event::epoll::EventFlags;
 
 use super::{
+    COURTESY,
     directory::Listing,
     switchboard::{Endpoint, LISTENER, Switchboard},
 };
@@ -13,8 +21,11 @@ use crate::{
     Error, Result,
     error::During,
     limits,
-    link::wire::{self, Frame},
-    os::socket::nobody_there,
+    link::{
+        Connection,
+        wire::{self, Frame},
+    },
+    os::{bell::Deadline, socket::nobody_there},
     status::Refusals,
 };
 
@@ -57,7 +68,7 @@ impl Switchboard {
         let peers = self.peers(endpoint)?;
         self.check_conflicts(endpoint, &peers)?;
         self.check_limits(&peers)?;
-        self.meet(endpoint, &peers)?;
+        self.meet(endpoint, &peers, Deadline::after(COURTESY))?;
         self.serve_self();
         Ok(())
     }
@@ -126,7 +137,7 @@ impl Switchboard {
 
     /// Makes the links that this endpoint feeds, and asks for those that feed it. Links that stand
     /// already are left as they are.
-    fn meet(&mut self, endpoint: &Endpoint, peers: &[Listing]) -> Result<()> {
+    fn meet(&mut self, endpoint: &Endpoint, peers: &[Listing], patience: Deadline) -> Result<()> {
         let Endpoint { registration, counters, source, inbox } = endpoint;
         let ours = Listing::of(registration);
         let mut found_dead = false;
@@ -136,12 +147,12 @@ impl Switchboard {
             if source.is_none() && inbox.is_none() {
                 continue;
             }
-            let connection = match self.route(peer.node) {
+            let connection = match self.route_patiently(peer.node, patience) {
                 Err(error) if nobody_there(&error) => {
                     found_dead = true;
                     continue;
                 }
-                // Its backlog is full, so it has been stopped for long.
+                // Its backlog stays full, so it is stopped. It links when it runs again.
                 Err(error) if error.kind() == ErrorKind::WouldBlock => {
                     self.relink_later();
                     continue;
@@ -170,6 +181,18 @@ impl Switchboard {
         Ok(())
     }
 
+    /// Gives a node whose backlog is full some time to make room, since it may only be busy.
+    fn route_patiently(&mut self, node: u64, patience: Deadline) -> io::Result<Arc<Connection>> {
+        loop {
+            match self.route(node) {
+                Err(error) if error.kind() == ErrorKind::WouldBlock && !patience.passed() => {
+                    thread::sleep(Duration::from_millis(2));
+                }
+                outcome => return outcome,
+            }
+        }
+    }
+
     /// Puts back whatever was removed from the directory, and meets those who came meanwhile.
     pub(super) fn repair(&mut self) {
         self.repair_at = None;
@@ -191,7 +214,9 @@ impl Switchboard {
             let registered = if missing { self.register(&endpoint) } else { Ok(()) };
             if missing || relink {
                 let peers = registered.and_then(|()| self.peers(&endpoint));
-                if let Err(error) = peers.and_then(|peers| self.meet(&endpoint, &peers)) {
+                if let Err(error) = peers
+                    .and_then(|peers| self.meet(&endpoint, &peers, Deadline::after(Duration::ZERO)))
+                {
                     endpoint.counters.refused.note("", error);
                     self.relink_later();
                 }

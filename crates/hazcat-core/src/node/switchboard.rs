@@ -86,8 +86,8 @@ pub(super) struct Switchboard {
     pub(super) repair_at: Option<Instant>,
     /// Whether the next repair must list every topic again.
     pub(super) must_relink: bool,
-    /// Whether endpoints have been told of the present shortage.
-    short: bool,
+    /// When the present shortage began, and whether endpoints have been told of it.
+    short: Option<(Instant, bool)>,
     refused: Refusals,
     buffer: Vec<u8>,
 }
@@ -110,7 +110,7 @@ impl Switchboard {
             retry_at: None,
             repair_at: None,
             must_relink: false,
-            short: false,
+            short: None,
             refused: Refusals::default(),
             buffer: vec![0; wire::MAX_PACKET],
         };
@@ -182,7 +182,7 @@ impl Switchboard {
             .collect::<Vec<_>>()
             .into_iter()
             .for_each(|token| self.serve(token));
-        self.short &= self.retry_at.is_some();
+        self.short = self.short.filter(|_| self.retry_at.is_some());
     }
 
     pub(super) fn retry_soon(&mut self) {
@@ -195,8 +195,12 @@ impl Switchboard {
             self.retry_soon();
             self.bell.ring();
         }
-        // Descriptors in flight are limited for each user, so that one passes by itself.
-        if errno == Errno::TOOMANYREFS || std::mem::replace(&mut self.short, true) {
+        // Descriptors in flight are limited for each user. That passes as soon as they are read,
+        // unless they are queued for a process that is stopped.
+        let (since, told) = self.short.get_or_insert((Instant::now(), false));
+        if (errno == Errno::TOOMANYREFS && since.elapsed() < RELINK)
+            || std::mem::replace(told, true)
+        {
             return;
         }
         let error = || Error::Os { action, error: errno.into() };
@@ -324,6 +328,9 @@ impl Switchboard {
             }
             Frame::Closed(link) => {
                 self.inbox(link.sink).inspect(|inbox| inbox.close(connection, Some(link.source)));
+            }
+            Frame::Lost { link, messages } => {
+                self.inbox(link.sink).inspect(|inbox| inbox.lose(link.source, messages));
             }
             Frame::Doorbell(link) => {
                 let bell = fds.pop().and_then(Bell::adopt).ok_or_else(lacking)?;

@@ -22,6 +22,9 @@ use rustix::{
 use super::fork::Uninherited;
 
 const MAX_FDS: usize = 4;
+/// A stopped node keeps all that is sent to it: the pools of dead publishers, and descriptors that
+/// count against the user's limit of those in flight. This bounds how many peers can add to that.
+const BACKLOG: i32 = 64;
 const FLAGS: SocketFlags = SocketFlags::CLOEXEC.union(SocketFlags::NONBLOCK);
 
 pub(crate) struct Socket(Uninherited);
@@ -42,7 +45,7 @@ impl Socket {
     pub(crate) fn listen(directory: &Path, name: &str) -> io::Result<Self> {
         let socket = Self::new(SocketType::SEQPACKET)?;
         with_address(directory, name, |address| net::bind(&socket, address))?;
-        net::listen(&socket, i32::MAX)?;
+        net::listen(&socket, BACKLOG)?;
         Ok(socket)
     }
 

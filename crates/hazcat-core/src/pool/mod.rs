@@ -4,6 +4,7 @@
 //! limit and never shrinks. Only its owner allocates, so no allocator state is shared.
 
 mod allocator;
+mod mappings;
 mod ring;
 mod tlsf;
 mod view;
@@ -14,40 +15,27 @@ mod tests;
 use std::{os::fd::OwnedFd, sync::Arc};
 
 pub use allocator::{Allocator, Block};
+pub(crate) use mappings::Mappings;
 pub use ring::RingAllocator;
 pub use tlsf::TlsfAllocator;
 pub(crate) use view::{Extent, View};
 
-use crate::{
-    Domain, Result,
-    domain::{DomainId, Reservation, Segment, host::HostMemory},
-    limits,
-};
+use crate::{Domain, DomainId, Result, limits};
 
 /// The smallest segment, so that small messages are reclaimed in batches.
 const FIRST_SEGMENT: usize = 8 * 1024;
 /// Segments double, so only a pool that grows on a full machine comes near this many.
 pub(crate) const MAX_SEGMENTS: usize = 256;
 
-/// The addresses at which `domain` maps a pool of `len` bytes whose memory is `memory`.
-pub(crate) fn reserve(
-    domain: &Arc<dyn Domain>,
-    memory: DomainId,
-    len: usize,
-) -> Result<Box<dyn Reservation>> {
-    if memory.is_host() { Ok(Box::new(HostMemory(domain.clone()))) } else { domain.reserve(len) }
-}
-
 pub(crate) struct Pool {
-    domain: Arc<dyn Domain>,
+    mappings: Mappings,
     memory: DomainId,
     granularity: usize,
     limit: usize,
     allocator: Box<dyn Allocator>,
     view: View,
     segments: Vec<Owned>,
-    /// Made with the first segment.
-    reservation: Option<Box<dyn Reservation>>,
+
     size: usize,
     used: usize,
     blocks: usize,
@@ -56,7 +44,6 @@ pub(crate) struct Pool {
 pub(crate) struct Owned {
     pub(crate) extent: Extent,
     pub(crate) fd: Arc<OwnedFd>,
-    _segment: Box<dyn Segment>,
 }
 
 impl Pool {
@@ -72,14 +59,14 @@ impl Pool {
         let unit = unit.max(1);
         let granularity = unit << limits::ALIGN.ilog2().saturating_sub(unit.trailing_zeros());
         Self {
-            domain,
+            mappings: Mappings::new(domain),
             memory,
             granularity,
             limit: limit.next_multiple_of(granularity),
             allocator,
             view: View::default(),
             segments: Vec::new(),
-            reservation: None,
+
             size: 0,
             used: 0,
             blocks: 0,
@@ -158,15 +145,13 @@ impl Pool {
     }
 
     fn add_segment(&mut self, len: usize) -> Result<()> {
-        let reservation = match &self.reservation {
-            Some(reservation) => reservation,
-            None => self.reservation.insert(reserve(&self.domain, self.memory, self.limit)?),
-        };
+        let reservation = self.mappings.reservation(self.memory, self.limit)?;
         let (segment, fd) = reservation.create(self.size, len)?;
         let extent = Extent { offset: self.size as u64, len: len as u64 };
         self.view.insert(extent, segment.address());
         self.allocator.add(self.size, len);
-        self.segments.push(Owned { extent, fd: Arc::new(fd), _segment: segment });
+        self.segments.push(Owned { extent, fd: Arc::new(fd) });
+        self.mappings.segments.push(segment);
         self.size += len;
         Ok(())
     }

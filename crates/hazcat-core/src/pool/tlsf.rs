@@ -183,7 +183,9 @@ unsafe impl Allocator for TlsfAllocator {
     #[inline]
     fn free(&mut self, block: Block) {
         let Span { offset, len, below, above, free, .. } = self.spans[block.key()];
-        assert!(!free && (offset, len) == (block.offset(), block.size()), "{block:?} is not out");
+        // A record that is not in use has no length.
+        let is_out = !free && len > 0 && (offset, len) == (block.offset(), block.size());
+        assert!(is_out, "{block:?} is not out");
         let mut index = block.key() as u32;
         if above != NONE && self.span(above).free {
             self.unshelve(above);

@@ -5,7 +5,8 @@
 //!   0  window: tail and slot count        0  ticket: changes before each sleep
 //!   1  ticket: changes before each sleep 16  cursor: the next position to read
 //!  16  head: the next position           17  how many holds have ever been in use
-//!  32  slots, of eight words each        18  holds: a position plus one, or zero
+//!  17  the end of the deferred positions 18  holds: a position plus one, or zero
+//!  32  slots, of eight words each
 //! ```
 //!
 //! Words 0, 16 and 32 begin 128-byte lines, so what is polled lies apart from what is written
@@ -19,6 +20,7 @@ use crate::sync::{AtomicU64, Words, fence};
 const WINDOW: usize = 0;
 const WRITER_TICKET: usize = 1;
 const HEAD: usize = 16;
+const DEFERRED: usize = 17;
 const SLOTS: usize = 32;
 const SLOT_WORDS: usize = 8;
 
@@ -121,6 +123,16 @@ impl Ring {
         // Acquire: pairs with `set_head`, so every slot below the head is seen as written.
         fence(Acquire);
         head.min(LAST_POSITION)
+    }
+
+    /// The end of all that was published, even if its entry is not ready and may never be.
+    pub(crate) fn promised(&self) -> u64 {
+        // Relaxed: it is a count, and is read only after the socket has said that it is final.
+        self.words[DEFERRED].load(Relaxed).min(LAST_POSITION).max(self.head())
+    }
+
+    pub(super) fn set_deferred(&self, end: u64) {
+        self.words[DEFERRED].store(end, Relaxed);
     }
 
     #[inline]

@@ -193,6 +193,12 @@ impl<R, P> Writer<R, P> {
         self.claimed - 1
     }
 
+    /// Like `claim`, for an entry that is not ready: readers can count it as lost if we die first.
+    pub(crate) fn defer(&mut self) -> u64 {
+        self.ring.set_deferred(self.claimed + 1);
+        self.claim()
+    }
+
     /// Whether `reclaim` must run before the next `push`. It always makes room.
     #[inline]
     pub(crate) fn is_full(&self) -> bool {

@@ -137,11 +137,7 @@ fn a_publisher_that_exits_delivers_what_was_pending<D: Device>() {
 }
 
 /// The reader's side of a publisher that sends two good messages and then one that never finishes.
-fn outlive<D: Device>(
-    spoil: impl FnOnce(&D),
-    after: impl FnOnce(&mut Publisher<[u8], D::Domain>),
-    missed: u64,
-) {
+fn outlive<D: Device>(spoil: impl FnOnce(&D), after: impl FnOnce(&mut Publisher<[u8], D::Domain>)) {
     let world = World::new();
     let writer = world.role(|line| {
         let device = D::open();
@@ -172,21 +168,21 @@ fn outlive<D: Device>(
     );
     assert!((0..2).all(|seed| *next(&mut on_host) == pattern(seed, LEN)));
     assert!(reader.try_recv().unwrap().is_none() && on_host.try_recv().unwrap().is_none());
-    assert_eq!((reader.missed(), on_host.missed()), (missed, missed));
+    assert_eq!((reader.missed(), on_host.missed()), (1, 1));
     // The reader's own context still works.
     send(&Host, &mut world.node("next").publisher("/t").build().unwrap(), b"alive");
     assert_eq!(device.read(&next(&mut reader)), b"alive");
 }
 
 fn a_publisher_killed_in_mid_kernel_leaves_its_loans_valid<D: Device>() {
-    outlive::<D>(|device| device.stall(Duration::from_secs(30)), |_| {}, 0);
+    outlive::<D>(|device| device.stall(Duration::from_secs(30)), |_| {});
 }
 
 fn a_publisher_that_faults_and_lives_on_harms_no_reader<D: Device>() {
     let is_told = |out: &mut Publisher<[u8], D::Domain>| {
         assert!(matches!(out.flush(), Err(Error::Device { .. })));
     };
-    outlive::<D>(D::queue_fault, is_told, 1);
+    outlive::<D>(D::queue_fault, is_told);
 }
 
 #[test]

@@ -130,3 +130,34 @@ fn more_than_the_device_has_is_an_error_that_passes() {
     );
     assert!(out.loan_slice(1000).is_ok());
 }
+
+#[test]
+#[ignore = "needs a GPU"]
+fn a_graph_can_be_captured_while_fences_are_pending() {
+    use hazcat::cuda::cudarc::driver::sys::{
+        CUgraphInstantiate_flags as Flags, CUstreamCaptureMode,
+    };
+    let world = World::new();
+    // In a process of its own, since a global capture restricts every thread.
+    let capturer = world.role(|_| {
+        let (gpu, node) = (Gpu::open(), world.node("both"));
+        let mut out = node.publisher::<[u8]>("/t").domain(&gpu.cuda).build().unwrap();
+        let mut back = node.subscriber::<[u8]>("/t").domain(&gpu.cuda).build().unwrap();
+        send(&gpu, &mut out, b"first");
+        let (first, mut second) = (next(&mut back), out.loan_slice(5).unwrap());
+        gpu.stall(Duration::from_millis(50));
+        gpu.copy(&first, &mut second);
+        out.publish(second).unwrap();
+
+        gpu.stream().begin_capture(CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_GLOBAL).unwrap();
+        gpu.stall(Duration::ZERO);
+        drop(first);
+        let second = next(&mut back);
+        let graph =
+            gpu.stream().end_capture(Flags::CUDA_GRAPH_INSTANTIATE_FLAG_AUTO_FREE_ON_LAUNCH);
+        assert!(graph.unwrap().is_some());
+        assert_eq!(gpu.read(&second), b"first");
+        crate::harness::eventually("the first is released", || back.status().holds == 1);
+    });
+    capturer.spawn().finish();
+}

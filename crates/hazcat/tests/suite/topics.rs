@@ -291,7 +291,7 @@ fn a_survey_lists_nodes_topics_and_counters() {
     let survey = world.node("tool").survey().unwrap();
     assert_eq!(Vec::from_iter(survey.nodes.iter().map(|n| &*n.name)), ["reader", "tool", "writer"]);
     assert_eq!(survey.topics(), ["/a/quiet", "/b"]);
-    let [(_, taker), (_, giver)] = survey.endpoints("/b").collect::<Vec<_>>()[..] else { panic!() };
+    let [(_, taker), (_, giver)] = survey.endpoints("b").collect::<Vec<_>>()[..] else { panic!() };
     assert_eq!((taker.role, taker.depth, taker.messages), (Role::Subscriber, 2, 1));
     assert_eq!((taker.missed.overtaken, taker.holds), (3, 1));
     assert_eq!((giver.role, giver.messages, giver.id), (Role::Publisher, 5, out.status().id));
@@ -304,4 +304,34 @@ fn a_survey_lists_nodes_topics_and_counters() {
         (&*stopped.name, stopped.answered, &*stopped.endpoints[0].topic),
         ("reader", false, "/b")
     );
+}
+
+#[test]
+fn a_stopped_subscriber_cannot_use_up_the_descriptors_of_short_lived_publishers() {
+    const PUBLISHERS: u64 = 1000;
+    let world = World::new();
+    let sleeper = world.role(|line| {
+        let mut subscriber = world.node("sleeper").subscriber::<u64>("/n").build().unwrap();
+        line.say("linked");
+        line.expect("count");
+        let mut received = 0;
+        eventually("each message is received or counted", || {
+            received += drain(&mut subscriber).len() as u64;
+            received + subscriber.missed() == PUBLISHERS
+        });
+    });
+    let writer = world.role(|line| {
+        let node = world.node("writer");
+        (0..PUBLISHERS).for_each(|n| send_number(&mut node.publisher("/n").build().unwrap(), n));
+        line.say(fs::read_dir("/proc/self/fd").unwrap().count());
+        line.hear();
+    });
+    let mut child = sleeper.spawn();
+    child.line.expect("linked");
+    child.stop();
+    let mut writer = writer.spawn();
+    assert!(writer.line.hear().parse::<u32>().unwrap() < 200);
+    child.signal(rustix::process::Signal::CONT);
+    child.line.say("count");
+    child.finish();
 }
