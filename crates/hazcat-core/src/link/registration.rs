@@ -36,9 +36,10 @@ impl Registration {
         check_name(&self.node_name)?;
         check_name(&self.topic)?;
         limits::check("the domains that a domain reaches", self.reach.len(), 0, limits::DOMAINS)?;
+        // In any role, since a source sizes a page by this for whoever asks for a link.
+        limits::check("a subscriber's holds", self.holds, 1, limits::HOLDS)?;
         if self.role == Role::Subscriber {
             limits::check("a subscriber's depth", self.depth, 1, limits::DEPTH)?;
-            limits::check("a subscriber's holds", self.holds, 1, limits::HOLDS)?;
         } else {
             limits::check("a publisher's history", self.depth, 0, limits::DEPTH)?;
         }
