@@ -113,6 +113,12 @@ impl ImageInfo {
     /// The bytes that the planes cover, once they are seen to suit the encoding.
     fn extent(&self) -> Result<usize> {
         let Self { width, height, encoding, .. } = self;
+        if let Some(first) = self.planes.first().filter(|first| first.step != self.step) {
+            return Err(Error::invalid(format!(
+                "the step is {}, but the first plane's is {}; set it with `with_planes` alone",
+                self.step, first.step
+            )));
+        }
         if let Some((pixel, _)) = encoding.format() {
             let row = u64::from(*width) * u64::from(pixel);
             if u64::from(self.step) < row {
