@@ -14,6 +14,8 @@ pub mod conformance;
 pub mod domain;
 mod endpoint;
 mod error;
+#[cfg(test)]
+mod garbage;
 pub mod limits;
 mod link;
 mod message;

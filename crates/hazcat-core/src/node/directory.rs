@@ -10,6 +10,9 @@
 //! renamed. A node's socket is made first and removed last, so a kill at any step leaves an
 //! abandoned socket, which tells any other node that there is something to sweep up.
 
+#[cfg(test)]
+mod tests;
+
 use std::{
     collections::HashMap,
     env,
