@@ -226,10 +226,19 @@ impl Drop for Crew {
             let _ =
                 rustix::process::kill_process_group(Pid::from_child(&worker.child), Signal::KILL);
         }
+        let mut litter = vec![iceoryx::prefix(self.directory.path())];
         for worker in &mut self.workers {
             let _ = worker.child.wait();
+            // The CUDA driver leaves this behind a process that has shared events, as PyTorch does.
+            let user = rustix::process::getuid().as_raw();
+            litter.push(format!("cuda.shm.{user:x}.{:x}.", worker.child.id()).into());
         }
-        iceoryx::remove_shared_memory(self.directory.path());
+        for entry in std::fs::read_dir("/dev/shm").into_iter().flatten().flatten() {
+            if litter.iter().any(|prefix| entry.file_name().as_encoded_bytes().starts_with(prefix))
+            {
+                let _ = std::fs::remove_file(entry.path());
+            }
+        }
     }
 }
 

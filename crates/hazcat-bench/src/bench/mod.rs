@@ -105,7 +105,7 @@ impl Course {
             };
             (0..self.graph.nodes.len()).map(|at| (self.first + at, part(at))).collect::<Vec<_>>()
         })?;
-        self.run(crew, &session, 5)?;
+        self.run(crew, &session, 3).context("while warming up")?;
         Ok(session)
     }
 

@@ -1,6 +1,7 @@
 //! A node's work on the GPU. Every contender in a process uses this one context and stream.
 
 use std::borrow::{Borrow, BorrowMut};
+use std::cell::RefCell;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
@@ -72,6 +73,8 @@ pub struct Gpu {
     pub domain: Cuda,
     filter: filter::Gpu,
     mix: CudaFunction,
+    /// For checksums.
+    scratch: RefCell<Vec<u8>>,
 }
 
 impl Gpu {
@@ -84,6 +87,7 @@ impl Gpu {
             domain: Cuda::new(stream.clone())?,
             filter: filter::Gpu::new(&stream)?,
             mix: module.load_function("mix")?,
+            scratch: RefCell::default(),
             stream,
         })
     }
@@ -161,7 +165,8 @@ impl Processor for Gpu {
     }
 
     fn digest(&self, buffer: &Span) -> Result<u64> {
-        let mut bytes = vec![0; buffer.len];
+        let mut bytes = self.scratch.borrow_mut();
+        bytes.resize(buffer.len, 0);
         self.download(buffer, &mut bytes)?;
         Ok(pattern::digest(&bytes))
     }

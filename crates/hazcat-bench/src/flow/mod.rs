@@ -80,7 +80,12 @@ impl Part {
     fn topic(&self, index: usize) -> Topic {
         let name = format!("{}_node{index}", self.prefix);
         let subscribers = self.graph.readers(index).count();
-        Topic { subscribers, ..Topic::new(name, self.graph.nodes[index].bytes, self.wait) }
+        // This frame, and the one before, which a reader may be about to release.
+        Topic {
+            subscribers,
+            most_alive: Some(2),
+            ..Topic::new(name, self.graph.nodes[index].bytes, self.wait)
+        }
     }
 
     pub fn open(self, env: &Env) -> Result<Box<dyn Role>> {

@@ -11,29 +11,30 @@ use std::fmt::Debug;
 use std::marker::PhantomData;
 use std::os::unix::ffi::OsStrExt;
 use std::time::Duration;
-use std::{fs, path, slice};
+use std::{path, slice};
 
 use anyhow::{Context, Result};
 use iceoryx2::port::{listener::Listener, notifier::Notifier};
 use iceoryx2::port::{publisher::Publisher, subscriber::Subscriber};
 use iceoryx2::prelude::*;
 use iceoryx2::service::builder::publish_subscribe::Builder;
-use iceoryx2::service::port_factory::{event, publish_subscribe};
+use iceoryx2::service::port_factory::{event, publish_subscribe, publisher};
 
 use super::{Handler, Multiplex, Receiver, Sender, Topic, Transport, Wait};
 use crate::worker::Env;
 
 type Ipc = ipc::Service;
 type Factory<P> = publish_subscribe::PortFactory<Ipc, P, ()>;
+type PublisherBuilder<'a, P> = publisher::PortFactoryPublisher<'a, Ipc, P, ()>;
 pub type Node = iceoryx2::node::Node<Ipc>;
 
 /// What the names of a run's files start with. The directory's own name is unique.
-fn prefix(directory: &path::Path) -> Vec<u8> {
+pub fn prefix(directory: &path::Path) -> Vec<u8> {
     [directory.file_name().unwrap_or_default().as_bytes(), b"_"].concat()
 }
 
 pub fn node(directory: &path::Path) -> Result<Node> {
-    set_log_level(LogLevel::Error);
+    set_log_level(LogLevel::Warn);
     let mut config = Config::default();
     let root = Path::new(directory.as_os_str().as_bytes());
     config.global.set_root_path(&root.context("iceoryx2 refuses this path; set TMPDIR to /tmp")?);
@@ -47,20 +48,13 @@ pub fn node(directory: &path::Path) -> Result<Node> {
     Ok(builder.config(&config).create()?)
 }
 
-/// Removes what the nodes of the run in `directory` have left in `/dev/shm`.
-pub fn remove_shared_memory(directory: &path::Path) {
-    let prefix = prefix(directory);
-    for entry in fs::read_dir("/dev/shm").into_iter().flatten().flatten() {
-        if entry.file_name().as_bytes().starts_with(&prefix) {
-            let _ = fs::remove_file(entry.path());
-        }
-    }
-}
-
 /// The calls that iceoryx2 spells differently for a typed payload and for a slice.
 pub trait Payload: IceoryxSend + Debug + 'static {
     fn service(builder: Builder<Self, (), Ipc>) -> Result<Factory<Self>>;
-    fn publisher(service: &Factory<Self>, bytes: usize) -> Result<Publisher<Ipc, Self, ()>>;
+    fn publisher(
+        builder: PublisherBuilder<'_, Self>,
+        bytes: usize,
+    ) -> Result<Publisher<Ipc, Self, ()>>;
     fn send(port: &Writer<Self>, fill: impl FnOnce(&mut [u8]) -> Result<()>) -> Result<()>;
     fn try_take(port: &Reader<Self>) -> Result<Option<Sample<Self>>>;
     fn bytes(sample: &Sample<Self>) -> &[u8];
@@ -73,8 +67,11 @@ impl<const N: usize> Payload for [u8; N] {
         Ok(builder.open_or_create()?)
     }
 
-    fn publisher(service: &Factory<Self>, _: usize) -> Result<Publisher<Ipc, Self, ()>> {
-        Ok(service.publisher_builder().max_loaned_samples(1).create()?)
+    fn publisher(
+        builder: PublisherBuilder<'_, Self>,
+        _: usize,
+    ) -> Result<Publisher<Ipc, Self, ()>> {
+        Ok(builder.create()?)
     }
 
     #[inline]
@@ -102,12 +99,11 @@ impl Payload for [u8] {
         Ok(builder.open_or_create()?)
     }
 
-    fn publisher(service: &Factory<Self>, bytes: usize) -> Result<Publisher<Ipc, Self, ()>> {
-        Ok(service
-            .publisher_builder()
-            .max_loaned_samples(1)
-            .initial_max_slice_len(bytes)
-            .create()?)
+    fn publisher(
+        builder: PublisherBuilder<'_, Self>,
+        bytes: usize,
+    ) -> Result<Publisher<Ipc, Self, ()>> {
+        Ok(builder.initial_max_slice_len(bytes).create()?)
     }
 
     #[inline]
@@ -174,8 +170,13 @@ impl<P: Payload + ?Sized> Transport for Iceoryx<P> {
     type Receiver = Reader<P>;
 
     fn sender(env: &Env, topic: &Topic) -> Result<Writer<P>> {
+        let service = service(env, topic)?;
+        let builder = service.publisher_builder().max_loaned_samples(1);
+        // Registering iceoryx2's segments with CUDA can take seconds, so they are kept small.
+        let most = topic.most_alive.unwrap_or(usize::MAX);
+        let builder = builder.override_sample_preallocation(move |worst| worst.min(most));
         Ok(Writer {
-            publisher: P::publisher(&service(env, topic)?, topic.bytes)?,
+            publisher: P::publisher(builder, topic.bytes)?,
             notifier: events(env, topic)?.map(|e| e.notifier_builder().create()).transpose()?,
             bytes: topic.bytes,
         })

@@ -52,12 +52,14 @@ pub struct Topic {
     /// Whether a full queue makes the publisher wait. If not, the oldest message gives way.
     pub lossless: bool,
     pub wait: Wait,
+    /// The most messages that exist at once, if the benchmark knows of fewer than the queues hold.
+    pub most_alive: Option<usize>,
 }
 
 impl Topic {
     /// A topic with one subscriber and one message in flight.
     pub fn new(name: String, bytes: usize, wait: Wait) -> Self {
-        Self { name, bytes, subscribers: 1, depth: 1, lossless: false, wait }
+        Self { name, bytes, subscribers: 1, depth: 1, lossless: false, wait, most_alive: None }
     }
 }
 
