@@ -11,6 +11,8 @@ mod receiver;
 mod relay;
 mod sim;
 mod subscriber;
+#[cfg(test)]
+mod tests;
 #[cfg(feature = "tokio")]
 mod tokio;
 mod views;

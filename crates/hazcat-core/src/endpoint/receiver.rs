@@ -145,8 +145,10 @@ impl<T: Kind + ?Sized> Receiver<T> {
         self.inbox.starved.store(true, SeqCst);
         let releasing = self.inbox.releasing.load(SeqCst) > 0;
         if self.has_room() {
-            self.inbox.bell.ring();
-        } else if !releasing && !self.relay.as_ref().is_some_and(Relay::is_waiting) {
+            // A hold came free during the search, or went with a link that had ended.
+            return self.search();
+        }
+        if !releasing && !self.relay.as_ref().is_some_and(Relay::is_waiting) {
             let owner = &self.inbox.owner;
             return Err(Error::TooManyHolds { topic: owner.topic.clone(), limit: owner.holds });
         }
