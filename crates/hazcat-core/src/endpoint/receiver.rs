@@ -82,7 +82,12 @@ impl<T: Kind + ?Sized> Receiver<T> {
             if relay.as_ref().is_some_and(|relay| relay.is_waiting()) {
                 continue;
             }
-            match (feed.take(room)?, relay) {
+            let (start, taken) = (feed.reader.cursor(), feed.take(room));
+            let has_body = matches!(&taken, Ok(Take::Got(share, _)) if share.body.len > 0);
+            if relay.is_some() && !has_body && feed.reader.cursor() != start {
+                Relay::report_passed(feed);
+            }
+            match (taken?, relay) {
                 (Take::Got(original, position), Some(relay)) if original.body.len > 0 => {
                     relay.begin(original, position);
                     if let Some(copy) = relay.poll()? {

@@ -120,6 +120,14 @@ impl<T: Kind + ?Sized> Relay<T> {
         }
     }
 
+    /// Tells the fellows how far a link has been read without a copy, as past evicted messages, so
+    /// that they keep none of theirs for those. No copy may be awaited.
+    pub(super) fn report_passed(feed: &Feed<T>) {
+        if let Some((board, seat)) = &feed.inlet.seat {
+            board.report(*seat, feed.reader.cursor(), false);
+        }
+    }
+
     /// Begins to wait for a copy of a message that was just taken.
     pub(super) fn begin(&mut self, original: Share<T::Info>, position: u64) {
         if let Some((board, seat)) = original.inlet.seat.clone() {

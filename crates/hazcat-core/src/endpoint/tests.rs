@@ -5,10 +5,12 @@ use std::{
     time::{Duration, Instant},
 };
 
-use crate::{Node, Publisher};
+use crate::{Node, Publisher, sim::Sim};
 
 /// Longer than anything takes that works.
 const TIMEOUT: Duration = Duration::from_secs(60);
+/// A pool with room for one message of this size.
+const POOL: usize = 64 * 1024;
 
 fn node() -> (Node, tempfile::TempDir) {
     let directory = tempfile::tempdir().unwrap();
@@ -40,4 +42,21 @@ fn a_message_is_not_passed_over_when_an_ended_link_makes_room() {
     eventually(|| subscriber.publisher_count() == 1);
     send(&mut second, 2);
     assert_eq!(subscriber.try_recv().unwrap().map(|loan| loan.len()), Some(2));
+}
+
+#[test]
+fn a_copy_is_freed_when_the_fellows_have_passed_its_evicted_original() {
+    let ((node, _directory), device) = (node(), Sim::new(0).unwrap());
+    let mut publisher = node.publisher::<[u8]>("/t").pool_limit(POOL).build().unwrap();
+    let [mut copier, mut fellow] =
+        [(); 2].map(|()| node.subscriber::<[u8]>("/t").domain(&device).build().unwrap());
+    send(&mut publisher, POOL);
+    drop(copier.recv_timeout(TIMEOUT).unwrap().unwrap());
+    eventually(|| copier.status().holds == 0);
+    let _evicts = publisher.loan_slice(POOL).unwrap();
+
+    assert!(fellow.try_recv().unwrap().is_none());
+    assert_eq!(fellow.missed(), 1);
+    assert!(copier.try_recv().unwrap().is_none());
+    assert_eq!(copier.status().pool_used, 0);
 }
