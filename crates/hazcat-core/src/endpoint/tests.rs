@@ -5,7 +5,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use crate::{Node, Publisher, sim::Sim};
+use crate::{Error, Node, Publisher, sim::Sim};
 
 /// Longer than anything takes that works.
 const TIMEOUT: Duration = Duration::from_secs(60);
@@ -59,4 +59,23 @@ fn a_copy_is_freed_when_the_fellows_have_passed_its_evicted_original() {
     assert_eq!(fellow.missed(), 1);
     assert!(copier.try_recv().unwrap().is_none());
     assert_eq!(copier.status().pool_used, 0);
+}
+
+#[test]
+fn a_full_pool_of_downloads_loses_nothing_of_a_lossless_subscriber() {
+    let ((node, _directory), device) = (node(), Sim::new(0).unwrap());
+    let publisher = node.publisher::<[u8]>("/t").domain(&device).pool_limit(POOL);
+    let mut publisher = publisher.lossless(TIMEOUT).build().unwrap();
+    let mut subscriber = node.subscriber::<[u8]>("/t").lossless().build().unwrap();
+    let first = publisher.loan_slice(POOL).unwrap();
+    publisher.publish(first).unwrap();
+    publisher.flush().unwrap();
+
+    let second = publisher.loan_slice(POOL).unwrap();
+    let refused = publisher.publish(second).unwrap_err();
+    assert!(matches!(refused.error(), Error::PoolFull { .. }), "{refused}");
+    assert_eq!(subscriber.try_recv().unwrap().unwrap().header().sequence(), 0);
+    publisher.publish(refused.into_loan()).unwrap();
+    assert_eq!(subscriber.recv_timeout(TIMEOUT).unwrap().unwrap().header().sequence(), 1);
+    assert_eq!(subscriber.missed(), 0);
 }

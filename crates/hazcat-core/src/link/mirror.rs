@@ -12,6 +12,7 @@ use super::{
 use crate::{
     Result,
     domain::{Direction, Transfer, host::pointer},
+    pool::Block,
     queue::Entry,
 };
 
@@ -31,6 +32,8 @@ struct Job {
     to: u64,
     /// Known once the message is in the main ring, and `None` again if it is a gap there.
     entry: Option<Entry>,
+    /// Where it will be downloaded to, if that was set aside.
+    body: Option<Block>,
 }
 
 impl Mirror {
@@ -42,9 +45,26 @@ impl Mirror {
         self.queue.is_empty()
     }
 
-    /// Queues the message at `position`, whose entry this is unless it is a gap.
-    pub(super) fn enqueue(&mut self, main: &mut Outlet, position: u64, entry: Option<Entry>) {
-        self.queue.push_back(Job { from: position, to: self.outlet.defer(None), entry });
+    /// Sets aside the room for a download, if a lossless reader will wait for it. A full pool then
+    /// fails `publish`, which hands the loan back, and not the download, which would lose it.
+    pub(super) fn set_aside(&mut self, len: usize, align: usize) -> Result<Option<Block>> {
+        let mut readers = self.outlet.writer.members().iter();
+        if !readers.any(|member| member.terms.lossless && member.is_active()) {
+            return Ok(None);
+        }
+        self.outlet.allocate(PoolKind::Bodies, len, align)
+    }
+
+    /// Queues the message at `position`, whose entry this is unless it is a gap. `body` is from
+    /// `set_aside`.
+    pub(super) fn enqueue(
+        &mut self,
+        main: &mut Outlet,
+        position: u64,
+        entry: Option<Entry>,
+        body: Option<Block>,
+    ) {
+        self.queue.push_back(Job { from: position, to: self.outlet.defer(None), entry, body });
         self.next = position + 1;
         main.pinned = main.pinned.min(position);
     }
@@ -53,7 +73,7 @@ impl Mirror {
     pub(super) fn backfill(&mut self, main: &mut Outlet) {
         let end = main.writer.claimed();
         for position in end.saturating_sub(main.writer.history()).max(self.next)..end {
-            self.enqueue(main, position, main.entry(position));
+            self.enqueue(main, position, main.entry(position), None);
         }
     }
 
@@ -80,7 +100,10 @@ impl Mirror {
             };
             self.busy = true;
             let source = entry;
-            let body = self.outlet.allocate(PoolKind::Bodies, entry.len as usize, align)?;
+            let body = match self.queue[0].body.take() {
+                None => self.outlet.allocate(PoolKind::Bodies, entry.len as usize, align)?,
+                set_aside => set_aside,
+            };
             entry.body = body.as_ref().map_or(0, |block| block.offset() as u64);
             let note = self.outlet.write_note(note_of(main, &source), &mut entry);
             let (note, outcome) = note.map_or_else(|e| (None, Err(e)), |note| (note, Ok(())));
@@ -105,16 +128,18 @@ impl Mirror {
 
     pub(super) fn finish(&mut self, main: &mut Outlet, whole: bool) {
         self.busy = false;
-        if let Some(job) = self.pop(main) {
-            self.outlet.settle(job.to, whole);
+        if let Some(to) = self.pop(main) {
+            self.outlet.settle(to, whole);
             self.outlet.commit();
         }
     }
 
-    fn pop(&mut self, main: &mut Outlet) -> Option<Job> {
-        let job = self.queue.pop_front();
+    /// Ends the first job, and returns its position in the mirror.
+    fn pop(&mut self, main: &mut Outlet) -> Option<u64> {
+        let Job { to, body, .. } = self.queue.pop_front()?;
+        self.outlet.discard(Record { body, note: None });
         main.pinned = self.queue.front().map_or(u64::MAX, |next| next.from);
-        job
+        Some(to)
     }
 
     /// How many of the newest messages some reader may still take.

@@ -237,10 +237,9 @@ impl Source {
             stamp: stamp as u64,
         };
         let note = state.main.write_note(note, &mut entry)?;
-        let record = Record { body: draft.block.take(), note };
         match fences {
-            None => state.main.publish(&entry, record),
-            Some(fences) => self.publish_after(&mut state, fences, entry, record),
+            None => state.main.publish(&entry, Record { body: draft.block.take(), note }),
+            Some(fences) => self.publish_after(&mut state, fences, entry, (draft, note))?,
         }
         self.counters.messages.set(entry.sequence + 1);
         self.counters.last_published.set(entry.published);
@@ -290,11 +289,20 @@ impl Source {
         state: &mut State,
         fences: Vec<Box<dyn Fence>>,
         entry: Entry,
-        record: Record,
-    ) {
-        let position = state.main.defer(Some((entry, record)));
-        if let Some(mirror) = state.mirror.as_mut().filter(|mirror| mirror.outlet.readers() > 0) {
-            mirror.enqueue(&mut state.main, position, Some(entry));
+        (draft, note): (&mut Draft, Option<Block>),
+    ) -> Result<()> {
+        let mut mirror = state.mirror.as_mut().filter(|mirror| mirror.outlet.readers() > 0);
+        let download = mirror.as_mut().map(|mirror| mirror.set_aside(draft.body.len, self.align));
+        let download = match download.unwrap_or(Ok(None)) {
+            Ok(block) => block,
+            Err(error) => {
+                state.main.discard(Record { body: None, note });
+                return Err(error);
+            }
+        };
+        let position = state.main.defer(Some((entry, Record { body: draft.block.take(), note })));
+        if let Some(mirror) = mirror {
+            mirror.enqueue(&mut state.main, position, Some(entry), download);
         }
         self.after(fences, move |source, state, outcome| {
             state.main.settle(position, outcome.is_ok());
@@ -306,6 +314,7 @@ impl Source {
             }
             source.progress(state);
         });
+        Ok(())
     }
 
     /// Starts the next download, if there is one.
