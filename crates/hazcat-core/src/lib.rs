@@ -19,6 +19,8 @@ mod garbage;
 pub mod limits;
 mod link;
 mod message;
+#[cfg(test)]
+mod model;
 mod node;
 mod os;
 mod pool;

@@ -138,3 +138,21 @@ extern "C" fn stop_before_exit() {
         thread::sleep(Duration::from_micros(100));
     }
 }
+
+/// The jobs of a completer that has no thread, so that a test decides when they run.
+#[cfg(test)]
+pub(crate) struct Backlog(Receiver<Job>, Vec<Job>);
+
+#[cfg(test)]
+impl Backlog {
+    pub(crate) fn new() -> (Completer, Self) {
+        let (jobs, inbox) = mpsc::channel();
+        (Completer(jobs), Self(inbox, Vec::new()))
+    }
+
+    /// Runs the jobs whose fences have passed, and returns whether there were any.
+    pub(crate) fn complete(&mut self) -> bool {
+        self.1.extend(self.0.try_iter());
+        self.1.extract_if(.., Job::is_done).map(|job| (job.then)(job.outcome)).count() > 0
+    }
+}

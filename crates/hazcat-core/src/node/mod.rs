@@ -3,6 +3,8 @@
 mod directory;
 mod discovery;
 mod hub;
+#[cfg(test)]
+mod rig;
 mod survey;
 mod switchboard;
 mod watch;

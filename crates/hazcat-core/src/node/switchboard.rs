@@ -379,3 +379,10 @@ impl Switchboard {
         }
     }
 }
+
+#[cfg(test)]
+impl Switchboard {
+    pub(super) fn connections(&self) -> Vec<Arc<Connection>> {
+        self.lines.values().map(|line| line.connection.clone()).collect()
+    }
+}

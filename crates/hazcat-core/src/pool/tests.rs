@@ -83,7 +83,7 @@ proptest! {
                 prop_assert_eq!(pool.grow(len).unwrap().is_some(), len <= room);
                 prop_assert_eq!(pool.allocate(len, 64).is_some(), len <= room);
             }
-            prop_assert!(pool.size() <= pool.limit() && pool.size() % Host.granularity() == 0);
+            prop_assert!(pool.size() <= pool.limit() && pool.size().is_multiple_of(Host.granularity()));
         }
     }
 
