@@ -134,7 +134,12 @@ fn os_cure(error: &io::Error) -> &'static str {
         Some(libc::EMFILE | libc::ETOOMANYREFS) => "; raise the limit of open files (`ulimit -n`)",
         Some(libc::ENFILE) => "; raise the machine's limit of open files (`fs.file-max`)",
         Some(libc::EFBIG) => "; raise the limit of a file's size (`ulimit -f`)",
-        Some(libc::ENOMEM) => "; free memory, or raise the limit of address space (`ulimit -v`)",
+        Some(libc::ENOMEM) => {
+            "; free memory, or raise the container's limit or that of address space (`ulimit -v`)"
+        }
+        Some(libc::EAGAIN) => {
+            "; raise the limit of locked memory (`ulimit -l`) or of threads (`ulimit -u`)"
+        }
         _ => "",
     }
 }

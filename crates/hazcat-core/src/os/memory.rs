@@ -1,7 +1,6 @@
 //! Shared memory: sealed memfds and their mappings.
 
 use std::{
-    fs,
     ops::{Deref, Range},
     os::fd::{BorrowedFd, OwnedFd},
     ptr::NonNull,
@@ -18,6 +17,7 @@ use rustix::{
     process::{Resource, getrlimit},
 };
 
+use super::headroom::headroom;
 use crate::{Error, Result, error::During};
 
 /// What those who are handed a memfd may do with it.
@@ -40,7 +40,7 @@ pub(crate) fn create(
         return Err(Errno::FBIG).during(ACTION);
     }
     // A memfd has no size limit, so asking for too much would summon the OOM killer.
-    if backed >= 16 << 20 && available_memory().is_some_and(|free| backed > free) {
+    if backed >= 16 << 20 && headroom().is_some_and(|free| backed > free) {
         return Err(Errno::NOMEM).during(ACTION);
     }
     let fd = memfd_create(name, MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING).during(ACTION)?;
@@ -86,12 +86,6 @@ fn options(len: usize, populate: bool) -> MmapOptions {
         options.populate();
     }
     options
-}
-
-fn available_memory() -> Option<usize> {
-    let info = fs::read_to_string("/proc/meminfo").ok()?;
-    let line = info.lines().find_map(|line| line.strip_prefix("MemAvailable:"))?;
-    line.split_whitespace().next()?.parse::<usize>().ok()?.checked_mul(1024)
 }
 
 /// Shared memory seen as atomic words, the only way in which control data is ever touched.

@@ -2,6 +2,7 @@
 
 pub(crate) mod bell;
 pub(crate) mod fork;
+mod headroom;
 pub(crate) mod memory;
 pub(crate) mod socket;
 pub(crate) mod thread;
