@@ -64,10 +64,13 @@ impl Switchboard {
             self.must_relink = true;
             self.listen()?;
         }
+        // Checked before too, lest an endpoint that will be refused gets others refused meanwhile.
+        let mut peers = self.peers(endpoint)?;
+        peers.push(Listing::of(&endpoint.registration));
+        self.admit(endpoint, &peers)?;
         self.register(endpoint)?;
         let peers = self.peers(endpoint)?;
-        self.check_conflicts(endpoint, &peers)?;
-        self.check_limits(&peers)?;
+        self.admit(endpoint, &peers)?;
         self.meet(endpoint, &peers, Deadline::after(COURTESY))?;
         self.serve_self();
         Ok(())
@@ -90,13 +93,18 @@ impl Switchboard {
         self.directory.list(&endpoint.registration.topic)
     }
 
+    fn admit(&mut self, endpoint: &Endpoint, peers: &[Listing]) -> Result<()> {
+        self.check_conflicts(endpoint, peers)?;
+        self.check_limits(peers)
+    }
+
     /// Refuses a topic on which a living endpoint has another version or type, and tells it why.
     fn check_conflicts(&mut self, endpoint: &Endpoint, peers: &[Listing]) -> Result<()> {
         let ours = Listing::of(&endpoint.registration);
-        let mut first = None;
+        let (mut first, mut found_dead) = (None, false);
         for peer in peers.iter().filter(|peer| conflict(&ours, peer)) {
             if self.directory.is_dead(peer.node) {
-                self.directory.sweep();
+                found_dead = true;
                 continue;
             }
             if peer.version != wire::VERSION {
@@ -117,6 +125,9 @@ impl Switchboard {
                 );
             }
             first = first.or(endpoint.registration.check_type(&theirs).err());
+        }
+        if found_dead {
+            self.directory.sweep();
         }
         self.serve_self();
         first.map_or(Ok(()), Err)
