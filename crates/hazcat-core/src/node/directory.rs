@@ -18,8 +18,9 @@ use std::{
     env,
     fs::{self, DirBuilder, File, Metadata, Permissions},
     io::{self, ErrorKind, Read},
-    os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt, chown},
+    os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt, lchown},
     path::{self, Path, PathBuf},
+    sync::{Arc, Mutex},
 };
 
 use rustix::{
@@ -31,17 +32,22 @@ use crate::{
     Error, Result, Role,
     error::During,
     link::{Registration, wire},
-    os::socket::Socket,
+    os::{lock, socket::Socket},
 };
 
 /// How often to start again when another node's sweep removes what is half made.
 const ATTEMPTS: usize = 64;
+
+const HOW_TO_SHARE: &str =
+    "to share it, mount it writable and give it a group of both users and mode 2770";
 
 #[derive(Clone, Debug)]
 pub(super) struct Directory {
     pub(super) path: PathBuf,
     /// Whether the user chose it, and so may share it.
     named: bool,
+    /// Its owner and mode when it was last used, which it gets again if it has to be remade.
+    last_seen: Arc<Mutex<Option<Metadata>>>,
 }
 
 /// What the name of an endpoint's file says.
@@ -126,54 +132,100 @@ fn names(directory: &Path) -> io::Result<Vec<String>> {
     }
 }
 
+/// Gives a file the group of `model`, and its owner too if this is root, as in many containers.
+fn give_to_owners(path: &Path, model: &Metadata) -> io::Result<()> {
+    let group = Some(model.gid());
+    lchown(path, Some(model.uid()), group).or_else(|_| lchown(path, None, group))
+}
+
 impl Directory {
     pub(super) fn choose(setting: Option<PathBuf>) -> Result<Self> {
         let variable = || env::var_os("HAZCAT_DIR").filter(|path| !path.is_empty());
-        Ok(match setting.or_else(|| variable().map(PathBuf::from)) {
+        let (path, named) = match setting.or_else(|| variable().map(PathBuf::from)) {
             // Absolute, so that the program may change its working directory.
             Some(path) => match path::absolute(&path) {
-                Ok(path) => Self { path, named: true },
+                Ok(path) => (path, true),
                 Err(error) => return Err(Error::Directory { path, reason: error.to_string() }),
             },
-            None => {
-                Self { path: format!("/tmp/hazcat-{}", geteuid().as_raw()).into(), named: false }
-            }
-        })
+            None => (format!("/tmp/hazcat-{}", geteuid().as_raw()).into(), false),
+        };
+        Ok(Self { path, named, last_seen: Arc::default() })
     }
 
     fn unusable(&self, reason: impl ToString) -> Error {
         Error::Directory { path: self.path.clone(), reason: reason.to_string() }
     }
 
+    fn forbidden(&self, found: &Metadata, cure: &str) -> Error {
+        let (us, owner, group) = (geteuid().as_raw(), found.uid(), found.gid());
+        let mode = found.mode() & 0o7777;
+        self.unusable(format!(
+            "it has owner {owner}, group {group} and mode {mode:04o}, and this is user {us}; {cure}"
+        ))
+    }
+
+    /// The error for a failure in the directory, which names it if it is to blame.
+    pub(super) fn failure(&self, action: &'static str, error: io::Error) -> Error {
+        match (error.kind(), fs::metadata(&self.path)) {
+            (ErrorKind::PermissionDenied, Ok(found)) => {
+                self.forbidden(&found, &format!("cannot {action}; {HOW_TO_SHARE}"))
+            }
+            (ErrorKind::StorageFull | ErrorKind::QuotaExceeded, _) => {
+                self.unusable(format!("cannot {action}: {error}; make room, or set HAZCAT_DIR"))
+            }
+            (ErrorKind::NotFound, _) => self.unusable(format!("cannot {action}: {error}")),
+            _ => Error::Os { action, error },
+        }
+    }
+
+    /// Makes the directory for this user alone, or else as it was before it was removed.
+    fn make(&self) -> io::Result<()> {
+        let mut private = DirBuilder::new();
+        match private.mode(0o700).create(&self.path) {
+            Err(error) if error.kind() == ErrorKind::NotFound => {
+                private.recursive(true).create(&self.path)?;
+            }
+            made => made?,
+        }
+        match &*lock(&self.last_seen) {
+            // Without its old group, its old mode would let in other users than before.
+            Some(old) if give_to_owners(&self.path, old).is_ok() => {
+                fs::set_permissions(&self.path, old.permissions())
+            }
+            _ => Ok(()),
+        }
+    }
+
     /// Makes the directory if it is missing, and checks that it may be used.
     fn prepare(&self) -> Result<Metadata> {
-        let made = DirBuilder::new().recursive(true).mode(0o700).create(&self.path);
+        let made = self.make();
         // The default lies where anyone can plant a link, so that is not followed.
         let found =
             if self.named { fs::metadata(&self.path) } else { fs::symlink_metadata(&self.path) };
         let found = found.map_err(|error| self.unusable(made.err().unwrap_or(error)))?;
-        let (us, owner, mode) = (geteuid().as_raw(), found.uid(), found.mode() & 0o7777);
+        let is_private = found.uid() == geteuid().as_raw() && found.mode() & 0o077 == 0;
         let everything = Access::READ_OK | Access::WRITE_OK | Access::EXEC_OK;
         let cure = if !found.is_dir() {
             return Err(self.unusable("it is not a directory; remove it, or set HAZCAT_DIR"));
-        } else if !self.named && (owner != us || mode & 0o077 != 0) {
+        } else if !self.named && !is_private {
             "the default directory must be the user's own, with mode 0700; mend that or set HAZCAT_DIR"
         } else if accessat(CWD, &self.path, everything, AtFlags::EACCESS).is_err() {
-            "to share it, mount it writable and give it a group of both users and mode 2770"
+            HOW_TO_SHARE
         } else {
+            *lock(&self.last_seen) = Some(found.clone());
             return Ok(found);
         };
-        let group = found.gid();
-        Err(self.unusable(format!(
-            "it has owner {owner}, group {group} and mode {mode:04o}, and this is user {us}; {cure}"
-        )))
+        Err(self.forbidden(&found, cure))
     }
 
     /// Opens a new file to all who can use the directory, whatever the umask.
     fn share(path: &Path, root: &Metadata, mask: u32) -> io::Result<()> {
         // This fails for one who is not in the group, who has no need of it either.
-        let _ = chown(path, None, Some(root.gid()));
-        fs::set_permissions(path, Permissions::from_mode(root.mode() & mask))
+        let _ = give_to_owners(path, root);
+        // The directory's owner may be outside its group. Where it lets in its group and no others,
+        // it is guard enough by itself.
+        let others = if root.mode() & 0o011 == 0o010 { 0o007 } else { 0 };
+        fs::set_permissions(path, Permissions::from_mode((root.mode() | others) & mask))
     }
 
     /// Repeats `make` while it loses races against sweeps, or meets a half-made topic.
@@ -192,10 +244,10 @@ impl Directory {
                     ) =>
                 {
                     if attempts.next().is_none() {
-                        return Err(self.unusable(format!("cannot {action}: {error}")));
+                        return Err(self.failure(action, error));
                     }
                 }
-                outcome => return outcome.during(action),
+                outcome => return outcome.map_err(|error| self.failure(action, error)),
             }
         }
     }
@@ -267,7 +319,11 @@ impl Directory {
     }
 
     pub(super) fn list(&self, topic: &str) -> Result<Vec<Listing>> {
-        let names = names(&self.topic_path(topic)).during("list a topic")?;
+        let names = match names(&self.topic_path(topic)) {
+            // Another user is making it, or was killed doing so. It is empty until it is opened.
+            Err(error) if error.kind() == ErrorKind::PermissionDenied => Vec::new(),
+            names => names.during("list a topic")?,
+        };
         Ok(names.iter().filter_map(|name| Listing::parse(name)).collect())
     }
 
@@ -283,7 +339,7 @@ impl Directory {
         if read.as_ref().is_err_and(|error| error.kind() == ErrorKind::NotFound) {
             return Ok(None);
         }
-        read.during("read a registration")?;
+        read.map_err(|error| self.failure("read a registration", error))?;
         match Registration::decode(&bytes) {
             Ok(found) if Listing::of(&found) == *listing && found.topic == topic => Ok(Some(found)),
             _ => Err(Error::invalid(format!("its registration {path:?} is damaged"))),

@@ -168,14 +168,16 @@ impl Switchboard {
                     self.relink_later();
                     continue;
                 }
-                other => other.during("connect to a node")?,
+                other => {
+                    other.map_err(|error| self.directory.failure("connect to a node", error))?
+                }
             };
             if let Some(source) = source {
                 let sink = self.directory.read(&registration.topic, peer);
                 match sink
                     .and_then(|sink| sink.map_or(Ok(()), |sink| source.link(&connection, &sink)))
                 {
-                    Err(error @ Error::Os { .. }) => return Err(error),
+                    Err(error @ (Error::Os { .. } | Error::Directory { .. })) => return Err(error),
                     // What is wrong with one peer is no reason to fail this endpoint.
                     Err(error) => _ = counters.refused.note(&format!("{:016x}", peer.node), error),
                     Ok(()) => {}

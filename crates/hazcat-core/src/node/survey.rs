@@ -7,7 +7,6 @@ use rustix::event::{PollFd, PollFlags};
 use super::directory::Directory;
 use crate::{
     NodeStatus, Result, Survey,
-    error::During,
     link::wire::{self, Frame, Greeting},
     os::{
         bell::{Deadline, wait_any},
@@ -43,7 +42,8 @@ pub(super) fn survey(directory: &Directory, ours: &Greeting) -> Result<Survey> {
                     silent.insert(node, NodeStatus::default());
                 }
                 socket => {
-                    let socket = socket.during("connect to a node")?;
+                    let socket =
+                        socket.map_err(|error| directory.failure("connect to a node", error))?;
                     // If these fail the node is gone, as reading will show.
                     let _ = socket.send(&hello, &[]);
                     let _ = socket.send(&wire::encode(&Frame::Survey), &[]);
