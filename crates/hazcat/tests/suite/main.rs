@@ -5,11 +5,15 @@
 
 mod devices;
 mod harness;
+mod intercept;
 
 mod conformance;
 mod copies;
 mod device_faults;
 mod gpu_cudarc;
+mod limits;
 mod messages;
+mod processes;
+mod real_time;
 mod topics;
 mod waiting;
