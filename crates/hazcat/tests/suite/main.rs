@@ -15,5 +15,7 @@ mod limits;
 mod messages;
 mod processes;
 mod real_time;
+mod scale;
+mod storm;
 mod topics;
 mod waiting;

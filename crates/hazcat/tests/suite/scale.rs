@@ -1,0 +1,161 @@
+//! Many processes, topics and subscribers, within the limits that an ordinary user has.
+
+use std::{
+    env,
+    fs::{self, Permissions},
+    os::unix::{fs::PermissionsExt, process::CommandExt},
+    time::Duration,
+};
+
+use hazcat::{LoanMut, Node, Publisher, Subscriber, limits};
+use rustix::process::{Resource, Rlimit, geteuid, setrlimit};
+
+use crate::harness::{Child, Line, Role, World, eventually, next, send_number};
+
+const NUMBER: &str = "HAZCAT_TEST_NUMBER";
+/// With one publisher, they fill a topic.
+const SUBSCRIBERS: usize = limits::ENDPOINTS - 1;
+
+/// A user, with its soft and hard limit of open files. That also limits the descriptors that all of
+/// a user's processes have in flight, but not root's, so root plays an otherwise unused user.
+struct User(u32, [u64; 2]);
+
+/// Under `ulimit -n 1024`.
+const ORDINARY: User = User(61_024, [1024, 1024]);
+
+impl User {
+    fn start(&self, world: &World, role: &Role, number: usize) -> Child {
+        let &Self(id, [soft, hard]) = self;
+        let ours = world.directory().parent().unwrap();
+        fs::set_permissions(ours, Permissions::from_mode(0o777)).unwrap();
+        role.spawn_with(|command| {
+            command.env(NUMBER, number.to_string());
+            if geteuid().is_root() {
+                command.uid(id).gid(id);
+            }
+            let limit = Rlimit { current: Some(soft), maximum: Some(hard) };
+            // SAFETY: the closure makes one system call, and touches no memory but its own.
+            unsafe { command.pre_exec(move || Ok(setrlimit(Resource::Nofile, limit)?)) };
+        })
+    }
+}
+
+fn number() -> usize {
+    env::var(NUMBER).unwrap().parse().unwrap()
+}
+
+/// Waits until every child has said "ready", and lets them all go on.
+fn release<'a>(children: impl IntoIterator<Item = &'a mut Child>) {
+    let mut children: Vec<_> = children.into_iter().collect();
+    children.iter_mut().for_each(|child| child.line.expect("ready"));
+    children.iter_mut().for_each(|child| child.line.say("go"));
+}
+
+fn await_all(line: &mut Line) {
+    line.say("ready");
+    line.expect("go");
+}
+
+/// Makes the subscriber sleep, which costs its publisher a descriptor.
+fn subscribe(node: &Node, topic: &str) -> Subscriber<u64> {
+    let mut subscriber = node.subscriber(topic).build().unwrap();
+    assert!(subscriber.recv_timeout(Duration::ZERO).unwrap().is_none());
+    subscriber
+}
+
+/// Sends one message once all `subscribers` are linked.
+fn send_to(publisher: &mut Publisher<u64>, subscribers: usize, number: usize) {
+    eventually("all are linked", || publisher.subscriber_count() == subscribers);
+    send_number(publisher, number as u64);
+}
+
+fn expect(subscriber: &mut Subscriber<u64>, number: usize) {
+    assert_eq!(*next(subscriber), number as u64);
+    let status = subscriber.status();
+    assert_eq!((status.missed.total(), status.refused), (0, Vec::new()));
+}
+
+#[test]
+fn a_hundred_processes_share_a_thousand_topics() {
+    const PROCESSES: usize = 100;
+    const TOPICS: usize = 1000;
+    /// Each process publishes ten topics, and their readers are thirty different processes.
+    fn readers(topic: usize) -> [usize; 3] {
+        [1, 34, 67].map(|distance| (topic + distance + 3 * (topic / PROCESSES)) % PROCESSES)
+    }
+    let world = World::new();
+    let role = world.role(|line| {
+        await_all(line);
+        let (us, node) = (number(), world.node("one_of_many"));
+        let (mut publishers, mut subscribers) = (Vec::new(), Vec::new());
+        for topic in 0..TOPICS {
+            let name = format!("/topic_{topic}");
+            if topic % PROCESSES == us {
+                publishers.push((topic, node.publisher(&name).build().unwrap()));
+            } else if readers(topic).contains(&us) {
+                subscribers.push((topic, subscribe(&node, &name)));
+            }
+        }
+        assert_eq!((publishers.len(), subscribers.len()), (10, 30));
+        await_all(line);
+        publishers.iter_mut().for_each(|(topic, publisher)| send_to(publisher, 3, *topic));
+        subscribers.iter_mut().for_each(|(topic, subscriber)| expect(subscriber, *topic));
+        await_all(line);
+    });
+    let mut children: Vec<_> =
+        (0..PROCESSES).map(|number| ORDINARY.start(&world, &role, number)).collect();
+    (0..3).for_each(|_| release(&mut children));
+    children.into_iter().for_each(Child::finish);
+    assert_eq!(fs::read_dir(world.directory()).unwrap().count(), 0);
+}
+
+/// One publisher and a full topic of subscribers, in both orders of arrival.
+fn fill_a_topic(processes: usize) {
+    let world = World::new();
+    let publisher = world.role(|line| {
+        let node = world.node("publisher");
+        // With several segments to send, the links need more than 1,024 descriptors in flight.
+        let mut publisher = node.publisher("/full").build().unwrap();
+        drop((0..2000).map(|_| publisher.loan().unwrap()).collect::<Vec<_>>());
+        await_all(line);
+        send_to(&mut publisher, SUBSCRIBERS, 1);
+        await_all(line);
+        drop(publisher);
+        let mut publisher = node.publisher("/full").build().unwrap();
+        assert_eq!(publisher.subscriber_count(), SUBSCRIBERS);
+        let mut loans: Vec<_> = (0..2000).map(|_| publisher.loan().unwrap()).collect();
+        let mut last: LoanMut<u64> = loans.pop().unwrap();
+        *last = 2;
+        publisher.publish(last).unwrap();
+        await_all(line);
+    });
+    let subscriber = world.role(|line| {
+        let node = world.node("subscriber");
+        let mut all: Vec<_> =
+            (0..SUBSCRIBERS / processes).map(|_| subscribe(&node, "/full")).collect();
+        for number in [1, 2] {
+            await_all(line);
+            all.iter_mut().for_each(|subscriber| expect(subscriber, number));
+        }
+        await_all(line);
+    });
+    let mut publisher = ORDINARY.start(&world, &publisher, 0);
+    publisher.line.expect("ready");
+    let mut children: Vec<_> =
+        (0..processes).map(|_| ORDINARY.start(&world, &subscriber, 0)).collect();
+    release(&mut children);
+    publisher.line.say("go");
+    children.push(publisher);
+    (0..2).for_each(|_| release(&mut children));
+    children.into_iter().for_each(Child::finish);
+}
+
+#[test]
+fn a_topic_has_255_subscribers_in_as_many_processes() {
+    fill_a_topic(SUBSCRIBERS);
+}
+
+#[test]
+fn a_topic_has_255_subscribers_in_one_process() {
+    fill_a_topic(1);
+}
