@@ -3,10 +3,20 @@
 use std::{
     collections::VecDeque,
     os::fd::OwnedFd,
-    sync::{Arc, Mutex},
+    sync::{
+        Arc, Mutex,
+        atomic::{
+            AtomicBool,
+            Ordering::{Acquire, Release},
+        },
+    },
+    time::{Duration, Instant},
 };
 
-use rustix::io::Errno;
+use rustix::{
+    io::Errno,
+    process::{Resource, Rlimit, getrlimit, setrlimit},
+};
 
 use super::wire::{self, Frame, Greeting, LinkId};
 use crate::os::{bell::Bell, lock, socket::Socket};
@@ -26,6 +36,8 @@ struct Packet {
     fds: Vec<Arc<OwnedFd>>,
     /// The link that it offers (true) or adds a segment to.
     link: Option<(LinkId, bool)>,
+    /// When a shortage first kept it back.
+    held_up: Option<Instant>,
 }
 
 /// Packets in an outbox beyond which its peer is taken to be stopped, and not just busy.
@@ -34,7 +46,7 @@ const BACKLOG: usize = 128;
 impl Connection {
     pub(crate) fn new(token: u64, socket: Socket, greeting: &Greeting, retry: Bell) -> Self {
         let connection = Self { token, socket, outbox: Mutex::default(), retry };
-        connection.post(Packet { bytes: greeting.encode(), fds: Vec::new(), link: None });
+        connection.post(greeting.encode(), Vec::new(), None);
         connection
     }
 
@@ -44,7 +56,7 @@ impl Connection {
             Frame::Segment { link, .. } => Some((*link, false)),
             _ => None,
         };
-        self.post(Packet { bytes: wire::encode(frame), fds: fds.into_iter().collect(), link });
+        self.post(wire::encode(frame), fds.into_iter().collect(), link);
     }
 
     /// Ends a link, of which the sink has not read `unread` messages.
@@ -63,8 +75,8 @@ impl Connection {
         self.send(&if give_up { lost } else { Frame::Closed(link) }, []);
     }
 
-    fn post(&self, packet: Packet) {
-        lock(&self.outbox).push_back(packet);
+    fn post(&self, bytes: Vec<u8>, fds: Vec<Arc<OwnedFd>>, link: Option<(LinkId, bool)>) {
+        lock(&self.outbox).push_back(Packet { bytes, fds, link, held_up: None });
         if self.flush().is_err() {
             self.retry.ring();
         }
@@ -73,13 +85,16 @@ impl Connection {
     /// Sends what fits. A full socket is no error, since the kernel says when it has room.
     pub(crate) fn flush(&self) -> Result<(), Errno> {
         let mut outbox = lock(&self.outbox);
-        while let Some(Packet { bytes, fds, .. }) = outbox.front() {
-            match self.socket.send(bytes, fds) {
+        while let Some(Packet { bytes, fds, held_up, .. }) = outbox.front_mut() {
+            match up_to_hard_limit(|| self.socket.send(bytes, fds)) {
                 Err(Errno::AGAIN) => break,
                 // The peer is gone, as reading will show.
                 Ok(()) | Err(Errno::PIPE | Errno::CONNRESET | Errno::NOTCONN) => {}
                 Err(Errno::MSGSIZE) => tracing::error!("a packet exceeds `net.core.wmem_default`"),
-                Err(shortage) => return Err(shortage),
+                Err(shortage) => {
+                    held_up.get_or_insert_with(Instant::now);
+                    return Err(shortage);
+                }
             }
             outbox.pop_front();
         }
@@ -89,4 +104,36 @@ impl Connection {
     pub(crate) fn is_flushed(&self) -> bool {
         lock(&self.outbox).is_empty()
     }
+
+    /// How long a shortage has kept back the next packet.
+    pub(crate) fn held_up(&self) -> Duration {
+        let since = lock(&self.outbox).front().and_then(|packet| packet.held_up);
+        since.map_or(Duration::ZERO, |since| since.elapsed())
+    }
+}
+
+/// Sends, if need be with the soft limit of open files lifted for that one call.
+///
+/// Linux holds the descriptors that *all* of a user's processes have in flight against the sender's
+/// soft limit, commonly 1,024. Those sent to a stopped process stay in flight, so without this a
+/// few hundred links to it would keep every other process from linking. The limit is put back since
+/// programs that use `select` rely on it.
+fn up_to_hard_limit(send: impl Fn() -> Result<(), Errno>) -> Result<(), Errno> {
+    // Not a mutex, which a fork could leave locked. Whoever finds it taken tries again later.
+    // Acquire pairs with the Release below, so that no thread takes the lifted limit for the usual.
+    static LIFTED: AtomicBool = AtomicBool::new(false);
+    let mut outcome = send();
+    if outcome == Err(Errno::TOOMANYREFS) && !LIFTED.swap(true, Acquire) {
+        let usual = getrlimit(Resource::Nofile);
+        let lifted = Rlimit { current: usual.maximum, ..usual };
+        if lifted != usual && setrlimit(Resource::Nofile, lifted).is_ok() {
+            outcome = send();
+            // Unless the program has set a limit of its own meanwhile. Lowering cannot fail.
+            if getrlimit(Resource::Nofile) == lifted {
+                let _ = setrlimit(Resource::Nofile, usual);
+            }
+        }
+        LIFTED.store(false, Release);
+    }
+    outcome
 }

@@ -35,6 +35,8 @@ pub(super) const WATCH: u64 = 2;
 
 /// When to try again after running short of descriptors or memory, for which there is no event.
 const RETRY: Duration = Duration::from_millis(20);
+/// When too many descriptors in flight are no longer a crowd that is starting, but a stopped peer.
+const CONGESTION: Duration = Duration::from_secs(5);
 /// When to try again for a link that could not be made.
 pub(super) const RELINK: Duration = Duration::from_millis(500);
 
@@ -86,8 +88,8 @@ pub(super) struct Switchboard {
     pub(super) repair_at: Option<Instant>,
     /// Whether the next repair must list every topic again.
     pub(super) must_relink: bool,
-    /// When the present shortage began, and whether endpoints have been told of it.
-    short: Option<(Instant, bool)>,
+    /// Whether endpoints have been told of the present shortage.
+    short: bool,
     refused: Refusals,
     buffer: Vec<u8>,
 }
@@ -110,7 +112,7 @@ impl Switchboard {
             retry_at: None,
             repair_at: None,
             must_relink: false,
-            short: None,
+            short: false,
             refused: Refusals::default(),
             buffer: vec![0; wire::MAX_PACKET],
         };
@@ -165,9 +167,14 @@ impl Switchboard {
     pub(super) fn accept(&mut self) {
         while let Some(next) = self.listener.as_ref().and_then(|socket| socket.accept().transpose())
         {
-            if let Err(error) = next.and_then(|socket| self.add_line(socket)) {
-                let errno = Errno::from_io_error(&error).unwrap_or(Errno::IO);
-                return self.fall_short("accept a connection", errno);
+            match next.and_then(|socket| self.add_line(socket)) {
+                // At once: after a long stop the backlog is mostly of peers that are gone. Accepted
+                // all together, they could take the descriptors that reading to their ends needs.
+                Ok(connection) => self.serve(connection.token),
+                Err(error) => {
+                    let errno = Errno::from_io_error(&error).unwrap_or(Errno::IO);
+                    return self.fall_short("accept a connection", errno);
+                }
             }
         }
     }
@@ -182,25 +189,25 @@ impl Switchboard {
             .collect::<Vec<_>>()
             .into_iter()
             .for_each(|token| self.serve(token));
-        self.short = self.short.filter(|_| self.retry_at.is_some());
+        self.short &= self.retry_at.is_some();
     }
 
     pub(super) fn retry_soon(&mut self) {
         self.retry_at.get_or_insert_with(|| Instant::now() + RETRY);
     }
 
-    /// Nothing is lost, since all stays queued in the kernel or an outbox. But the user must know.
-    fn fall_short(&mut self, action: &'static str, errno: Errno) {
+    /// Like `retry_soon`, from any thread.
+    fn ask_for_retry(&mut self) {
         if self.retry_at.is_none() {
             self.retry_soon();
             self.bell.ring();
         }
-        // Descriptors in flight are limited for each user. That passes as soon as they are read,
-        // unless they are queued for a process that is stopped.
-        let (since, told) = self.short.get_or_insert((Instant::now(), false));
-        if (errno == Errno::TOOMANYREFS && since.elapsed() < RELINK)
-            || std::mem::replace(told, true)
-        {
+    }
+
+    /// Nothing is lost, since all stays queued in the kernel or an outbox. But the user must know.
+    fn fall_short(&mut self, action: &'static str, errno: Errno) {
+        self.ask_for_retry();
+        if std::mem::replace(&mut self.short, true) {
             return;
         }
         let error = || Error::Os { action, error: errno.into() };
@@ -215,8 +222,13 @@ impl Switchboard {
         let Some(connection) = self.lines.get(&token).map(|line| line.connection.clone()) else {
             return;
         };
-        if let Err(errno) = connection.flush() {
-            self.fall_short("send to a peer", errno);
+        match connection.flush() {
+            Ok(()) => {}
+            Err(Errno::TOOMANYREFS) if connection.held_up() < CONGESTION => self.ask_for_retry(),
+            Err(errno @ Errno::TOOMANYREFS) => {
+                self.fall_short("pass descriptors while so many wait for stopped processes", errno);
+            }
+            Err(errno) => self.fall_short("send to a peer", errno),
         }
         // Bounded, so that a peer that never stops sending cannot keep the others waiting.
         for _ in 0..4096 {
@@ -227,8 +239,7 @@ impl Switchboard {
                 Err(errno) => return self.fall_short("receive from a peer", errno),
             }
         }
-        self.retry_soon();
-        self.bell.ring();
+        self.ask_for_retry();
     }
 
     /// The peer is dead, or has let go of everything: release its holds and end its links.

@@ -8,7 +8,7 @@ use std::{
 };
 
 use hazcat::{LoanMut, Node, Publisher, Subscriber, limits};
-use rustix::process::{Resource, Rlimit, geteuid, setrlimit};
+use rustix::process::{Resource, Rlimit, Signal, geteuid, getrlimit, setrlimit};
 
 use crate::harness::{Child, Line, Role, World, eventually, next, send_number};
 
@@ -158,4 +158,68 @@ fn a_topic_has_255_subscribers_in_as_many_processes() {
 #[test]
 fn a_topic_has_255_subscribers_in_one_process() {
     fill_a_topic(1);
+}
+
+/// A subscriber, which is to get the number 7.
+fn await_seven(world: &World, line: &mut Line, topic: &str) {
+    let mut subscriber = subscribe(&world.node("subscriber"), topic);
+    await_all(line);
+    expect(&mut subscriber, 7);
+}
+
+/// Each node leaves a connection and four descriptors waiting for the stopped subscriber: in all
+/// more than the soft limit of either side.
+#[test]
+fn publishers_come_and_go_beside_a_stopped_subscriber() {
+    let world = World::new();
+    let stopped = world.role(|line| await_seven(&world, line, "/stopped"));
+    let bystander = world.role(|line| await_seven(&world, line, "/other"));
+    let publisher = world.role(|line| {
+        for _ in 0..60 {
+            let node = world.node("passing");
+            (0..2).for_each(|_| drop(node.publisher::<u64>("/stopped").build().unwrap()));
+        }
+        let node = world.node("staying");
+        let mut both = ["/stopped", "/other"].map(|topic| node.publisher(topic).build().unwrap());
+        both.iter_mut().for_each(|publisher| send_number(publisher, 7));
+        eventually("the limit is as before", || getrlimit(Resource::Nofile).current == Some(128));
+        await_all(line);
+    });
+    let user = User(61_025, [64, 1024]);
+    let mut subscribers = [stopped, bystander].map(|role| user.start(&world, &role, 0));
+    release(&mut subscribers);
+    let [stopped, bystander] = subscribers;
+    stopped.stop();
+    let mut publisher = User(61_025, [128, 1024]).start(&world, &publisher, 0);
+    bystander.finish();
+    stopped.signal(Signal::CONT);
+    stopped.finish();
+    release([&mut publisher]);
+    publisher.finish();
+}
+
+#[test]
+fn the_hard_limit_on_descriptors_in_flight_is_named_and_loses_nothing() {
+    let world = World::new();
+    let subscriber = world.role(|line| await_seven(&world, line, "/stopped"));
+    let publisher = world.role(|line| {
+        let node = world.node("publisher");
+        let build = || node.publisher::<u64>("/stopped").build().unwrap();
+        (0..70).for_each(|_| drop(build()));
+        let mut publisher = build();
+        send_number(&mut publisher, 7);
+        eventually("the limit is named", || {
+            publisher.status().refused.iter().any(|refusal| refusal.reason.contains("ulimit -n"))
+        });
+        await_all(line);
+    });
+    let mut subscriber = User(61_026, [1024, 1024]).start(&world, &subscriber, 0);
+    release([&mut subscriber]);
+    subscriber.stop();
+    let mut publisher = User(61_026, [128, 128]).start(&world, &publisher, 0);
+    publisher.line.expect("ready");
+    subscriber.signal(Signal::CONT);
+    subscriber.finish();
+    publisher.line.say("go");
+    publisher.finish();
 }
