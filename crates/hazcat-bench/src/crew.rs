@@ -104,6 +104,11 @@ impl Crew {
         self.directory.path()
     }
 
+    /// A worker's process id, which stays its own until the crew is dropped, even if it dies.
+    pub fn process_id(&self, worker: usize) -> i32 {
+        Pid::from_child(&self.workers[worker].child).as_raw_pid()
+    }
+
     /// Adds a program that speaks the workers' protocol, and returns its index.
     pub fn hire(&mut self, name: &str, mut command: process::Command) -> Result<usize> {
         let (ours, theirs) = UnixStream::pair()?;

@@ -24,7 +24,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use clap::{Parser, Subcommand, value_parser};
 
-use crate::bench::{graphs, handoff, latency, pipeline, stream, topology};
+use crate::bench::{graphs, handoff, latency, pipeline, recovery, scale, stream, topology};
 use crate::report::Report;
 
 /// Benchmarks of Hazcat beside its peers, across real processes.
@@ -58,6 +58,10 @@ enum Command {
     Fanout(stream::Fanout),
     /// A robot's node graph from a file, such as iRobot's Mont Blanc
     Topology(topology::Args),
+    /// How soon a killed subscriber's holds come back
+    Recovery(recovery::Args),
+    /// Start-up time and memory of 1,000 topics and of 255 subscribers, and of a tenth as many
+    Scale(scale::Args),
     /// GPU: two filters on 4K frames, device to device and host to host
     Pipeline(pipeline::Pipeline),
     /// GPU: the same at a camera's rate, with sleeping receivers and with spinning ones
@@ -89,6 +93,8 @@ fn run(cli: Cli) -> Result<()> {
         Command::Throughput(args) => args.run(timeout),
         Command::Fanout(args) => args.run(timeout),
         Command::Topology(args) => args.run(timeout),
+        Command::Recovery(args) => args.run(timeout),
+        Command::Scale(args) => args.run(timeout),
         Command::Pipeline(args) => args.run(timeout),
         Command::Paced(args) => args.run(timeout),
         Command::Handoff(args) => args.run(timeout),

@@ -126,6 +126,8 @@ pub struct Memory {
     pub pss: u64,
     /// The part of `pss` that is shared memory.
     shared_pss: u64,
+    /// The part of `pss` that is files, such as the program's code.
+    file_pss: u64,
     /// Each mapped object's device and inode, and the memory that is allocated to it.
     objects: Vec<((u64, u64), u64)>,
 }
@@ -147,7 +149,17 @@ impl Memory {
             let mapped = map.offset + map.addresses.len() as u64;
             (map.file, open.get(&map.file).copied().unwrap_or(mapped))
         });
-        Ok(Self { pss: bytes("Pss")?, shared_pss: bytes("Pss_Shmem")?, objects: objects.collect() })
+        Ok(Self {
+            pss: bytes("Pss")?,
+            shared_pss: bytes("Pss_Shmem")?,
+            file_pss: bytes("Pss_File")?,
+            objects: objects.collect(),
+        })
+    }
+
+    /// The PSS without files, whose share depends on what else is running.
+    pub fn data(&self) -> u64 {
+        self.pss - self.file_pss
     }
 
     /// The processes' PSS, plus the shared pages that PSS overlooks because they are allocated

@@ -15,7 +15,7 @@ use std::rc::Rc;
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
-use crate::bench::topology;
+use crate::bench::{recovery, scale, topology};
 use crate::flow::{self, gpu::Gpu};
 use crate::transport::iceoryx;
 use crate::{host, os};
@@ -38,6 +38,8 @@ pub enum Part {
     Flow(flow::Part),
     Alone(flow::Alone),
     Topology(topology::Part),
+    Recovery(recovery::Part),
+    Scale(scale::Part),
     /// Played by `torch_handoff.py`, not by this program.
     Torch {
         reuse: bool,
@@ -130,6 +132,8 @@ impl Worker {
                     Part::Flow(part) => part.open(&self.env),
                     Part::Alone(part) => part.open(&self.env),
                     Part::Topology(part) => part.open(&self.env),
+                    Part::Recovery(part) => part.open(&self.env),
+                    Part::Scale(part) => part.open(&self.env),
                     Part::Torch { .. } => anyhow::bail!("this part needs the Python worker"),
                 };
                 self.roles.insert(session, role?);

@@ -314,3 +314,21 @@ fn workers_die_with_their_driver() {
         assert!(fs::read(format!("/proc/{id}/cmdline")).unwrap_or_default().is_empty());
     }
 }
+
+#[test]
+fn recovery() {
+    let report: Value =
+        serde_json::from_str(&Bench::new().print("recovery --rounds 2 --heap 1 --json")).unwrap();
+    let [typical, longest] = [0, 1].map(|table| list(&report["tables"][table]["cases"]));
+    assert_eq!((typical.len(), longest.len()), (3, 3));
+    for (typical, longest) in typical.iter().zip(longest) {
+        let time = |case: &Value| case["figures"][0]["value"]["median"].as_f64().unwrap();
+        assert!(0.0 < time(typical) && time(typical) <= time(longest));
+    }
+}
+
+#[test]
+fn scale() {
+    let ids = ["scale-time", "scale-time-link", "scale-memory", "scale-memory-link"];
+    Bench::new().measure("scale --processes 40 --subscribers 10", &ids.map(|id| (id, 3, 2)));
+}

@@ -4,6 +4,8 @@ pub mod graphs;
 pub mod handoff;
 pub mod latency;
 pub mod pipeline;
+pub mod recovery;
+pub mod scale;
 pub mod stream;
 pub mod topology;
 
