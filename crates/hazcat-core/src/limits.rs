@@ -23,6 +23,7 @@ pub(crate) const DEFAULT_POOL: usize = 4 << 30;
 pub(crate) const DEFAULT_HOLDS: usize = 64;
 pub(crate) const DEFAULT_DEPTH: usize = 10;
 
+#[inline]
 pub(crate) fn check(what: &'static str, asked: usize, min: usize, max: usize) -> Result<()> {
     if (min..=max).contains(&asked) { Ok(()) } else { Err(Error::Limit { what, asked, min, max }) }
 }

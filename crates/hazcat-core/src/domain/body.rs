@@ -3,7 +3,7 @@
 use std::{
     any::Any,
     fmt, ptr,
-    sync::{Arc, Mutex},
+    sync::{Arc, Mutex, PoisonError},
 };
 
 use super::{Domain, Fence};
@@ -30,6 +30,16 @@ impl Body {
     #[inline]
     pub(crate) fn new(address: u64, len: usize) -> Self {
         Self { address, len, streams: Mutex::new(Vec::new()) }
+    }
+
+    /// Makes it the body of another message. The fences of its last have been taken.
+    #[inline]
+    pub(crate) fn reuse(&mut self, address: u64, len: usize) {
+        (self.address, self.len) = (address, len);
+        let streams = self.streams.get_mut().unwrap_or_else(PoisonError::into_inner);
+        if !streams.is_empty() {
+            streams.clear();
+        }
     }
 
     /// The address of the first byte. An empty body's is aligned, but names no memory.
@@ -61,7 +71,7 @@ impl Body {
             }
         };
         // SAFETY: `streams` owns the allocation, and lets go of it only when the body is dropped
-        // or overwritten, neither of which can happen while `self` is borrowed.
+        // or reused, neither of which can happen while `self` is borrowed.
         Ok(unsafe { &*stream })
     }
 

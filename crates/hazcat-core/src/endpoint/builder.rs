@@ -168,7 +168,9 @@ impl<T: Kind + ?Sized, D> PublisherBuilder<T, D> {
     }
 
     /// Joins the topic. Every subscriber whose own `build` has returned is linked when this does,
-    /// even one that is stopped.
+    /// even one that is stopped. Only if 64 other nodes have come to a stopped one since it last
+    /// ran is it given a second, listed as [refused](crate::EndpointStatus::refused), and linked
+    /// when it runs again.
     ///
     /// # Errors
     ///
@@ -233,7 +235,8 @@ impl<T: Kind + ?Sized, D> SubscriberBuilder<T, D> {
         self
     }
 
-    /// How many messages it may hold at once. Clones of a loan count as one. The default is 64.
+    /// How many messages it may hold at once. Clones of a loan count as one, and loans from a
+    /// publisher that has ended do not count. The default is 64.
     pub fn holds(mut self, loans: usize) -> Self {
         self.settings.registration.holds = loans;
         self

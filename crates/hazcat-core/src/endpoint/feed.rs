@@ -3,18 +3,25 @@
 //! Every word of an entry comes from another process, so all that a loan will rely on is checked
 //! here first.
 
-use std::{ptr, sync::Arc};
+use std::{
+    any::TypeId,
+    ptr,
+    sync::{
+        Arc,
+        atomic::{Ordering::Acquire, fence},
+    },
+};
 
 use super::loan::{Held, Share};
 use crate::{
-    Error, Header, Info, Kind, MessageType, Result,
+    Error, Header, Info, Kind, MessageType, Result, Untyped,
     domain::{Access, Body, host::pointer},
     limits,
     link::{
         Inlet, Note, Views,
         wire::{Frame, PoolKind},
     },
-    os::bell::Bell,
+    os::{bell::Bell, cache},
     queue::{Entry, Found, Losses, Reader},
 };
 
@@ -45,7 +52,7 @@ pub(super) enum Take<I: Info> {
 
 impl<T: Kind + ?Sized> Feed<T> {
     pub(super) fn new(inlet: Arc<Inlet>) -> Self {
-        let depth = inlet.inbox.owner.depth as u64;
+        let depth = if inlet.offer.lossless { 0 } else { inlet.inbox.owner.depth as u64 };
         Self {
             reader: Reader::new(inlet.ring.clone(), inlet.page.clone(), depth),
             closed: false,
@@ -94,7 +101,7 @@ impl<T: Kind + ?Sized> Feed<T> {
     }
 
     /// Takes the next message, if the subscriber has `room` for it.
-    #[inline]
+    #[inline(always)]
     pub(super) fn take(&mut self, room: bool) -> Result<Take<T::Info>> {
         let (start, mut losses) = (self.reader.cursor(), Losses::default());
         let taken = self.take_next(room, &mut losses);
@@ -112,12 +119,14 @@ impl<T: Kind + ?Sized> Feed<T> {
         taken
     }
 
-    #[inline]
+    #[inline(always)]
     fn take_next(&mut self, room: bool, losses: &mut Losses) -> Result<Take<T::Info>> {
         // A take fails only if the writer has just acted on this entry. If it keeps doing so, it
         // is still pushing, and will wake us.
         for _ in 0..limits::DEPTH {
             let Some(found) = self.reader.peek(losses) else { return Ok(Take::Empty) };
+            // The body travels while the hold is being set. A torn entry wastes only the hint.
+            self.views.bodies.resolve(found.entry.body, 1).into_iter().for_each(cache::will_read);
             let Some(index) = self.free_hold().filter(|_| room) else { return Ok(Take::NoRoom) };
             if !self.reader.ring.take(&found, &self.reader.page, index) {
                 continue;
@@ -192,13 +201,13 @@ impl<T: Kind + ?Sized> Feed<T> {
             .or((self.slots.len() < self.inlet.inbox.owner.holds).then_some(self.slots.len()));
         // Acquire: pairs with the Release in the drop of the last other `Arc`, which came after the
         // hold was cleared. So that clearing cannot land on top of the hold that we are about to set.
-        std::sync::atomic::fence(std::sync::atomic::Ordering::Acquire);
+        fence(Acquire);
         index
     }
 
     /// Makes a loan of an entry that the hold `index` names, unless its segments are still on
     /// their way. A copy takes all but its body from the `original`.
-    #[inline]
+    #[inline(always)]
     fn fill(
         &mut self,
         index: usize,
@@ -236,12 +245,17 @@ impl<T: Kind + ?Sized> Feed<T> {
             }
             None => {
                 held.header.read(entry);
-                held.header.set_frame_id(frame_id)?;
+                if !frame_id.is_empty() {
+                    held.header.set_frame_id(frame_id)?;
+                }
                 held.info.decode_over(info)?;
                 T::check(&held.info, (entry.len / size) as usize)?;
+                if TypeId::of::<T>() == TypeId::of::<Untyped>() {
+                    self.message_type.iter().try_for_each(|t| t.check_bytes(entry.len as usize))?;
+                }
             }
         }
-        held.body = Body::new(address, entry.len as usize);
+        held.body.reuse(address, entry.len as usize);
         *held.shares.get_mut() = 1;
         Ok(Some(Share::first(slot)))
     }

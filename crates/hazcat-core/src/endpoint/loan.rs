@@ -88,6 +88,7 @@ impl<I: Info> Drop for Share<I> {
     }
 }
 
+#[inline(never)]
 fn release_after_work<I: Info>(held: Arc<Held<I>>) {
     let inbox = held.inlet.inbox.clone();
     let Some(device) = inbox.device.clone() else { return held.inlet.page.release(held.index) };

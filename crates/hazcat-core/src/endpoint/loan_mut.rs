@@ -17,40 +17,52 @@ use crate::{
 #[must_use = "a loan does nothing until it is published"]
 pub struct LoanMut<T: Kind + ?Sized, D = Host> {
     pub(super) lent: Local<Lent>,
-    pub(super) header: Header,
     pub(super) info: T::Info,
     _domain: PhantomData<fn(D)>,
 }
 
 pub(super) struct Lent {
     pub(super) source: Arc<Source>,
-    pub(super) draft: Draft,
+    /// `None` once it is published.
+    pub(super) draft: Option<Box<Draft>>,
 }
 
 impl Drop for Lent {
     #[inline]
     fn drop(&mut self) {
-        self.source.discard(&mut self.draft);
+        if let Some(draft) = self.draft.take() {
+            self.source.discard(draft);
+        }
     }
 }
 
 impl<T: Kind + ?Sized, D> LoanMut<T, D> {
     #[inline]
-    pub(super) fn new(source: Arc<Source>, draft: Draft, info: T::Info) -> Self {
-        let lent = Local::new(Lent { source, draft });
-        Self { lent, header: Header::default(), info, _domain: PhantomData }
+    pub(super) fn new(source: Arc<Source>, draft: Box<Draft>, info: T::Info) -> Self {
+        let lent = Local::new(Lent { source, draft: Some(draft) });
+        Self { lent, info, _domain: PhantomData }
+    }
+
+    #[inline]
+    fn draft(&self) -> &Draft {
+        self.lent.draft.as_ref().expect("publishing consumes the loan")
+    }
+
+    #[inline]
+    fn draft_mut(&mut self) -> &mut Draft {
+        self.lent.draft.as_mut().expect("publishing consumes the loan")
     }
 
     /// The header.
     #[inline]
     pub fn header(&self) -> &Header {
-        &self.header
+        &self.draft().header
     }
 
     /// The header, to set its stamp and frame id. `publish` sets the rest.
     #[inline]
     pub fn header_mut(&mut self) -> &mut Header {
-        &mut self.header
+        &mut self.draft_mut().header
     }
 
     /// What describes the body.
@@ -68,7 +80,7 @@ impl<T: Kind + ?Sized, D> LoanMut<T, D> {
     /// The elements in the body.
     #[inline]
     pub fn len(&self) -> usize {
-        self.lent.draft.body.len / size_of::<T::Element>()
+        self.draft().body.len / size_of::<T::Element>()
     }
 
     /// Whether the body has no elements.
@@ -80,7 +92,7 @@ impl<T: Kind + ?Sized, D> LoanMut<T, D> {
     /// Shortens the body to `len` elements, if it is longer. Only those are sent or copied.
     #[inline]
     pub fn truncate(&mut self, len: usize) {
-        self.lent.draft.body.len = len.min(self.len()) * size_of::<T::Element>();
+        self.draft_mut().body.len = len.min(self.len()) * size_of::<T::Element>();
     }
 }
 
@@ -93,15 +105,15 @@ impl<T: Kind + ?Sized, D: Domain> LoanMut<T, D> {
     /// Where the body is, for the crate that implements the domain.
     #[inline]
     pub fn body(&self) -> &Body {
-        &self.lent.draft.body
+        &self.draft().body
     }
 }
 
 impl<T: Kind + ?Sized, D> fmt::Debug for LoanMut<T, D> {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut loan = out.debug_struct("LoanMut");
-        loan.field("header", &self.header)
-            .field("body", &self.lent.draft.body)
+        loan.field("header", self.header())
+            .field("body", &self.draft().body)
             .finish_non_exhaustive()
     }
 }

@@ -122,7 +122,8 @@ impl<T: Kind + ?Sized, D> Publisher<T, D> {
     /// # Errors
     ///
     /// If the loan is another publisher's, its info does not suit its body, or a lossless
-    /// subscriber made no room in time. The error has the loan, unchanged.
+    /// subscriber made no room in time or keeps the pool of downloads full. The error has the loan,
+    /// unchanged.
     #[inline]
     pub fn publish(&mut self, mut loan: LoanMut<T, D>) -> Result<(), PublishError<T, D>> {
         match self.send(&mut loan) {
@@ -142,15 +143,17 @@ impl<T: Kind + ?Sized, D> Publisher<T, D> {
         if TypeId::of::<T>() == TypeId::of::<Untyped>() {
             source.owner.message_type.iter().try_for_each(|known| known.check_bytes(loan.len()))?;
         }
-        let frame_id = loan.header.frame_id().as_bytes();
+        let frame_id = loan.header().frame_id().as_bytes();
         note.clear();
         note.push(frame_id.len() as u8);
-        note.extend_from_slice(frame_id);
+        if !frame_id.is_empty() {
+            note.extend_from_slice(frame_id);
+        }
         loan.info.encode(note);
         let info = note.len().saturating_sub(1 + frame_id.len());
         limits::check("the bytes of a message's info", info, 0, limits::INFO)?;
         let note = if note.len() > 1 { &note[..] } else { &[] };
-        source.publish(&mut loan.lent.draft, loan.header.stamp(), note)
+        source.publish(&mut loan.lent.draft, note)
     }
 
     /// Waits until every message published so far is there for subscribers to take. On the host

@@ -34,7 +34,11 @@ impl<T: Kind + ?Sized> Receiver<T> {
         if let Some(share) = self.ready.take() {
             return Ok(Some(share));
         }
-        let found = self.search()?;
+        let found = match self.take_from_only_publisher()? {
+            Take::Got(share, _) => Some(share),
+            Take::Empty => None,
+            Take::Later | Take::NoRoom => self.search()?,
+        };
         if let Some(share) = &found {
             self.inbox.counters.messages.add(1);
             self.inbox.counters.last_published.set(share.header.published().as_nanos() as u64);
@@ -62,7 +66,19 @@ impl<T: Kind + ?Sized> Receiver<T> {
         (self.adopted, self.relay.as_ref().map_or(0, Relay::waits))
     }
 
-    #[inline]
+    /// What `search` comes to on most topics, which have one publisher and need no copy. `Later`
+    /// means that this is not such a time.
+    #[inline(always)]
+    fn take_from_only_publisher(&mut self) -> Result<Take<T::Info>> {
+        match &mut self.feeds[..] {
+            [feed] if self.relay.is_none() && !feed.closed && !self.inbox.has_news() => {
+                feed.take(true)
+            }
+            _ => Ok(Take::Later),
+        }
+    }
+
+    #[inline(never)]
     fn search(&mut self) -> Result<Option<Share<T::Info>>> {
         if self.inbox.has_news() {
             self.read_news()?;

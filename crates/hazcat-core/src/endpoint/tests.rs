@@ -79,3 +79,15 @@ fn a_full_pool_of_downloads_loses_nothing_of_a_lossless_subscriber() {
     assert_eq!(subscriber.recv_timeout(TIMEOUT).unwrap().unwrap().header().sequence(), 1);
     assert_eq!(subscriber.missed(), 0);
 }
+
+#[test]
+fn depth_holds_for_a_subscriber_that_was_behind_when_the_ring_grew() {
+    let (node, _directory) = node();
+    let mut publisher = node.publisher::<[u8]>("/t").history(5).build().unwrap();
+    let mut newest = node.subscriber::<[u8]>("/t").depth(1).build().unwrap();
+    (0..70).for_each(|_| send(&mut publisher, 1));
+    assert_eq!(newest.try_recv().unwrap().unwrap().header().sequence(), 69);
+    (0..10).for_each(|_| send(&mut publisher, POOL));
+    let _widens = node.subscriber::<[u8]>("/t").depth(40).build().unwrap();
+    assert_eq!(newest.try_recv().unwrap().unwrap().header().sequence(), 79);
+}

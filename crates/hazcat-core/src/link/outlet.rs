@@ -12,6 +12,7 @@ use crate::{
     limits,
     os::{
         bell::Bell,
+        cache,
         memory::{self, Peers, Words},
     },
     pool::{Allocator, Block, Pool, TlsfAllocator},
@@ -19,9 +20,12 @@ use crate::{
     status::Counters,
 };
 
-/// Slots beyond the deepest reader's, so that the holds are read once in so many messages.
-const BATCH: u64 = 32;
-/// Bodies are reclaimed sooner than that once they add up to this.
+/// Slots beyond the deepest reader's, so that the ring is not always full.
+const SLACK: u64 = 32;
+/// Reclaiming reads every reader's holds, so it waits for this many messages for each reader. Short
+/// batches end before an answer to the last message could come, and so delay nothing.
+const BATCH: u64 = 8;
+/// It does not wait once the bodies add up to this.
 const BATCH_BYTES: u64 = 64 * 1024;
 pub(super) const BOARD_WORDS: usize = Board::words(limits::ENDPOINTS, Ring::MAX_SLOTS);
 
@@ -60,8 +64,8 @@ pub(super) struct Outlet {
     pending: VecDeque<Pending>,
     /// Records from this position on are being read by a download.
     pub(super) pinned: u64,
-    /// Bytes pushed since the last reclaim.
-    unswept: u64,
+    /// Messages and bytes pushed since the last reclaim.
+    unswept: (u64, u64),
 }
 
 /// The blocks of one message.
@@ -87,7 +91,7 @@ pub(super) struct Peer {
 }
 
 fn slots_for(retained: u64) -> u64 {
-    (retained + BATCH).next_power_of_two()
+    (retained + SLACK).next_power_of_two()
 }
 
 impl Outlet {
@@ -112,7 +116,7 @@ impl Outlet {
             boards: Vec::new(),
             pending: VecDeque::new(),
             pinned: u64::MAX,
-            unswept: 0,
+            unswept: (0, 0),
         })
     }
 
@@ -346,24 +350,34 @@ impl Outlet {
     }
 
     pub(super) fn reclaim(&mut self) {
-        self.unswept = 0;
+        self.unswept = (0, 0);
         self.writer.reclaim(self.pinned, |record| free(&mut self.bodies, &mut self.notes, record));
     }
 
-    /// Publishes a message that is ready now. Nothing may be pending.
+    /// Publishes a message in host memory, which is ready now. Nothing may be pending.
     #[inline]
-    pub(super) fn publish(&mut self, entry: &Entry, record: Record) {
+    pub(super) fn publish(&mut self, entry: &Entry, record: Record, align: usize) {
+        let size = record.body.as_ref().map(Block::size);
         self.writer.claim();
         self.writer.push(Some((entry, record)));
-        self.unswept += entry.len;
-        self.after_push();
+        self.after_push(entry.len);
+        // Readers have the lines that the next message will be written to. Take them back now.
+        cache::will_write(self.writer.upcoming());
+        let Some(size) = size else { return };
+        let next = self.bodies.prepare(size, align).or_else(|| {
+            (self.unswept.0 > 0).then(|| self.reclaim())?;
+            self.bodies.prepare(size, align)
+        });
+        next.into_iter().for_each(cache::will_write);
     }
 
     /// Reclaiming comes after waking, when readers are busy with the message and nobody waits.
     #[inline]
-    fn after_push(&mut self) {
+    fn after_push(&mut self, len: u64) {
         self.writer.wake(|peer| peer.bell.iter().for_each(Bell::ring));
-        if self.unswept >= BATCH_BYTES || self.writer.is_full() {
+        self.unswept = (self.unswept.0 + 1, self.unswept.1 + len);
+        let batch = BATCH * (1 + self.writer.members().len() as u64);
+        if self.unswept.0 >= batch || self.unswept.1 >= BATCH_BYTES || self.writer.is_full() {
             self.reclaim();
         }
     }
@@ -401,14 +415,9 @@ impl Outlet {
     /// Moves what is ready into the ring, in order.
     pub(super) fn commit(&mut self) {
         while let Some(Pending { message, .. }) = self.pending.pop_front_if(|next| next.ready) {
-            match message {
-                Some((entry, record)) => {
-                    self.unswept += entry.len;
-                    self.writer.push(Some((&entry, record)));
-                }
-                None => self.writer.push(None),
-            }
-            self.after_push();
+            let (entry, record) = message.unzip();
+            self.writer.push(entry.as_ref().zip(record));
+            self.after_push(entry.map_or(0, |entry| entry.len));
         }
     }
 

@@ -17,7 +17,7 @@ use super::{
     wire::PoolKind,
 };
 use crate::{
-    Domain, Error, Result,
+    Domain, Error, Header, Result,
     domain::{Body, Direction, DomainId, Fence, Transfer, completion::Device},
     limits,
     os::{
@@ -58,12 +58,23 @@ struct State {
     mirror: Option<Mirror>,
     /// A failure of pending work that the user has not been told of.
     fault: Option<Error>,
+    /// Drafts to use again, so that a loan needs no heap.
+    #[expect(clippy::vec_box, reason = "the boxes are what is kept")]
+    drafts: Vec<Box<Draft>>,
 }
 
-/// A body that is lent out for writing.
+/// A message that is lent out for writing. It is boxed, so that a loan is cheap to move.
 pub(crate) struct Draft {
+    pub(crate) header: Header,
     pub(crate) body: Body,
     block: Option<Block>,
+}
+
+impl Draft {
+    #[cold]
+    fn new() -> Box<Self> {
+        Box::new(Self { header: Header::default(), body: Body::new(0, 0), block: None })
+    }
 }
 
 impl Source {
@@ -85,7 +96,7 @@ impl Source {
         let source = Self {
             align: owner.message_type.as_ref().map_or(least, |known| known.align().max(least)),
             lossless: lossless.map(|wait| Bell::new().map(|bell| (wait, bell))).transpose()?,
-            state: Mutex::new(State { main, mirror: None, fault: None }),
+            state: Mutex::new(State { main, mirror: None, fault: None, drafts: Vec::new() }),
             settled: Condvar::new(),
             owner,
             domain,
@@ -166,23 +177,24 @@ impl Source {
     pub(crate) fn reclaim(&self) {
         let mut state = lock(&self.state);
         state.outlets().for_each(Outlet::reclaim);
+        state.main.bodies.drop_spare();
         self.report(&state);
     }
 
     #[inline]
     fn report(&self, state: &State) {
-        let (mut size, mut used) = (0, 0);
-        for outlet in [Some(&state.main), state.mirror.as_ref().map(|m| &m.outlet)].iter().flatten()
-        {
-            size += outlet.bodies.size() + outlet.notes.size();
-            used += outlet.bodies.used() + outlet.notes.used();
-        }
+        let bytes = |Outlet { bodies, notes, .. }: &Outlet| {
+            (bodies.size() + notes.size(), bodies.used() + notes.used())
+        };
+        let main = bytes(&state.main);
+        let mirror = state.mirror.as_ref().map_or((0, 0), |mirror| bytes(&mirror.outlet));
+        let (size, used) = (main.0 + mirror.0, main.1 + mirror.1);
         self.counters.pool_size.set(size as u64);
         self.counters.pool_used.set(used as u64);
     }
 
     #[inline]
-    pub(crate) fn loan(&self, len: usize) -> Result<Draft> {
+    pub(crate) fn loan(&self, len: usize) -> Result<Box<Draft>> {
         limits::check("the bytes of a message", len, 0, limits::POOL)?;
         let mut state = lock(&self.state);
         let block = state.main.allocate(PoolKind::Bodies, len, self.align)?;
@@ -191,33 +203,37 @@ impl Source {
             None => limits::ALIGN as u64,
         };
         self.report(&state);
-        Ok(Draft { body: Body::new(address, len), block })
+        let mut draft = state.drafts.pop().unwrap_or_else(Draft::new);
+        draft.header.clear();
+        draft.body.reuse(address, len);
+        draft.block = block;
+        Ok(draft)
     }
 
     /// Takes back a draft that was not published, once no device can be using it.
-    pub(crate) fn discard(self: &Arc<Self>, draft: &mut Draft) {
-        let Some(block) = draft.block.take() else { return };
-        let free = move |source: &Self, state: &mut State| {
-            state.main.discard(Record { body: Some(block), note: None });
+    pub(crate) fn discard(self: &Arc<Self>, mut draft: Box<Draft>) {
+        let fences = self.device.as_ref().map(|device| draft.body.fences(&*device.domain));
+        let free = move |source: &Arc<Self>, state: &mut State, _| {
+            state.main.discard(Record { body: draft.block.take(), note: None });
+            state.drafts.push(draft);
             source.report(state);
         };
-        match &self.device {
-            None => free(self, &mut lock(&self.state)),
-            Some(device) => {
-                let fences = draft.body.fences(&*device.domain);
-                self.after(fences, move |source, state, _| free(source, state));
-            }
+        match fences {
+            None => free(self, &mut lock(&self.state), Ok(())),
+            Some(fences) => self.after(fences, free),
         }
     }
 
-    /// Publishes a draft of this source. After an error it is still the caller's.
+    /// Publishes the draft in `loan`, which is of this source. After an error it is still there.
     #[inline]
     pub(crate) fn publish(
         self: &Arc<Self>,
-        draft: &mut Draft,
-        stamp: i64,
+        loan: &mut Option<Box<Draft>>,
         note: &[u8],
     ) -> Result<()> {
+        let Some(draft) = loan else { return Ok(()) };
+        // Read before the lock, which waits for the body's last writes: the two then overlap.
+        let published = now_ns();
         // Recorded before the lock is taken, to keep the driver's time out of it.
         let fences = self.device.as_ref().map(|device| draft.body.fences(&*device.domain));
         let mut state = lock(&self.state);
@@ -233,13 +249,18 @@ impl Source {
             note: 0,
             origin: self.owner.id,
             sequence: state.main.writer.claimed(),
-            published: now_ns(),
-            stamp: stamp as u64,
+            published,
+            stamp: draft.header.stamp() as u64,
         };
         let note = state.main.write_note(note, &mut entry)?;
         match fences {
-            None => state.main.publish(&entry, Record { body: draft.block.take(), note }),
+            None => {
+                state.main.publish(&entry, Record { body: draft.block.take(), note }, self.align)
+            }
             Some(fences) => self.publish_after(&mut state, fences, entry, (draft, note))?,
+        }
+        if let Some(draft) = loan.take() {
+            state.drafts.push(draft);
         }
         self.counters.messages.set(entry.sequence + 1);
         self.counters.last_published.set(entry.published);
@@ -284,6 +305,7 @@ impl Source {
     }
 
     /// Lets the entry into the ring only when its work is done, so no reader waits for a device.
+    #[inline(never)]
     fn publish_after(
         self: &Arc<Self>,
         state: &mut State,
@@ -460,6 +482,7 @@ impl State {
 
     #[inline]
     fn has_room(&mut self) -> bool {
-        self.outlets().all(|outlet| outlet.writer.has_room())
+        self.main.writer.has_room()
+            && self.mirror.as_mut().is_none_or(|mirror| mirror.outlet.writer.has_room())
     }
 }

@@ -73,9 +73,15 @@ impl Header {
         monotonic_now().saturating_sub(self.published())
     }
 
-    /// Takes all but the frame id from a ring entry.
+    #[inline]
+    pub(crate) fn clear(&mut self) {
+        self.read(&Entry::default());
+    }
+
+    /// Takes all from a ring entry, which has no frame id.
     #[inline]
     pub(crate) fn read(&mut self, entry: &Entry) {
+        self.frame_id.clear();
         self.stamp = entry.stamp as i64;
         self.publisher = entry.origin;
         self.sequence = entry.sequence;

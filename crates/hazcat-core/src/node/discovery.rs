@@ -163,8 +163,10 @@ impl Switchboard {
                     found_dead = true;
                     continue;
                 }
-                // Its backlog stays full, so it is stopped. It links when it runs again.
                 Err(error) if error.kind() == ErrorKind::WouldBlock => {
+                    let reason = "it is stopped, and its backlog of 64 new peers is full; \
+                        it will be linked when it runs again";
+                    counters.refused.note(&format!("{:016x}", peer.node), reason);
                     self.relink_later();
                     continue;
                 }

@@ -39,6 +39,8 @@ pub(crate) struct Pool {
     size: usize,
     used: usize,
     blocks: usize,
+    /// The block for the next message, if that is as long as the last. It does not count as out.
+    spare: Option<Block>,
 }
 
 pub(crate) struct Owned {
@@ -70,6 +72,7 @@ impl Pool {
             size: 0,
             used: 0,
             blocks: 0,
+            spare: None,
         }
     }
 
@@ -109,10 +112,34 @@ impl Pool {
     /// `len` is a positive multiple of `align`.
     #[inline]
     pub(crate) fn allocate(&mut self, len: usize, align: usize) -> Option<Block> {
-        let block = self.allocator.allocate(len, align)?;
+        let spare =
+            self.spare.take_if(|spare| spare.size() == len && spare.offset() & (align - 1) == 0);
+        let block = match spare {
+            Some(spare) => spare,
+            None => {
+                self.drop_spare();
+                self.allocator.allocate(len, align)?
+            }
+        };
         self.used += block.size();
         self.blocks += 1;
         Some(block)
+    }
+
+    /// Sets aside a block for the next `allocate` like this one, and returns its address.
+    #[inline]
+    pub(crate) fn prepare(&mut self, len: usize, align: usize) -> Option<u64> {
+        if self.spare.is_none() {
+            self.spare = self.allocator.allocate(len, align);
+        }
+        self.spare.as_ref().map(|spare| self.address(spare.offset() as u64))
+    }
+
+    #[inline]
+    pub(crate) fn drop_spare(&mut self) {
+        if let Some(spare) = self.spare.take() {
+            self.allocator.free(spare);
+        }
     }
 
     #[inline]

@@ -8,7 +8,10 @@ const SPLIT: u32 = 3;
 const BINS: usize = 64 << SPLIT;
 const NONE: u32 = u32::MAX;
 
-/// Blocks of any size, freed in any order, in constant time. Free neighbours merge at once.
+/// Blocks of any size, freed in any order, in constant time. Free neighbours merge.
+///
+/// Most topics send one size over and over, so blocks of the size last asked for are put by as they
+/// are, and merged only when another size is asked for.
 #[derive(Debug)]
 pub struct TlsfAllocator {
     spans: Vec<Span>,
@@ -18,6 +21,10 @@ pub struct TlsfAllocator {
     bins: [u32; BINS],
     /// A bit for each bin that is not empty.
     filled: [u64; BINS / 64],
+    /// The first of the spans that are put by, which are chained by `next`.
+    quick: u32,
+    /// The length and alignment of each of them.
+    quick_shape: (usize, usize),
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -30,7 +37,16 @@ struct Span {
     /// Its neighbours in its bin, while it is free.
     previous: u32,
     next: u32,
-    free: bool,
+    state: State,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum State {
+    Out,
+    /// In a bin.
+    Free,
+    /// Put by, or not a span at all.
+    Aside,
 }
 
 #[inline]
@@ -41,7 +57,14 @@ fn bin_of(len: usize) -> usize {
 
 impl Default for TlsfAllocator {
     fn default() -> Self {
-        Self { spans: Vec::new(), unused: NONE, bins: [NONE; BINS], filled: [0; BINS / 64] }
+        Self {
+            spans: Vec::new(),
+            unused: NONE,
+            bins: [NONE; BINS],
+            filled: [0; BINS / 64],
+            quick: NONE,
+            quick_shape: (0, 1),
+        }
     }
 }
 
@@ -53,7 +76,8 @@ impl TlsfAllocator {
 
     #[inline]
     fn record(&mut self, offset: usize, len: usize, below: u32, above: u32) -> u32 {
-        let span = Span { offset, len, below, above, previous: NONE, next: NONE, free: false };
+        let span =
+            Span { offset, len, below, above, previous: NONE, next: NONE, state: State::Out };
         if self.unused == NONE {
             self.spans.push(span);
             return self.spans.len() as u32 - 1;
@@ -68,7 +92,7 @@ impl TlsfAllocator {
         let bin = bin_of(self.span(index).len);
         let next = std::mem::replace(&mut self.bins[bin], index);
         let span = self.span(index);
-        (span.previous, span.next, span.free) = (NONE, next, true);
+        (span.previous, span.next, span.state) = (NONE, next, State::Free);
         if next != NONE {
             self.span(next).previous = index;
         }
@@ -77,7 +101,7 @@ impl TlsfAllocator {
 
     #[inline]
     fn unshelve(&mut self, index: u32) {
-        self.span(index).free = false;
+        self.span(index).state = State::Out;
         let Span { len, previous, next, .. } = *self.span(index);
         if next != NONE {
             self.span(next).previous = previous;
@@ -149,21 +173,34 @@ impl TlsfAllocator {
         if above != NONE {
             self.span(above).below = lower;
         }
-        self.span(upper).len = 0;
+        self.span(upper).state = State::Aside;
         self.span(upper).next = std::mem::replace(&mut self.unused, upper);
     }
-}
 
-// SAFETY: the spans partition each segment, a block is one span that is not free, and `find`
-// checks length and alignment. `free` refuses a block that is not out.
-unsafe impl Allocator for TlsfAllocator {
-    fn add(&mut self, offset: usize, len: usize) {
-        let index = self.record(offset, len, NONE, NONE);
+    /// Frees a span, and joins it to its free neighbours.
+    #[inline(never)]
+    fn release(&mut self, mut index: u32) {
+        let Span { below, above, .. } = *self.span(index);
+        if above != NONE && self.span(above).state == State::Free {
+            self.unshelve(above);
+            self.merge(index, above);
+        }
+        if below != NONE && self.span(below).state == State::Free {
+            self.unshelve(below);
+            self.merge(below, index);
+            index = below;
+        }
         self.shelve(index);
     }
 
-    #[inline]
-    fn allocate(&mut self, len: usize, align: usize) -> Option<Block> {
+    #[inline(never)]
+    fn carve(&mut self, len: usize, align: usize) -> Option<Block> {
+        self.quick_shape = (len, align);
+        while self.quick != NONE {
+            let index = self.quick;
+            self.quick = self.span(index).next;
+            self.release(index);
+        }
         let mut index = self.find(len, align)?;
         self.unshelve(index);
         let start = self.span(index).offset;
@@ -179,23 +216,38 @@ unsafe impl Allocator for TlsfAllocator {
         }
         Some(Block::new(offset, len, index as usize))
     }
+}
+
+// SAFETY: the spans partition each segment, and a block is one span that is out. `find` checks
+// length and alignment, as `free` does for what it puts by. `free` refuses a block that is not out.
+unsafe impl Allocator for TlsfAllocator {
+    fn add(&mut self, offset: usize, len: usize) {
+        let index = self.record(offset, len, NONE, NONE);
+        self.shelve(index);
+    }
+
+    #[inline]
+    fn allocate(&mut self, len: usize, align: usize) -> Option<Block> {
+        let index = self.quick;
+        if index == NONE || self.quick_shape != (len, align) {
+            return self.carve(len, align);
+        }
+        let span = &mut self.spans[index as usize];
+        (span.state, self.quick) = (State::Out, span.next);
+        Some(Block::new(span.offset, len, index as usize))
+    }
 
     #[inline]
     fn free(&mut self, block: Block) {
-        let Span { offset, len, below, above, free, .. } = self.spans[block.key()];
-        // A record that is not in use has no length.
-        let is_out = !free && len > 0 && (offset, len) == (block.offset(), block.size());
-        assert!(is_out, "{block:?} is not out");
-        let mut index = block.key() as u32;
-        if above != NONE && self.span(above).free {
-            self.unshelve(above);
-            self.merge(index, above);
+        let (index, (len, align)) = (block.key(), self.quick_shape);
+        let span = &mut self.spans[index];
+        let is_out =
+            (span.state, span.offset, span.len) == (State::Out, block.offset(), block.size());
+        assert!(is_out, "this block is not out");
+        if span.len == len && span.offset & (align - 1) == 0 {
+            (span.state, span.next, self.quick) = (State::Aside, self.quick, index as u32);
+        } else {
+            self.release(index as u32);
         }
-        if below != NONE && self.span(below).free {
-            self.unshelve(below);
-            self.merge(below, index);
-            index = below;
-        }
-        self.shelve(index);
     }
 }

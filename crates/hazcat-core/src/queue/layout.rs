@@ -48,7 +48,8 @@ pub(crate) struct Entry {
     pub(crate) stamp: u64,
 }
 
-/// The oldest position that is not retired, and how many slots are in use. They share a word, so
+/// The oldest position that is not retired, and how many slots are in use. The shared tail may lag,
+/// but never past a reader's cursor. They share a word, so
 /// that one load tells a reader whether the slot that it copied could have been reused.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Window {
@@ -156,6 +157,11 @@ impl Ring {
 pub(super) struct Slot<'a>(&'a [AtomicU64; SLOT_WORDS]);
 
 impl Slot<'_> {
+    #[inline]
+    pub(super) fn address(&self) -> u64 {
+        self.0.as_ptr().addr() as u64
+    }
+
     #[inline]
     pub(super) fn mark(&self) -> Mark {
         let mark = self.0[0].load(Relaxed);

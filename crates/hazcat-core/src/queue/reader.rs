@@ -52,7 +52,7 @@ impl Ring {
 
     /// Names `found` in the clear hold `index`. If this returns true, the entry was copied whole
     /// and its memory stays as it is until [`Page::release`].
-    #[inline]
+    #[inline(always)]
     #[must_use]
     pub(crate) fn take(&self, found: &Found, page: &Page, index: usize) -> bool {
         page.set_hold(index, found.position);
@@ -73,8 +73,10 @@ impl Ring {
     /// Whether `depth` newer entries follow the one at `position`.
     #[inline]
     pub(crate) fn is_overtaken(&self, position: u64, depth: u64) -> bool {
-        // The slot is in this core's cache until the writer comes to it; the head never is.
-        self.slot(position + depth, self.window().slots).mark().reached(position + depth)
+        let (newer, window) = (position + depth, self.window());
+        // The slot is in this core's cache until the writer comes to it; the head never is. A
+        // retired entry may have left no mark, since only live ones move when the ring grows.
+        newer < window.tail || self.slot(newer, window.slots).mark().reached(newer)
     }
 
     /// The position nearest the window whose low `bits` are `low`, if it is not retired.
@@ -90,13 +92,14 @@ pub(crate) struct Reader {
     pub(crate) ring: Ring,
     pub(crate) page: Page,
     cursor: u64,
+    /// Zero if the writer never overtakes it.
     depth: u64,
     ticket: u64,
     writer_ticket: u64,
 }
 
 impl Reader {
-    /// Starts where the writer put the page's cursor.
+    /// Starts where the writer put the page's cursor. A lossless reader needs no `depth`.
     pub(crate) fn new(ring: Ring, page: Page, depth: u64) -> Self {
         let cursor = page.cursor().min(u64::MAX >> 4);
         Self { ring, page, cursor, depth, ticket: 0, writer_ticket: 0 }
@@ -112,15 +115,20 @@ impl Reader {
     pub(crate) fn peek(&mut self, losses: &mut Losses) -> Option<Found> {
         match self.ring.look(self.cursor) {
             Look::NotYet => None,
-            Look::Found(found) if !self.ring.is_overtaken(self.cursor, self.depth) => Some(found),
+            Look::Found(found) if !self.is_overtaken() => Some(found),
             _ => self.catch_up(losses),
         }
+    }
+
+    #[inline]
+    fn is_overtaken(&self) -> bool {
+        self.depth > 0 && self.ring.is_overtaken(self.cursor, self.depth)
     }
 
     #[cold]
     fn catch_up(&mut self, losses: &mut Losses) -> Option<Found> {
         // Depth is judged once, or a fast writer could keep a shallow reader skipping for ever.
-        if self.ring.is_overtaken(self.cursor, self.depth) {
+        if self.is_overtaken() {
             self.skip_to(self.ring.head().saturating_sub(self.depth), &mut losses.overtaken);
         }
         // More steps than this need a writer that is still pushing, and so will wake us.

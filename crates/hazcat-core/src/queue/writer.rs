@@ -12,6 +12,7 @@ use crate::sync::fence;
 /// What a reader asks of the writer.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Terms {
+    /// Zero for a reader that has no cursor, and takes any position that it likes.
     pub(crate) depth: u64,
     /// The writer waits rather than let this reader fall more than `depth` behind.
     pub(crate) lossless: bool,
@@ -101,6 +102,7 @@ impl<R, P> Writer<R, P> {
         self.history
     }
 
+    #[inline]
     pub(crate) fn members(&self) -> &[Member<P>] {
         &self.members
     }
@@ -222,6 +224,12 @@ impl<R, P> Writer<R, P> {
         self.live.push_back(message.map(|(_, record)| record));
     }
 
+    /// The address of a slot that will soon be pushed to, and that no reader is polling yet.
+    #[inline]
+    pub(crate) fn upcoming(&self) -> u64 {
+        self.ring.slot(self.head + 2, self.window.slots).address()
+    }
+
     /// After pushing: calls `ring` for each reader that has announced a sleep.
     #[inline]
     pub(crate) fn wake(&mut self, mut ring: impl FnMut(&P)) {
@@ -240,13 +248,26 @@ impl<R, P> Writer<R, P> {
 
     /// Retires what no reader can still want, and frees what is neither held nor from `pinned` on.
     pub(crate) fn reclaim(&mut self, pinned: u64, free: impl FnMut(R)) {
-        let wanted = |member: &Member<P>| {
-            member.page.cursor().max(self.head.saturating_sub(member.terms.depth))
-        };
-        let tail = self.members.iter().map(wanted).min().unwrap_or(u64::MAX);
-        let tail = tail.min(self.head.saturating_sub(self.history)).max(self.window.tail);
-        if tail > self.window.tail || !self.retired.is_empty() {
-            self.sweep(tail, pinned, free);
+        let mut tail = self.head.saturating_sub(self.history);
+        // The oldest position that some reader may yet look at.
+        let mut sought = u64::MAX;
+        for Member { page, terms, .. } in &self.members {
+            let cursor = page.cursor();
+            tail = tail.min(cursor.max(self.head.saturating_sub(terms.depth)));
+            sought = sought.min(if terms.depth == 0 { 0 } else { cursor });
+        }
+        let first = self.window.tail;
+        if tail > first {
+            self.window.tail = tail;
+            // Readers poll the window's line, so it is left alone unless one is overtaken. Those
+            // that have passed an entry never look at it again, and `Page::cursor` has acquired
+            // whatever holds they took on the way.
+            if sought < tail {
+                self.ring.set_window(self.window);
+            }
+        }
+        if tail > first || !self.retired.is_empty() {
+            self.sweep(first, pinned, free);
         }
     }
 
@@ -272,12 +293,8 @@ impl<R, P> Writer<R, P> {
         oldest.map(|(position, _)| position).inspect(|&position| self.withdraw(position)).is_some()
     }
 
-    /// Moves the tail, and frees every retired or withdrawn record that is out of reach.
-    pub(super) fn sweep(&mut self, tail: u64, pinned: u64, mut free: impl FnMut(R)) {
-        let first = mem::replace(&mut self.window.tail, tail);
-        if tail > first {
-            self.ring.set_window(self.window);
-        }
+    /// Frees every record that is out of reach: the withdrawn, and those from `first` to the tail.
+    pub(super) fn sweep(&mut self, first: u64, pinned: u64, mut free: impl FnMut(R)) {
         // SeqCst: pairs with the fence in `Ring::take`. Either that reader sees the new tail or the
         // void mark, and backs off, or its hold is listed below.
         fence(SeqCst);
@@ -287,7 +304,7 @@ impl<R, P> Writer<R, P> {
         for (_, record) in self.retired.extract_if(.., |(position, _)| !in_use(*position)) {
             free(record);
         }
-        for position in first..tail {
+        for position in first..self.window.tail {
             match self.live.pop_front().flatten() {
                 Some(record) if in_use(position) => self.retired.push((position, record)),
                 Some(record) => free(record),

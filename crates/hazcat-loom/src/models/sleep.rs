@@ -74,11 +74,8 @@ fn reader_sleep_against_wake_with_a_late_doorbell() {
         let (node, nodes_bell, theirs) = (publisher.clone(), bell.clone(), bell.clone());
         // What `Outlet::set_doorbell` does.
         let doorbell = loom::thread::spawn(move || {
-            let writer = &mut node.lock().unwrap().writer;
-            let head = writer.head();
-            if writer.may_sleep(|()| true).unwrap().page.cursor() < head {
-                nodes_bell.ring();
-            }
+            node.lock().unwrap().writer.may_sleep(|()| true).unwrap();
+            nodes_bell.ring();
         });
         let ((), subscriber) = race(
             || publish_and_wake(&mut publisher.lock().unwrap(), &bell),

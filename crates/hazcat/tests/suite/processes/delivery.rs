@@ -118,17 +118,7 @@ fn a_flooded_subscriber_gets_recent_messages_and_a_count_while_a_fast_one_gets_a
 
 #[test]
 fn the_message_of_a_publisher_that_ends_at_once_arrives_every_time() {
-    publish_and_end(60);
-}
-
-#[test]
-#[ignore = "known bug"]
-fn a_stopped_subscriber_gets_the_messages_of_more_brief_nodes_than_its_socket_queues() {
-    publish_and_end(70);
-}
-
-/// So many processes publish one message each, to a running subscriber and a stopped one.
-fn publish_and_end(times: usize) {
+    let times = 60;
     let world = World::new();
     let publisher = world.role(|parent| {
         let index = parent.hear().parse().unwrap();
@@ -167,5 +157,26 @@ fn publish_and_end(times: usize) {
     assert_eq!(subscriber.missed(), 0);
     stopped.signal(rustix::process::Signal::CONT);
     stopped.line.say("read");
+    stopped.finish();
+}
+
+#[test]
+fn a_stopped_node_with_a_full_backlog_is_reported_and_linked_when_it_runs() {
+    let world = World::new();
+    let stopped = world.role(|parent| {
+        let mut subscriber = world.node("stopped").subscriber::<u64>("/n").build().unwrap();
+        parent.say("ready");
+        assert_eq!(*next(&mut subscriber), 7);
+    });
+    let mut stopped = stopped.spawn();
+    stopped.line.expect("ready");
+    stopped.stop();
+    let publishers = (0..70).map(|_| world.node("brief").publisher::<u64>("/n").build().unwrap());
+    let (before, mut late) =
+        publishers.enumerate().find(|(_, p)| p.subscriber_count() == 0).unwrap();
+    assert!(before >= 64 && late.status().refused[0].reason.contains("stopped"));
+    stopped.signal(rustix::process::Signal::CONT);
+    crate::harness::eventually("it is linked", || late.subscriber_count() == 1);
+    crate::harness::send_number(&mut late, 7);
     stopped.finish();
 }

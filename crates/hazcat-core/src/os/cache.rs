@@ -1,0 +1,31 @@
+//! Hints that start a cache line's journey between cores before it is needed.
+//!
+//! A hand-off is a chain of such journeys, of 40 to 100 ns each, so overlapping them is most of
+//! what can be won. A prefetch reads nothing and never faults, whatever the address.
+
+use std::arch::asm;
+
+macro_rules! hint {
+    ($(#[$doc:meta])* $name:ident, $x86_64:literal, $aarch64:literal) => {
+        $(#[$doc])*
+        #[inline(always)]
+        pub(crate) fn $name(address: u64) {
+            #[cfg(target_arch = "x86_64")]
+            // SAFETY: it changes no register, flag or memory, and cannot fault.
+            unsafe { asm!($x86_64, in(reg) address, options(nostack, readonly, preserves_flags)) };
+            #[cfg(target_arch = "aarch64")]
+            // SAFETY: as above.
+            unsafe { asm!($aarch64, in(reg) address, options(nostack, readonly, preserves_flags)) };
+            let _ = address;
+        }
+    };
+}
+
+hint!(
+    /// Fetches a line to read.
+    will_read, "prefetcht0 [{}]", "prfm pldl1keep, [{}]"
+);
+hint!(
+    /// Takes a line from the cores that have read it.
+    will_write, "prefetchw [{}]", "prfm pstl1keep, [{}]"
+);
