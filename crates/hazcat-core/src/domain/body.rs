@@ -33,7 +33,7 @@ impl Body {
     }
 
     /// Makes it the body of another message. The fences of its last have been taken.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn reuse(&mut self, address: u64, len: usize) {
         (self.address, self.len) = (address, len);
         let streams = self.streams.get_mut().unwrap_or_else(PoisonError::into_inner);

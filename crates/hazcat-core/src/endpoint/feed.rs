@@ -21,8 +21,8 @@ use crate::{
         Inlet, Note, Views,
         wire::{Frame, PoolKind},
     },
-    os::{bell::Bell, cache},
-    queue::{Entry, Found, Losses, Reader},
+    os::cache,
+    queue::{Entry, Found, Look, Losses, Reader},
 };
 
 pub(super) struct Feed<T: Kind + ?Sized> {
@@ -37,6 +37,8 @@ pub(super) struct Feed<T: Kind + ?Sized> {
     /// A private copy of the current note, which no peer can change while it is parsed.
     note: Vec<u8>,
     has_doorbell: bool,
+    /// Messages found since the ring was last seen empty.
+    streak: u8,
 }
 
 pub(super) enum Take<I: Info> {
@@ -61,6 +63,7 @@ impl<T: Kind + ?Sized> Feed<T> {
             slots: Vec::new(),
             note: Vec::new(),
             has_doorbell: false,
+            streak: 0,
             inlet,
         }
     }
@@ -100,8 +103,71 @@ impl<T: Kind + ?Sized> Feed<T> {
         self.reader.announce_sleep();
     }
 
-    /// Takes the next message, if the subscriber has `room` for it.
+    /// `take` for the commonest case, without what an error or a loss would cost: a message with
+    /// no note, in a known segment, for a hold that has been used before. `Later` means that this is
+    /// not such a case, and that nothing has changed.
     #[inline(always)]
+    pub(super) fn take_plain(&mut self) -> Take<T::Info> {
+        let found = match self.reader.glance() {
+            Look::Found(found) => found,
+            Look::NotYet => {
+                self.streak = 0;
+                return Take::Empty;
+            }
+            Look::Retired | Look::Void => return Take::Later,
+        };
+        let Entry { body, len, note, .. } = found.entry;
+        let Some(address) = self.views.bodies.resolve(body, len) else { return Take::Later };
+        // The body travels while the hold is being set.
+        cache::will_read(address);
+        self.prefetch_backlog();
+        let is_plain = note == 0 && size_of::<T::Info>() == 0 && Self::fits(address, len);
+        let mut free =
+            self.slots.iter_mut().filter(|slot| is_plain && Arc::strong_count(slot) == 1);
+        let Some(slot) = free.next() else { return Take::Later };
+        let Some(held) = Arc::get_mut(slot) else { return Take::Later };
+        let elements = len as usize / size_of::<T::Element>();
+        if held.info.decode_over(&[]).and_then(|()| T::check(&held.info, elements)).is_err()
+            || !self.reader.ring.take(&found, &self.reader.page, held.index)
+        {
+            return Take::Later;
+        }
+        held.header.read(&found.entry);
+        held.lend(address, len);
+        let share = Share::first(slot);
+        self.reader.advance();
+        self.wake_source();
+        Take::Got(share, found.position)
+    }
+
+    /// Takes in a row mean a backlog, whose lines can be fetched well before they are needed.
+    #[inline(always)]
+    fn prefetch_backlog(&mut self) {
+        self.streak = self.streak.saturating_add(1);
+        if let Some((body, slot)) = (self.streak > 2).then(|| self.reader.ahead()).flatten() {
+            self.views.bodies.resolve(body, 1).into_iter().for_each(cache::will_read);
+            cache::will_read(slot);
+        }
+    }
+
+    /// Whether a body is aligned, and made of whole elements.
+    #[inline(always)]
+    fn fits(address: u64, len: u64) -> bool {
+        let (size, align) = (size_of::<T::Element>(), align_of::<T::Element>().max(64));
+        len.is_multiple_of(size as u64) && address.is_multiple_of(align as u64)
+    }
+
+    /// After the cursor has moved: wakes a lossless source that waits for that.
+    #[inline(always)]
+    fn wake_source(&mut self) {
+        if let Some(bell) = &self.inlet.source_bell
+            && self.reader.writer_needs_waking()
+        {
+            bell.ring();
+        }
+    }
+
+    /// Takes the next message, if the subscriber has `room` for it.
     pub(super) fn take(&mut self, room: bool) -> Result<Take<T::Info>> {
         let (start, mut losses) = (self.reader.cursor(), Losses::default());
         let taken = self.take_next(room, &mut losses);
@@ -110,16 +176,12 @@ impl<T: Kind + ?Sized> Feed<T> {
             counters.overtaken.add(losses.overtaken);
             counters.withdrawn.add(losses.withdrawn);
         }
-        if self.reader.cursor() != start
-            && self.inlet.source_bell.is_some()
-            && self.reader.writer_needs_waking()
-        {
-            self.inlet.source_bell.iter().for_each(Bell::ring);
+        if self.reader.cursor() != start {
+            self.wake_source();
         }
         taken
     }
 
-    #[inline(always)]
     fn take_next(&mut self, room: bool, losses: &mut Losses) -> Result<Take<T::Info>> {
         // A take fails only if the writer has just acted on this entry. If it keeps doing so, it
         // is still pushing, and will wake us.
@@ -139,6 +201,12 @@ impl<T: Kind + ?Sized> Feed<T> {
                 Ok(Some(share)) => {
                     self.reader.advance();
                     Ok(Take::Got(share, found.position))
+                }
+                // Its source died before it could send the segment. That is a loss, and no error.
+                Ok(None) if self.closed => {
+                    self.reader.advance();
+                    self.inlet.inbox.counters.unreadable.add(1);
+                    continue;
                 }
                 Ok(None) => Ok(Take::Later),
                 Err(error) => Err(self.fail(error)),
@@ -187,9 +255,9 @@ impl<T: Kind + ?Sized> Feed<T> {
         }
         match filled {
             Ok(Some(share)) => Ok(Take::Got(share, found.position)),
-            Ok(None) => Ok(Take::Later),
+            Ok(None) if !self.closed => Ok(Take::Later),
             Err(error @ (Error::Os { .. } | Error::Device { .. })) => Err(error),
-            Err(_) => Ok(Take::Empty),
+            Ok(None) | Err(_) => Ok(Take::Empty),
         }
     }
 
@@ -207,7 +275,6 @@ impl<T: Kind + ?Sized> Feed<T> {
 
     /// Makes a loan of an entry that the hold `index` names, unless its segments are still on
     /// their way. A copy takes all but its body from the `original`.
-    #[inline(always)]
     fn fill(
         &mut self,
         index: usize,
@@ -221,8 +288,7 @@ impl<T: Kind + ?Sized> Feed<T> {
         };
         let Some(address) = address else { return Ok(None) };
         let size = size_of::<T::Element>() as u64;
-        let align = align_of::<T::Element>().max(64) as u64;
-        if !entry.len.is_multiple_of(size) || !address.is_multiple_of(align) {
+        if !Self::fits(address, entry.len) {
             return Err(Error::invalid("its body is misaligned, or ends within an element"));
         }
         if original.is_none() && !self.read_note(Note::of(entry))? {
@@ -255,8 +321,7 @@ impl<T: Kind + ?Sized> Feed<T> {
                 }
             }
         }
-        held.body.reuse(address, entry.len as usize);
-        *held.shares.get_mut() = 1;
+        held.lend(address, entry.len);
         Ok(Some(Share::first(slot)))
     }
 
@@ -301,7 +366,7 @@ impl<T: Kind + ?Sized> Feed<T> {
         }
     }
 
-    /// The address of a range of the source's memory, or `None` if its segment has yet to come.
+    /// The address of a range of the source's memory, or `None` if its segment has not come.
     #[inline]
     fn locate(&mut self, pool: PoolKind, offset: u64, len: u64) -> Result<Option<u64>> {
         match self.resolve(pool, offset, len) {
@@ -319,15 +384,13 @@ impl<T: Kind + ?Sized> Feed<T> {
     ) -> Result<Option<u64>> {
         // The segment was sent before the entry was written, so it is most likely in the socket.
         self.inlet.inbox.exchange.catch_up(&self.inlet.connection);
-        let closed = self.inlet.is_closed();
         self.inlet.import(&mut self.views)?;
         let found = self.resolve(pool, offset, len);
         let mapped = match pool {
             PoolKind::Bodies => self.views.bodies.end(),
             PoolKind::Notes => self.views.notes.end(),
         };
-        let may_come =
-            !closed && offset >= mapped && offset.saturating_add(len) <= self.inlet.pool(pool).1;
+        let may_come = offset >= mapped && offset.saturating_add(len) <= self.inlet.pool(pool).1;
         if found.is_none() && !may_come {
             return Err(Error::invalid("it lies outside its publisher's memory"));
         }

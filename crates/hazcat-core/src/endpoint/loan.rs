@@ -44,6 +44,15 @@ pub(super) struct Held<I> {
     pub(super) message_type: Option<Arc<MessageType>>,
 }
 
+impl<I> Held<I> {
+    /// Makes it ready for its first share.
+    #[inline(always)]
+    pub(super) fn lend(&mut self, address: u64, len: u64) {
+        self.body.reuse(address, len as usize);
+        *self.shares.get_mut() = 1;
+    }
+}
+
 /// Keeps a hold set. The last share to be dropped clears it.
 pub(super) struct Share<I: Info>(ManuallyDrop<Arc<Held<I>>>);
 

@@ -29,12 +29,12 @@ impl<T: Kind + ?Sized> Receiver<T> {
     }
 
     /// The next message, without waiting.
-    #[inline]
+    #[inline(always)]
     pub(super) fn poll(&mut self) -> Result<Option<Share<T::Info>>> {
         if let Some(share) = self.ready.take() {
             return Ok(Some(share));
         }
-        let found = match self.take_from_only_publisher()? {
+        let found = match self.take_from_only_publisher() {
             Take::Got(share, _) => Some(share),
             Take::Empty => None,
             Take::Later | Take::NoRoom => self.search()?,
@@ -69,12 +69,12 @@ impl<T: Kind + ?Sized> Receiver<T> {
     /// What `search` comes to on most topics, which have one publisher and need no copy. `Later`
     /// means that this is not such a time.
     #[inline(always)]
-    fn take_from_only_publisher(&mut self) -> Result<Take<T::Info>> {
+    fn take_from_only_publisher(&mut self) -> Take<T::Info> {
         match &mut self.feeds[..] {
             [feed] if self.relay.is_none() && !feed.closed && !self.inbox.has_news() => {
-                feed.take(true)
+                feed.take_plain()
             }
-            _ => Ok(Take::Later),
+            _ => Take::Later,
         }
     }
 

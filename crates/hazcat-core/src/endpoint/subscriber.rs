@@ -127,8 +127,19 @@ impl<T: Kind + ?Sized, D> Subscriber<T, D> {
     #[inline]
     fn recv_until(&mut self, deadline: Deadline) -> Result<Option<Loan<T, D>>> {
         self.receiver.origin.check()?;
+        if *self.polled.get_mut() {
+            return self.sleep_until(deadline, self.spin);
+        }
+        match spin(self.spin, deadline, || self.receiver.poll())? {
+            Some(share) => Ok(Some(Loan::new(share))),
+            None => self.sleep_until(deadline, Duration::ZERO),
+        }
+    }
+
+    #[inline(never)]
+    fn sleep_until(&mut self, deadline: Deadline, first: Duration) -> Result<Option<Loan<T, D>>> {
         let receiver = &mut *self.receiver;
-        let mut found = spin(self.spin, deadline, || receiver.poll());
+        let mut found = spin(first, deadline, || receiver.poll());
         while matches!(found, Ok(None)) {
             found = receiver.poll_before_sleep();
             if !matches!(found, Ok(None)) || deadline.passed() {
@@ -172,7 +183,7 @@ impl<T: Kind + ?Sized, D> Subscriber<T, D> {
 }
 
 /// Polls once, and then for `duration` or until the deadline.
-#[inline]
+#[inline(always)]
 pub(super) fn spin<M>(
     duration: Duration,
     deadline: Deadline,
@@ -182,9 +193,9 @@ pub(super) fn spin<M>(
     loop {
         // The clock costs more than a look, so it is read only now and then.
         for _ in 0..64 {
-            match poll() {
-                Ok(None) if !duration.is_zero() => hint::spin_loop(),
-                found => return found,
+            match poll()? {
+                None if !duration.is_zero() => hint::spin_loop(),
+                found => return Ok(found),
             }
         }
         if end.get_or_insert_with(|| Deadline::after(duration)).passed() || deadline.passed() {

@@ -271,6 +271,12 @@ impl Outlet {
     /// Reclaims, or else grows, or else evicts.
     #[cold]
     fn make_room(&mut self, kind: PoolKind, len: usize, align: usize) -> Result<Block> {
+        // With room for only one message, every loan would have to come here and wait for the holds
+        // to be read. If there is no room for a second, the rest of this function copes.
+        let pool = self.pool(kind);
+        if pool.memory().is_host() && (len..2 * len).contains(&pool.size()) {
+            let _ = self.grow(kind, len);
+        }
         self.reclaim();
         if let Some(block) = self.pool(kind).allocate(len, align) {
             return Ok(block);
@@ -351,24 +357,24 @@ impl Outlet {
 
     pub(super) fn reclaim(&mut self) {
         self.unswept = (0, 0);
-        self.writer.reclaim(self.pinned, |record| free(&mut self.bodies, &mut self.notes, record));
+        self.writer.reclaim(self.pinned, |record| {
+            // Readers have the first lines of these blocks, which will be written next.
+            for (pool, block) in [(&self.bodies, &record.body), (&self.notes, &record.note)] {
+                block
+                    .iter()
+                    .for_each(|block| cache::will_write(pool.address(block.offset() as u64)));
+            }
+            free(&mut self.bodies, &mut self.notes, record);
+        });
     }
 
     /// Publishes a message in host memory, which is ready now. Nothing may be pending.
     #[inline]
-    pub(super) fn publish(&mut self, entry: &Entry, record: Record, align: usize) {
-        let size = record.body.as_ref().map(Block::size);
+    pub(super) fn publish(&mut self, entry: &Entry, record: Record) {
         self.writer.claim();
         self.writer.push(Some((entry, record)));
         self.after_push(entry.len);
-        // Readers have the lines that the next message will be written to. Take them back now.
         cache::will_write(self.writer.upcoming());
-        let Some(size) = size else { return };
-        let next = self.bodies.prepare(size, align).or_else(|| {
-            (self.unswept.0 > 0).then(|| self.reclaim())?;
-            self.bodies.prepare(size, align)
-        });
-        next.into_iter().for_each(cache::will_write);
     }
 
     /// Reclaiming comes after waking, when readers are busy with the message and nobody waits.
@@ -377,7 +383,9 @@ impl Outlet {
         self.writer.wake(|peer| peer.bell.iter().for_each(Bell::ring));
         self.unswept = (self.unswept.0 + 1, self.unswept.1 + len);
         let batch = BATCH * (1 + self.writer.members().len() as u64);
-        if self.unswept.0 >= batch || self.unswept.1 >= BATCH_BYTES || self.writer.is_full() {
+        let is_due = self.unswept.0 >= batch || self.unswept.1 >= BATCH_BYTES;
+        let is_cramped = self.bodies.size() - self.bodies.used() < len as usize;
+        if is_due || is_cramped || self.writer.is_full() {
             self.reclaim();
         }
     }

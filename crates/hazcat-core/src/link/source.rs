@@ -177,7 +177,7 @@ impl Source {
     pub(crate) fn reclaim(&self) {
         let mut state = lock(&self.state);
         state.outlets().for_each(Outlet::reclaim);
-        state.main.bodies.drop_spare();
+
         self.report(&state);
     }
 
@@ -254,9 +254,7 @@ impl Source {
         };
         let note = state.main.write_note(note, &mut entry)?;
         match fences {
-            None => {
-                state.main.publish(&entry, Record { body: draft.block.take(), note }, self.align)
-            }
+            None => state.main.publish(&entry, Record { body: draft.block.take(), note }),
             Some(fences) => self.publish_after(&mut state, fences, entry, (draft, note))?,
         }
         if let Some(draft) = loan.take() {

@@ -158,7 +158,7 @@ impl<T: Message> Kind for T {
     }
 
     /// `Deref` for a loan of a `T` relies on this.
-    #[inline]
+    #[inline(always)]
     fn check(_info: &(), len: usize) -> Result<()> {
         if len == 1 { Ok(()) } else { Err(not_one(&T::name(), len)) }
     }

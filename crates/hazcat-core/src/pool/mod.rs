@@ -22,8 +22,10 @@ pub(crate) use view::{Extent, View};
 
 use crate::{Domain, DomainId, Result, limits};
 
-/// The smallest segment, so that small messages are reclaimed in batches.
-const FIRST_SEGMENT: usize = 8 * 1024;
+/// So that small messages are reclaimed in batches, a segment has room for this many, as far as
+/// `BATCH_ROOM` allows.
+const BATCH_BLOCKS: usize = 64;
+const BATCH_ROOM: usize = 128 * 1024;
 /// Segments double, so only a pool that grows on a full machine comes near this many.
 pub(crate) const MAX_SEGMENTS: usize = 256;
 
@@ -39,8 +41,6 @@ pub(crate) struct Pool {
     size: usize,
     used: usize,
     blocks: usize,
-    /// The block for the next message, if that is as long as the last. It does not count as out.
-    spare: Option<Block>,
 }
 
 pub(crate) struct Owned {
@@ -72,7 +72,6 @@ impl Pool {
             size: 0,
             used: 0,
             blocks: 0,
-            spare: None,
         }
     }
 
@@ -112,34 +111,10 @@ impl Pool {
     /// `len` is a positive multiple of `align`.
     #[inline]
     pub(crate) fn allocate(&mut self, len: usize, align: usize) -> Option<Block> {
-        let spare =
-            self.spare.take_if(|spare| spare.size() == len && spare.offset() & (align - 1) == 0);
-        let block = match spare {
-            Some(spare) => spare,
-            None => {
-                self.drop_spare();
-                self.allocator.allocate(len, align)?
-            }
-        };
+        let block = self.allocator.allocate(len, align)?;
         self.used += block.size();
         self.blocks += 1;
         Some(block)
-    }
-
-    /// Sets aside a block for the next `allocate` like this one, and returns its address.
-    #[inline]
-    pub(crate) fn prepare(&mut self, len: usize, align: usize) -> Option<u64> {
-        if self.spare.is_none() {
-            self.spare = self.allocator.allocate(len, align);
-        }
-        self.spare.as_ref().map(|spare| self.address(spare.offset() as u64))
-    }
-
-    #[inline]
-    pub(crate) fn drop_spare(&mut self) {
-        if let Some(spare) = self.spare.take() {
-            self.allocator.free(spare);
-        }
     }
 
     #[inline]
@@ -162,7 +137,7 @@ impl Pool {
         }
         let least = len.next_multiple_of(self.granularity);
         // Double the pool, in whole blocks so that equal messages leave nothing over.
-        let blocks = (self.size.max(FIRST_SEGMENT) / len).max(1);
+        let blocks = (self.size / len).max(BATCH_BLOCKS.min(BATCH_ROOM / len)).max(1);
         let wanted = (blocks * len).next_multiple_of(self.granularity).min(room);
         match self.add_segment(wanted) {
             Err(_) if wanted > least => self.add_segment(least)?,

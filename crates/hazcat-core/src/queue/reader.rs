@@ -33,7 +33,7 @@ pub(crate) struct Losses {
 }
 
 impl Ring {
-    #[inline]
+    #[inline(always)]
     pub(crate) fn look(&self, position: u64) -> Look {
         let window = self.window();
         if position < window.tail {
@@ -113,10 +113,19 @@ impl Reader {
     /// The oldest entry among the newest `depth`. The cursor stops on it.
     #[inline]
     pub(crate) fn peek(&mut self, losses: &mut Losses) -> Option<Found> {
-        match self.ring.look(self.cursor) {
+        match self.glance() {
             Look::NotYet => None,
-            Look::Found(found) if !self.is_overtaken() => Some(found),
-            _ => self.catch_up(losses),
+            Look::Found(found) => Some(found),
+            Look::Retired | Look::Void => self.catch_up(losses),
+        }
+    }
+
+    /// What is at the cursor. An entry beyond the reader's depth counts as retired.
+    #[inline(always)]
+    pub(crate) fn glance(&self) -> Look {
+        match self.ring.look(self.cursor) {
+            Look::Found(_) if self.is_overtaken() => Look::Retired,
+            look => look,
         }
     }
 
@@ -149,6 +158,16 @@ impl Reader {
         *count += skipped;
         self.cursor += skipped;
         self.page.set_cursor(self.cursor);
+    }
+
+    /// For a reader that is behind: the body of an entry that it will soon come to, if that is
+    /// there, and the address of a slot farther on. Both are only worth prefetching.
+    #[inline]
+    pub(crate) fn ahead(&self) -> Option<(u64, u64)> {
+        let Look::Found(Found { entry, slots, .. }) = self.ring.look(self.cursor + 4) else {
+            return None;
+        };
+        Some((entry.body, self.ring.slot(self.cursor + 12, slots).address()))
     }
 
     /// Passes the entry that `peek` found.

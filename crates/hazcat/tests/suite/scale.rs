@@ -223,3 +223,36 @@ fn the_hard_limit_on_descriptors_in_flight_is_named_and_loses_nothing() {
     publisher.line.say("go");
     publisher.finish();
 }
+
+#[test]
+fn a_message_whose_segment_died_in_an_outbox_is_missed_without_an_error() {
+    let world = World::new();
+    let subscriber = world.role(|line| {
+        let mut subscriber = subscribe(&world.node("subscriber"), "/stopped");
+        await_all(line);
+        line.expect("read");
+        let mut received = 0;
+        eventually("the message is accounted for", || {
+            received += subscriber.try_recv().unwrap().iter().count() as u64;
+            received + subscriber.missed() == 1
+        });
+    });
+    let publisher = world.role(|line| {
+        let node = world.node("publisher");
+        let build = || node.publisher::<u64>("/stopped").build().unwrap();
+        let mut publisher = build();
+        // These fill the socket, unless `net.core.wmem_default` has been raised.
+        (0..200).for_each(|_| drop(build()));
+        send_number(&mut publisher, 7);
+        await_all(line);
+    });
+    let mut subscriber = subscriber.spawn();
+    release([&mut subscriber]);
+    subscriber.stop();
+    let mut publisher = publisher.spawn();
+    publisher.line.expect("ready");
+    publisher.kill();
+    subscriber.signal(Signal::CONT);
+    subscriber.line.say("read");
+    subscriber.finish();
+}
