@@ -5,16 +5,21 @@
 
 use std::{
     sync::{
-        Arc, Once,
-        atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst},
-        mpsc::{self, Receiver, RecvTimeoutError, Sender},
+        Arc, Mutex, Once,
+        atomic::{
+            AtomicBool, AtomicUsize,
+            Ordering::{Acquire, Release, SeqCst},
+        },
     },
-    thread,
+    thread::{self, Thread},
     time::{Duration, Instant},
 };
 
 use super::{Domain, Fence};
-use crate::{Result, os};
+use crate::{
+    Result,
+    os::{self, lock, thread::MustFinish},
+};
 
 /// How long after the last job came or went the thread polls without a nap.
 const SPIN: Duration = Duration::from_millis(2);
@@ -29,7 +34,19 @@ pub(crate) struct Device {
 }
 
 /// The thread ends once this is dropped and its jobs are done.
-pub(crate) struct Completer(Sender<Job>);
+pub(crate) struct Completer {
+    jobs: Arc<Jobs>,
+    /// `None` only in tests that decide for themselves when jobs run.
+    thread: Option<Thread>,
+}
+
+#[derive(Default)]
+struct Jobs {
+    /// Apart from `polled`, so that adding one never waits for a driver.
+    added: Mutex<Vec<Job>>,
+    polled: Mutex<Vec<Job>>,
+    abandoned: AtomicBool,
+}
 
 struct Job {
     fences: Vec<Box<dyn Fence>>,
@@ -44,19 +61,38 @@ impl Completer {
             // SAFETY: the handler lives as long as the program, and touches only atomics.
             unsafe { libc::atexit(stop_before_exit) };
         });
-        let (jobs, inbox) = mpsc::channel();
-        os::thread::spawn("hazcat-fences", move || run(&inbox))?;
-        Ok(Self(jobs))
+        let jobs = Arc::<Jobs>::default();
+        let theirs = jobs.clone();
+        let thread = os::thread::spawn("hazcat-fences", move || theirs.run())?;
+        Ok(Self { jobs, thread: Some(thread) })
     }
 
-    /// Calls `then` on the thread when every fence has passed or failed, with the first failure.
+    /// Calls `then`, later, when every fence has passed or failed, with the first failure.
     pub(crate) fn after(
         &self,
         fences: Vec<Box<dyn Fence>>,
         then: impl FnOnce(Result<()>) + Send + 'static,
     ) {
-        // The thread runs for as long as this sender lives.
-        let _ = self.0.send(Job { fences, outcome: Ok(()), then: Box::new(then) });
+        lock(&self.jobs.added).push(Job { fences, outcome: Ok(()), then: Box::new(then) });
+        self.thread.iter().for_each(Thread::unpark);
+    }
+
+    /// Does the thread's work once, unless it is at it: waking it takes longer than a small copy.
+    /// The caller holds no lock.
+    pub(crate) fn help(&self) {
+        if let Some(mut polled) =
+            self.thread.as_ref().and_then(|_| self.jobs.polled.try_lock().ok())
+        {
+            self.jobs.round(&mut polled);
+        }
+    }
+}
+
+impl Drop for Completer {
+    fn drop(&mut self) {
+        // Release: pairs with `Jobs::run`.
+        self.jobs.abandoned.store(true, Release);
+        self.thread.iter().for_each(Thread::unpark);
     }
 }
 
@@ -75,39 +111,39 @@ impl Job {
     }
 }
 
-fn run(inbox: &Receiver<Job>) {
-    let mut jobs: Vec<Job> = Vec::new();
-    // Declared after `jobs`, so that it acts before they are dropped.
-    let _guard = os::thread::MustFinish::new();
-    let mut last_change = Instant::now();
-    loop {
-        let quiet = last_change.elapsed();
-        let before = jobs.len();
-        if jobs.is_empty() && quiet > LINGER {
-            let Ok(job) = inbox.recv() else { return };
-            jobs.push(job);
-        } else if quiet > SPIN {
-            // A nap adds at most a sixteenth to the wait, up to a millisecond.
-            let nap = (quiet / 16).min(Duration::from_millis(1));
-            match inbox.recv_timeout(nap) {
-                Ok(job) => jobs.push(job),
-                Err(RecvTimeoutError::Timeout) => {}
-                Err(RecvTimeoutError::Disconnected) => thread::sleep(nap),
-            }
-        } else {
-            thread::yield_now();
-        }
-        jobs.extend(inbox.try_iter());
-        let mut changed = jobs.len() > before;
+impl Jobs {
+    /// Polls every job once, and returns whether any came or went.
+    fn round(&self, polled: &mut Vec<Job>) -> bool {
+        let _guard = MustFinish::new();
+        let before = polled.len();
+        polled.append(&mut lock(&self.added));
+        let came = polled.len() > before;
+        polled.extract_if(.., Job::is_done).map(|job| (job.then)(job.outcome)).count() > 0 || came
+    }
 
-        unless_exiting(|| {
-            for job in jobs.extract_if(.., Job::is_done) {
-                (job.then)(job.outcome);
-                changed = true;
+    fn run(&self) {
+        let mut last_change = Instant::now();
+        loop {
+            // Acquire: pairs with `Completer::drop`, so this round sees the last job to be added.
+            let abandoned = self.abandoned.load(Acquire);
+            let (changed, idle) = unless_exiting(|| {
+                let mut polled = lock(&self.polled);
+                (self.round(&mut polled), polled.is_empty())
+            });
+            let quiet = last_change.elapsed();
+            if changed {
+                last_change = Instant::now();
+            } else if idle && abandoned {
+                return;
+            } else if idle && quiet > LINGER {
+                thread::park();
+                last_change = Instant::now();
+            } else if quiet > SPIN {
+                // A nap adds at most a sixteenth to the wait, up to a millisecond.
+                thread::park_timeout((quiet / 16).min(Duration::from_millis(1)));
+            } else {
+                thread::yield_now();
             }
-        });
-        if changed {
-            last_change = Instant::now();
         }
     }
 }
@@ -116,7 +152,7 @@ static EXITING: AtomicBool = AtomicBool::new(false);
 static AT_WORK: AtomicUsize = AtomicUsize::new(0);
 
 /// Runs work that calls a driver from a background thread, or parks the thread for good.
-pub(crate) fn unless_exiting(work: impl FnOnce()) {
+pub(crate) fn unless_exiting<T>(work: impl FnOnce() -> T) -> T {
     // SeqCst: with `stop_before_exit`, either it sees us at work or we see it.
     AT_WORK.fetch_add(1, SeqCst);
     if EXITING.load(SeqCst) {
@@ -125,8 +161,9 @@ pub(crate) fn unless_exiting(work: impl FnOnce()) {
             thread::park();
         }
     }
-    work();
+    let outcome = work();
     AT_WORK.fetch_sub(1, SeqCst);
+    outcome
 }
 
 /// Keeps background threads out of a driver that `exit` is about to tear down.
@@ -141,18 +178,17 @@ extern "C" fn stop_before_exit() {
 
 /// The jobs of a completer that has no thread, so that a test decides when they run.
 #[cfg(test)]
-pub(crate) struct Backlog(Receiver<Job>, Vec<Job>);
+pub(crate) struct Backlog(Arc<Jobs>);
 
 #[cfg(test)]
 impl Backlog {
     pub(crate) fn new() -> (Completer, Self) {
-        let (jobs, inbox) = mpsc::channel();
-        (Completer(jobs), Self(inbox, Vec::new()))
+        let jobs = Arc::<Jobs>::default();
+        (Completer { jobs: jobs.clone(), thread: None }, Self(jobs))
     }
 
-    /// Runs the jobs whose fences have passed, and returns whether there were any.
+    /// Runs the jobs whose fences have passed, and returns whether any came or went.
     pub(crate) fn complete(&mut self) -> bool {
-        self.1.extend(self.0.try_iter());
-        self.1.extract_if(.., Job::is_done).map(|job| (job.then)(job.outcome)).count() > 0
+        self.0.round(&mut lock(&self.0.polled))
     }
 }

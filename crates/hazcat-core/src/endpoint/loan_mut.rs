@@ -38,8 +38,7 @@ impl Drop for Lent {
 
 impl<T: Kind + ?Sized, D> LoanMut<T, D> {
     #[inline]
-    pub(super) fn new(source: Arc<Source>, draft: Box<Draft>, info: T::Info) -> Self {
-        let lent = Local::new(Lent { source, draft: Some(draft) });
+    pub(super) fn new(lent: Local<Lent>, info: T::Info) -> Self {
         Self { lent, info, _domain: PhantomData }
     }
 

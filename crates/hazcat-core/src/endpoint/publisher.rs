@@ -1,11 +1,18 @@
 //! The sending end of a topic.
 
-use std::{any::TypeId, fmt, marker::PhantomData, sync::Arc};
+use std::{
+    any::TypeId,
+    fmt,
+    marker::PhantomData,
+    sync::{Arc, Mutex, PoisonError},
+};
 
-use super::LoanMut;
+use super::{LoanMut, loan_mut::Lent};
 use crate::{
-    EndpointStatus, Error, Host, Info, Kind, Message, Result, Untyped, limits, link::Source,
-    node::Membership, os::fork::Local,
+    EndpointStatus, Error, Host, Info, Kind, Message, Result, Untyped, limits,
+    link::Source,
+    node::Membership,
+    os::{fork::Local, lock},
 };
 
 /// Lends out memory in the domain `D`, and publishes it as messages of the kind `T`.
@@ -42,9 +49,23 @@ pub struct Publisher<T: ?Sized, D = Host> {
 
 struct Inner {
     source: Arc<Source>,
+    /// The next loan, made ahead by the last `publish`. Only `status` has to take this lock.
+    next: Mutex<Option<Local<Lent>>>,
     membership: Membership,
     /// Where each message's frame id and info are encoded.
     note: Vec<u8>,
+}
+
+impl Inner {
+    #[inline(always)]
+    fn next(&mut self) -> &mut Option<Local<Lent>> {
+        self.next.get_mut().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    #[inline(never)]
+    fn lend(&self, bytes: usize) -> Result<Local<Lent>> {
+        Ok(Local::new(Lent { draft: Some(self.source.loan(bytes)?), source: self.source.clone() }))
+    }
 }
 
 impl Drop for Inner {
@@ -82,7 +103,10 @@ impl<T: Message, D> Publisher<[T], D> {
 impl<T: Kind + ?Sized, D> Publisher<T, D> {
     pub(super) fn new(membership: Membership, source: Arc<Source>) -> Self {
         let note = Vec::with_capacity(1024);
-        Self { inner: Local::new(Inner { source, membership, note }), _types: PhantomData }
+        Self {
+            inner: Local::new(Inner { source, next: Mutex::default(), membership, note }),
+            _types: PhantomData,
+        }
     }
 
     /// A message with this info, and a body of the length that the info calls for.
@@ -108,9 +132,14 @@ impl<T: Kind + ?Sized, D> Publisher<T, D> {
     pub fn loan_sized(&mut self, info: T::Info, len: usize) -> Result<LoanMut<T, D>> {
         self.inner.origin.check()?;
         T::check(&info, len)?;
-        let source = &self.inner.source;
-        let draft = source.loan(len.saturating_mul(size_of::<T::Element>()))?;
-        Ok(LoanMut::new(source.clone(), draft, info))
+        let bytes = len.saturating_mul(size_of::<T::Element>());
+        let fits =
+            |next: &Local<Lent>| next.draft.as_ref().is_some_and(|draft| draft.lent == bytes);
+        let lent = match self.inner.next().take().filter(fits) {
+            Some(next) => next,
+            None => self.inner.lend(bytes)?,
+        };
+        Ok(LoanMut::new(lent, info))
     }
 
     /// Sends a message to every subscriber, without copying it.
@@ -127,7 +156,10 @@ impl<T: Kind + ?Sized, D> Publisher<T, D> {
     #[inline]
     pub fn publish(&mut self, mut loan: LoanMut<T, D>) -> Result<(), PublishError<T, D>> {
         match self.send(&mut loan) {
-            Ok(()) => Ok(()),
+            Ok(()) => {
+                *self.inner.next() = Some(loan.lent);
+                Ok(())
+            }
             Err(error) => Err(PublishError(Box::new((error, loan)))),
         }
     }
@@ -182,6 +214,7 @@ impl<T: Kind + ?Sized, D> Publisher<T, D> {
         if self.inner.origin.is_inherited() {
             return self.inner.source.owner.status(&<_>::default(), 0);
         }
+        drop(lock(&self.inner.next).take());
         self.inner.source.reclaim();
         self.inner.membership.status()
     }

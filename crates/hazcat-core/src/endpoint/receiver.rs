@@ -1,13 +1,20 @@
 //! A subscriber's links taken together: which to read next, and how to get ready to sleep.
 
-use std::sync::{Arc, atomic::Ordering::SeqCst};
+use std::{
+    sync::{Arc, atomic::Ordering::SeqCst},
+    thread,
+    time::Duration,
+};
 
 use super::{
     feed::{Feed, Take},
     loan::Share,
     relay::Relay,
 };
-use crate::{Error, Kind, Result, link::Inbox, node::Membership};
+use crate::{Error, Kind, Result, link::Inbox, node::Membership, os::bell::Deadline};
+
+/// Twice what a 4K frame takes to upload.
+const COPY_SPIN: Duration = Duration::from_millis(1);
 
 pub(super) struct Receiver<T: Kind + ?Sized> {
     /// Declared first, so that sources stop sending before the links are let go.
@@ -44,6 +51,24 @@ impl<T: Kind + ?Sized> Receiver<T> {
             self.inbox.counters.last_published.set(share.header.published().as_nanos() as u64);
         }
         Ok(found)
+    }
+
+    /// Polls while a copy is under way, if that is brief: most end sooner than a sleeper wakes.
+    pub(super) fn poll_during_copy(
+        &mut self,
+        deadline: Deadline,
+    ) -> Result<Option<Share<T::Info>>> {
+        let mut end = None;
+        while self.relay.as_ref().is_some_and(Relay::is_waiting)
+            && !end.get_or_insert_with(|| Deadline::after(COPY_SPIN)).passed()
+            && !deadline.passed()
+        {
+            thread::yield_now();
+            if let Some(share) = self.poll()? {
+                return Ok(Some(share));
+            }
+        }
+        Ok(None)
     }
 
     /// Like `poll`, but after `None` the bell is silent, and will ring when there is more to do.

@@ -180,6 +180,7 @@ impl<T: Kind + ?Sized> Relay<T> {
                     }
                 }
                 Claimer::Us(offer) => {
+                    self.source.hasten();
                     let us = self.source.owner.id;
                     return match self.take_offer(us, |_| Some(offer), waiting)? {
                         Take::Empty => Err(self.source.take_fault().unwrap_or_else(|| {

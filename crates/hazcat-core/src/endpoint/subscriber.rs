@@ -141,7 +141,10 @@ impl<T: Kind + ?Sized, D> Subscriber<T, D> {
         let receiver = &mut *self.receiver;
         let mut found = spin(first, deadline, || receiver.poll());
         while matches!(found, Ok(None)) {
-            found = receiver.poll_before_sleep();
+            found = match receiver.poll_during_copy(deadline) {
+                Ok(None) => receiver.poll_before_sleep(),
+                other => other,
+            };
             if !matches!(found, Ok(None)) || deadline.passed() {
                 break;
             }

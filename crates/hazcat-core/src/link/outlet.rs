@@ -374,7 +374,8 @@ impl Outlet {
         self.writer.claim();
         self.writer.push(Some((entry, record)));
         self.after_push(entry.len);
-        cache::will_write(self.writer.upcoming());
+        // Readers that keep up poll the next slot, but one that is behind has left this one alone.
+        cache::will_write(self.writer.upcoming(2));
     }
 
     /// Reclaiming comes after waking, when readers are busy with the message and nobody waits.

@@ -22,7 +22,7 @@ use crate::{
     limits,
     os::{
         bell::{Bell, Deadline},
-        lock, now_ns,
+        cache, lock, now_ns,
     },
     pool::{Block, TlsfAllocator},
     queue::Entry,
@@ -68,12 +68,31 @@ pub(crate) struct Draft {
     pub(crate) header: Header,
     pub(crate) body: Body,
     block: Option<Block>,
+    /// The length that was asked for, whatever it has been cut to.
+    pub(crate) lent: usize,
+    /// The address of the slot that it will most likely go in.
+    slot: u64,
 }
 
 impl Draft {
     #[cold]
     fn new() -> Box<Self> {
-        Box::new(Self { header: Header::default(), body: Body::new(0, 0), block: None })
+        Box::new(Self {
+            header: Header::default(),
+            body: Body::new(0, 0),
+            block: None,
+            lent: 0,
+            slot: 0,
+        })
+    }
+
+    /// Makes it a fresh message of `len` bytes, in a block of `outlet`.
+    #[inline(always)]
+    fn renew(&mut self, outlet: &Outlet, block: Option<Block>, len: usize) {
+        let address = block.as_ref().map(|block| outlet.bodies.address(block.offset() as u64));
+        self.header.clear();
+        self.body.reuse(address.unwrap_or(limits::ALIGN as u64), len);
+        (self.block, self.lent, self.slot) = (block, len, outlet.writer.upcoming(0));
     }
 }
 
@@ -198,15 +217,9 @@ impl Source {
         limits::check("the bytes of a message", len, 0, limits::POOL)?;
         let mut state = lock(&self.state);
         let block = state.main.allocate(PoolKind::Bodies, len, self.align)?;
-        let address = match &block {
-            Some(block) => state.main.bodies.address(block.offset() as u64),
-            None => limits::ALIGN as u64,
-        };
         self.report(&state);
         let mut draft = state.drafts.pop().unwrap_or_else(Draft::new);
-        draft.header.clear();
-        draft.body.reuse(address, len);
-        draft.block = block;
+        draft.renew(&state.main, block, len);
         Ok(draft)
     }
 
@@ -225,6 +238,8 @@ impl Source {
     }
 
     /// Publishes the draft in `loan`, which is of this source. After an error it is still there.
+    /// After success, any draft there is a fresh one of the same length, which spares the next loan
+    /// the lock.
     #[inline]
     pub(crate) fn publish(
         self: &Arc<Self>,
@@ -232,7 +247,9 @@ impl Source {
         note: &[u8],
     ) -> Result<()> {
         let Some(draft) = loan else { return Ok(()) };
-        // Read before the lock, which waits for the body's last writes: the two then overlap.
+        // The slot travels from the readers that poll it, and the body's last writes land, while the
+        // clock is read.
+        cache::will_write(draft.slot);
         let published = now_ns();
         // Recorded before the lock is taken, to keep the driver's time out of it.
         let fences = self.device.as_ref().map(|device| draft.body.fences(&*device.domain));
@@ -257,8 +274,11 @@ impl Source {
             None => state.main.publish(&entry, Record { body: draft.block.take(), note }),
             Some(fences) => self.publish_after(&mut state, fences, entry, (draft, note))?,
         }
-        if let Some(draft) = loan.take() {
-            state.drafts.push(draft);
+        let is_ahead = self.device.is_none() && draft.lent > 0;
+        let size = (draft.lent + self.align - 1) & !(self.align - 1);
+        match is_ahead.then(|| state.main.bodies.allocate(size, self.align)).flatten() {
+            None => state.drafts.extend(loan.take()),
+            block => draft.renew(&state.main, block, draft.lent),
         }
         self.counters.messages.set(entry.sequence + 1);
         self.counters.last_published.set(entry.published);
@@ -454,6 +474,11 @@ impl Source {
             state.main.commit();
         });
         Ok(())
+    }
+
+    /// Finishes the pending offer now, if its copy is done.
+    pub(crate) fn hasten(&self) {
+        self.device.iter().for_each(|device| device.completer.help());
     }
 
     /// Why the last offer became a gap.

@@ -1,12 +1,16 @@
 //! Background threads.
 
-use std::{mem::MaybeUninit, process, ptr, thread};
+use std::{
+    mem::MaybeUninit,
+    process, ptr,
+    thread::{self, Thread},
+};
 
 use crate::{Result, error::During};
 
 /// Starts a detached thread with all signals blocked, so that the application's handlers run on
 /// the application's threads and interrupt its calls.
-pub(crate) fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> Result<()> {
+pub(crate) fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> Result<Thread> {
     let mut all = MaybeUninit::uninit();
     let mut before = MaybeUninit::uninit();
     // SAFETY: `sigfillset` initialises `all` before it is read, and `before` is only written.
@@ -20,7 +24,7 @@ pub(crate) fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> Result<
     });
     // SAFETY: the call above filled `before`; it fails only for an unknown first argument.
     unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, before.as_ptr(), ptr::null_mut()) };
-    started.map(drop).during("start a thread")
+    started.map(|handle| handle.thread().clone()).during("start a thread")
 }
 
 /// Aborts the process if a panic unwinds through it.

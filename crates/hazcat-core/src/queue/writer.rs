@@ -224,10 +224,10 @@ impl<R, P> Writer<R, P> {
         self.live.push_back(message.map(|(_, record)| record));
     }
 
-    /// The address of a slot that will soon be pushed to, and that no reader is polling yet.
+    /// The address of the slot for the push after so many more, to prefetch.
     #[inline]
-    pub(crate) fn upcoming(&self) -> u64 {
-        self.ring.slot(self.head + 2, self.window.slots).address()
+    pub(crate) fn upcoming(&self, after: u64) -> u64 {
+        self.ring.slot(self.head + after, self.window.slots).address()
     }
 
     /// After pushing: calls `ring` for each reader that has announced a sleep.
