@@ -20,6 +20,8 @@ pub(crate) type Result<T> = std::result::Result<T, DriverError>;
 /// The value of `CU_STREAM_PER_THREAD`.
 pub(crate) const PER_THREAD: usize = 2;
 
+const SCRATCH: usize = 256;
+
 pub(crate) struct Gpu {
     pub(crate) id: DomainId,
     /// What suits both the host's pages and the device's.
@@ -28,6 +30,9 @@ pub(crate) struct Gpu {
     /// One each way, since the GPU can copy in both directions at once.
     pub(crate) uploads: CopyStream,
     pub(crate) downloads: CopyStream,
+    /// For `summon`: a stream, and the address of a few bytes on the device.
+    idle: CopyStream,
+    scratch: u64,
     /// Events that are not in use, as addresses.
     pub(crate) events: Mutex<Vec<usize>>,
     context: Arc<CudaContext>,
@@ -110,6 +115,9 @@ impl Gpu {
                 registers_read_only,
                 uploads: CopyStream::new(&context)?,
                 downloads: CopyStream::new(&context)?,
+                idle: CopyStream::new(&context)?,
+                // SAFETY: the call writes the address.
+                scratch: unsafe { fetch(|address| sys::cuMemAlloc_v2(address, SCRATCH)) }?,
                 events: Mutex::default(),
                 context: context.clone(),
             })
@@ -157,6 +165,17 @@ impl Gpu {
         Error::device(self.id, format!("cannot {action}: {}{cure}", explain(error)))
     }
 
+    /// Has the GPU switch to this context now, by a kernel that does nothing of use.
+    ///
+    /// A switch between processes takes over 100 µs. A subscriber launches its kernel only when its
+    /// upload is done, so without this the switch would follow the upload instead of overlapping it.
+    pub(crate) fn summon(&self) {
+        // SAFETY: the bytes are ours, and are freed by a call that waits for this one.
+        let touch =
+            || unsafe { sys::cuMemsetD8Async(self.scratch, 0, SCRATCH, self.idle.handle()) };
+        let _ = self.within(|| touch().result());
+    }
+
     /// Whether the context can still run anything. After a fault every call in it fails.
     pub(crate) fn is_alive(&self) -> bool {
         // SAFETY: the stream is ours. Nothing else can make a query of it fail.
@@ -171,6 +190,8 @@ impl Gpu {
 
 impl Drop for Gpu {
     fn drop(&mut self) {
+        // SAFETY: the allocation is ours, and is not used again.
+        let _ = self.within(|| unsafe { sys::cuMemFree_v2(self.scratch) }.result());
         for event in self.events.get_mut().map(mem::take).unwrap_or_default() {
             // SAFETY: the event is ours, and no fence has it.
             let _ = self.within(|| unsafe { sys::cuEventDestroy_v2(event as _) }.result());

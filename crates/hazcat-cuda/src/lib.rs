@@ -17,6 +17,9 @@ use hazcat_core::{
 
 use crate::{driver::Gpu, fence::Use};
 
+/// Uploads of this many bytes last about as long as a switch of contexts.
+const SUMMON_FROM: usize = 4 << 20;
+
 /// One GPU's memory, with the stream on which its loans are used.
 ///
 /// Publishing, or dropping a loan, never waits for the GPU: the message appears, or its memory is
@@ -131,7 +134,11 @@ unsafe impl Domain for Cuda {
                 Direction::Direct => sys::cuMemcpyDtoDAsync_v2(to, from, len, stream),
             }
         })?;
-        Ok(fence::behind(&self.gpu, stream, None))
+        let fence = fence::behind(&self.gpu, stream, None);
+        if direction == Direction::Upload && len >= SUMMON_FROM {
+            self.gpu.summon();
+        }
+        Ok(fence)
     }
 
     fn fence(&self) -> Box<dyn Fence> {

@@ -262,10 +262,10 @@ mod tests {
             segment in (0..1usize << 22, 0..1usize << 22),
         ) {
             let plan = Plan::new(len, granularity(page, device)).unwrap();
-            prop_assert!(plan.align.is_power_of_two() && plan.size % page == 0 && plan.size % device == 0);
+            prop_assert!(plan.align.is_power_of_two() && plan.size.is_multiple_of(page) && plan.size.is_multiple_of(device));
             let start = start * plan.align as u64;
             let base = plan.base(start);
-            prop_assert!(base % page as u64 == 0 && base % device as u64 == 0);
+            prop_assert!(base.is_multiple_of(page as u64) && base.is_multiple_of(device as u64));
             prop_assert!(plan.len >= len && base + plan.len as u64 <= start + plan.size as u64);
 
             let (offset, size) = (segment.0 * plan.unit, segment.1 * plan.unit);

@@ -118,8 +118,9 @@ impl<T: Kind + ?Sized> Feed<T> {
         };
         let Entry { body, len, note, .. } = found.entry;
         let Some(address) = self.views.bodies.resolve(body, len) else { return Take::Later };
-        // The body travels while the hold is being set.
+        // The body travels together with the holds, which the writer may just have read.
         cache::will_read(address);
+        cache::will_write(self.reader.page.address());
         self.prefetch_backlog();
         let is_plain = note == 0 && size_of::<T::Info>() == 0 && Self::fits(address, len);
         let mut free =

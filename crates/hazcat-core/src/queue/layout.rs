@@ -220,6 +220,12 @@ impl Page {
         &self.0[READER_TICKET]
     }
 
+    /// Of the line with the cursor and the first holds, to prefetch.
+    #[inline]
+    pub(crate) fn address(&self) -> u64 {
+        (&raw const self.0[CURSOR]).addr() as u64
+    }
+
     #[inline]
     pub(crate) fn cursor(&self) -> u64 {
         // Acquire: pairs with `set_cursor`. A take is over before its position counts as passed.
@@ -233,7 +239,7 @@ impl Page {
     }
 
     /// Only one thread at a time may call this, with a hold that is clear.
-    #[inline]
+    #[inline(always)]
     pub(super) fn set_hold(&self, index: usize, position: u64) {
         // Relaxed: the fence in `Ring::take` publishes it together with the hold.
         if self.0[HOLDS_USED].load(Relaxed) <= index as u64 {
