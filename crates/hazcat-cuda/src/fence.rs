@@ -20,6 +20,11 @@ impl Event {
     /// An event behind all that is queued on `stream`, which is alive and of the GPU's context.
     fn record(gpu: &Arc<Gpu>, stream: sys::CUstream) -> Result<Self> {
         gpu.within(|| {
+            // SAFETY: the stream is alive, and the call writes the status.
+            let status = unsafe { fetch(|status| sys::cuStreamIsCapturing(stream, status)) }?;
+            if status != sys::CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE {
+                return Err(DriverError(CUresult::CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED));
+            }
             let spare = gpu.events.lock().unwrap_or_else(PoisonError::into_inner).pop();
             let flags = sys::CUevent_flags::CU_EVENT_DISABLE_TIMING as u32;
             // SAFETY: the call writes the event.
@@ -66,23 +71,15 @@ struct Behind {
     event: Option<Event>,
 }
 
-impl Behind {
-    fn record(&self) -> Result<Event> {
-        // SAFETY: the stream is alive, and the call writes the status.
-        let status =
-            || unsafe { fetch(|status| sys::cuStreamIsCapturing(self.stream as _, status)) };
-        if self.gpu.within(status)? != sys::CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE {
-            return Err(DriverError(CUresult::CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED));
-        }
-        Event::record(&self.gpu, self.stream as _)
-    }
-}
-
 impl Fence for Behind {
     fn poll(&mut self) -> hazcat_core::Result<bool> {
-        let passed = self.event.take().map_or_else(|| self.record(), Ok).and_then(|event| {
-            query(&self.gpu, event.handle as _).inspect(|_| self.event = Some(event))
-        });
+        let passed = self
+            .event
+            .take()
+            .map_or_else(|| Event::record(&self.gpu, self.stream as _), Ok)
+            .and_then(|event| {
+                query(&self.gpu, event.handle as _).inspect(|_| self.event = Some(event))
+            });
         judge(&self.gpu, passed)
     }
 }
@@ -93,9 +90,8 @@ pub(crate) fn behind(
     stream: sys::CUstream,
     owner: Option<&Arc<CudaStream>>,
 ) -> Box<dyn Fence> {
-    let fence =
-        Behind { gpu: gpu.clone(), stream: stream as usize, _owner: owner.cloned(), event: None };
-    Box::new(Behind { event: fence.record().ok(), ..fence })
+    let event = Event::record(gpu, stream).ok();
+    Box::new(Behind { gpu: gpu.clone(), stream: stream as usize, _owner: owner.cloned(), event })
 }
 
 /// An event that cudarc has recorded.
@@ -111,6 +107,15 @@ impl Fence for Marker {
 pub(crate) fn follow(gpu: &Arc<Gpu>, stream: &CudaStream, other: &CudaStream) -> Result<()> {
     let event = Event::record(gpu, other.cu_stream())?;
     wait(stream, event.handle as _)
+}
+
+/// Makes later downloads wait for all that is queued on `stream`, of the GPU's context.
+pub(crate) fn order_downloads(gpu: &Arc<Gpu>, stream: &CudaStream) -> Result<()> {
+    let event = Event::record(gpu, stream.cu_stream())?;
+    // SAFETY: the stream and the event are ours, and alive.
+    gpu.within(|| {
+        unsafe { sys::cuStreamWaitEvent(gpu.downloads.handle(), event.handle as _, 0) }.result()
+    })
 }
 
 /// `event` is alive.

@@ -141,6 +141,10 @@ unsafe impl Domain for Cuda {
         Ok(fence)
     }
 
+    fn order_downloads(&self) -> bool {
+        fence::order_downloads(&self.gpu, &self.stream).is_ok()
+    }
+
     fn fence(&self) -> Box<dyn Fence> {
         fence::behind(&self.gpu, self.stream.cu_stream(), Some(&self.stream))
     }

@@ -36,6 +36,7 @@ use crate::Result;
 ///   holds if its [`Reservation`] is dropped first, and if its creator dies.
 /// - A [`Fence`] passes or fails only when the work before it has stopped touching memory, and
 ///   passes only when all that the work wrote is visible to other processes.
+/// - `order_downloads` returns true only if it has done what it says.
 /// - A domain whose identity is [`DomainId::HOST`], or that uses host memory in place, gives
 ///   addresses that reach the very bytes that were registered.
 pub unsafe trait Domain: Any + Send + Sync {
@@ -67,8 +68,15 @@ pub unsafe trait Domain: Any + Send + Sync {
     /// # Safety
     ///
     /// Each range lies within one segment of this domain, and stays mapped until the fence has
-    /// passed or failed. Until then nothing writes the source or touches the destination.
+    /// passed or failed. Until then nothing touches the destination, and nothing writes the source
+    /// but work that [`order_downloads`](Self::order_downloads) has put first.
     unsafe fn copy(&self, transfer: Transfer) -> Result<Box<dyn Fence>>;
+
+    /// Makes later downloads wait for all work queued on this domain so far, and returns whether it
+    /// did. A download can then be queued when its message is published, and follow without a gap.
+    fn order_downloads(&self) -> bool {
+        false
+    }
 
     /// A fence behind all work queued on this domain so far. If none can be made, return one that
     /// finds out in some slower way when the work has stopped.

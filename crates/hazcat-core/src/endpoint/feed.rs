@@ -93,13 +93,18 @@ impl<T: Kind + ?Sized> Feed<T> {
         self.slots.iter().filter(|held| Arc::strong_count(held) > 1).count()
     }
 
-    /// Asks the source to ring the subscriber's bell at its next push.
-    pub(super) fn announce_sleep(&mut self) {
+    /// Gives the source the subscriber's bell, unless it has it.
+    pub(super) fn send_doorbell(&mut self) {
         if !self.has_doorbell {
             self.has_doorbell = true;
             let Inlet { connection, offer, inbox, .. } = &*self.inlet;
             connection.send(&Frame::Doorbell(offer.link), [inbox.bell.0.clone()]);
         }
+    }
+
+    /// Asks the source to ring that bell at its next push.
+    pub(super) fn announce_sleep(&mut self) {
+        self.send_doorbell();
         self.reader.announce_sleep();
     }
 

@@ -277,6 +277,8 @@ impl<T: Kind + ?Sized> Relay<T> {
 
     /// Asks to be woken by the copy that is awaited, or when patience with its claimer ends.
     pub(super) fn announce_sleep(&mut self) {
+        // Ahead of need, so that no wait for a copy depends on a fellow's background thread.
+        self.fellows.iter_mut().for_each(|fellow| fellow.feed.send_doorbell());
         let Some(waiting) = &self.waiting else { return };
         self.fellows.iter_mut().for_each(|fellow| fellow.feed.announce_sleep());
         // An earlier alarm will do, since the subscriber comes back here after it.

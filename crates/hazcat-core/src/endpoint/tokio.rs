@@ -33,7 +33,7 @@ impl<T: Kind + ?Sized, D> Subscriber<T, D> {
     /// # tokio::runtime::Builder::new_current_thread().enable_io().build()?.block_on(async {
     /// let mut speeds = node.subscriber::<f32>("/speed").build()?;
     /// println!("speed {}", *speeds.recv_async().await?);
-    /// # hazcat::Result::Ok(()) })?;
+    /// # Ok::<_, hazcat::Error>(()) })?;
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     ///

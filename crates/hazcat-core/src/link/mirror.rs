@@ -25,6 +25,8 @@ pub(super) struct Mirror {
     next: u64,
     /// Whether the first in the queue is being downloaded.
     busy: bool,
+    /// Messages below this position can be downloaded though they are not yet in the main ring.
+    ordered: u64,
 }
 
 struct Job {
@@ -38,7 +40,7 @@ struct Job {
 
 impl Mirror {
     pub(super) fn new(outlet: Outlet) -> Self {
-        Self { outlet, queue: VecDeque::new(), next: 0, busy: false }
+        Self { outlet, queue: VecDeque::new(), next: 0, busy: false, ordered: 0 }
     }
 
     pub(super) fn is_settled(&self) -> bool {
@@ -77,6 +79,21 @@ impl Mirror {
         }
     }
 
+    /// If the message just queued is the only one, and `order` puts downloads behind its work, lets
+    /// `start` begin on it at once.
+    pub(super) fn start_early(&mut self, order: impl FnOnce() -> bool) -> bool {
+        let is_early = self.queue.len() == 1 && order();
+        if is_early {
+            self.ordered = self.next;
+        }
+        is_early
+    }
+
+    /// Whether the message being downloaded has been cancelled meanwhile.
+    pub(super) fn is_cancelled(&self) -> bool {
+        self.queue.front().is_some_and(|job| job.entry.is_none())
+    }
+
     /// The main ring's message at `position` will never be whole, and its blocks are freed.
     pub(super) fn cancel(&mut self, position: u64) {
         if let Some(job) = self.queue.iter_mut().find(|job| job.from == position) {
@@ -87,7 +104,9 @@ impl Mirror {
     /// The next download to start, if any. Call `finish` after it, or after an error.
     pub(super) fn start(&mut self, main: &mut Outlet, align: usize) -> Result<Option<Transfer>> {
         while let Some(&Job { to, entry, .. }) = self.queue.front().filter(|_| !self.busy) {
-            let ready = self.queue.partition_point(|job| job.from < main.writer.head()) as u64;
+            let ready =
+                self.queue.partition_point(|job| job.from < main.writer.head().max(self.ordered))
+                    as u64;
             if ready == 0 {
                 break;
             }

@@ -341,8 +341,13 @@ impl Source {
             }
         };
         let position = state.main.defer(Some((entry, Record { body: draft.block.take(), note })));
+        let mut is_early = false;
         if let Some(mirror) = mirror {
             mirror.enqueue(&mut state.main, position, Some(entry), download);
+            // Only the domain's own stream can be ordered so.
+            is_early = fences.len() == 1
+                && entry.len > 0
+                && mirror.start_early(|| self.domain.order_downloads());
         }
         self.after(fences, move |source, state, outcome| {
             state.main.settle(position, outcome.is_ok());
@@ -354,6 +359,9 @@ impl Source {
             }
             source.progress(state);
         });
+        if is_early {
+            self.progress(state);
+        }
         Ok(())
     }
 
@@ -361,8 +369,8 @@ impl Source {
     fn progress(self: &Arc<Self>, state: &mut State) {
         while let Some(mirror) = &mut state.mirror {
             let started = mirror.start(&mut state.main, self.align).and_then(|transfer| {
-                // SAFETY: the source is a pinned block that is whole, and the destination one that
-                // is not yet published. The job below keeps this source, and so both pools, alive.
+                // SAFETY: the source is a pinned block that is whole, or whose work comes first. The
+                // destination is not yet published. The job below keeps both pools alive.
                 let copy = |transfer| Ok((unsafe { self.domain.copy(transfer) }?, transfer));
                 transfer.map(copy).transpose()
             });
@@ -384,10 +392,10 @@ impl Source {
     }
 
     fn downloaded(&self, state: &mut State, outcome: Result<()>) {
-        if let Some(mirror) = &mut state.mirror {
-            mirror.finish(&mut state.main, outcome.is_ok());
-        }
-        if let Err(error) = outcome {
+        let Some(mirror) = &mut state.mirror else { return };
+        let is_cancelled = mirror.is_cancelled();
+        mirror.finish(&mut state.main, outcome.is_ok() && !is_cancelled);
+        if let (Err(error), false) = (outcome, is_cancelled) {
             self.counters.withdrawn.add(1);
             state.fault = Some(error);
         }

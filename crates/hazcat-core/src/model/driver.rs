@@ -223,7 +223,7 @@ impl Driver {
         let withdrawn = counters.withdrawn.get();
         lock(ledger).next = Some(message);
         let draft = handle.as_mut().unwrap().loan(len);
-        lock(ledger).next = None;
+        lock(ledger).lent();
         let holders = draft.as_ref().err().map(|error| match error {
             Error::PoolFull { holders, .. } => &holders[..],
             other => panic!("`loan` failed: {other}"),

@@ -13,10 +13,23 @@ pub(super) struct Ledger {
     pub(super) out: BTreeMap<usize, Line>,
     /// The offset and length of each segment.
     pub(super) segments: Vec<(usize, usize)>,
-    /// The message that the next block is for. Without one, no block may be asked for.
+    /// The message that the next block is for. Without one, it is taken [`AHEAD`].
     pub(super) next: Option<usize>,
     /// Kept for the driver, since a panic on a node's thread would fail no test.
     pub(super) faults: Vec<String>,
+}
+
+/// In place of a message: the block that a publisher on the host takes for its next loan.
+pub(super) const AHEAD: usize = usize::MAX;
+
+impl Ledger {
+    /// After a loan: if it asked for no block, it has the one that was taken ahead.
+    pub(super) fn lent(&mut self) {
+        let ahead = self.out.values_mut().find(|line| line.message == AHEAD);
+        if let (Some(message), Some(line)) = (self.next.take(), ahead) {
+            line.message = message;
+        }
+    }
 }
 
 pub(super) struct Line {
@@ -45,12 +58,11 @@ unsafe impl Allocator for Checked {
             && start.is_multiple_of(align)
             && ledger.segments.iter().any(within)
             && before.is_none_or(|(offset, line)| offset + line.size <= start);
-        match ledger.next.take() {
-            Some(message) if sound => {
-                _ = ledger.out.insert(start, Line { message, size, key: block.key() })
-            }
-            Some(_) => ledger.faults.push(format!("{block:?} is misplaced, or overlaps another")),
-            None => ledger.faults.push(format!("{block:?} was taken for no loan")),
+        let message = ledger.next.take().unwrap_or(AHEAD);
+        if sound {
+            ledger.out.insert(start, Line { message, size, key: block.key() });
+        } else {
+            ledger.faults.push(format!("{block:?} is misplaced, or overlaps another"));
         }
         Some(block)
     }

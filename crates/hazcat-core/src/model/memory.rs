@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::{
-    ledger::Ledger,
+    ledger::{AHEAD, Ledger},
     process::node_name,
     script::TIGHT,
     state::{Event, Model, frame_id},
@@ -87,6 +87,8 @@ impl Model {
     /// No block that anyone needs has been freed.
     pub(super) fn check_blocks(&mut self, p: usize, ledger: &Ledger, withdrawn: u64) {
         assert!(ledger.faults.is_empty(), "publisher {p}: {:?}", ledger.faults);
+        let ahead = ledger.out.values().filter(|line| line.message == AHEAD).count();
+        assert!(ahead <= 1, "publisher {p} has taken {ahead} blocks for no loan");
         let out: BTreeSet<_> = ledger.out.values().map(|line| line.message).collect();
         let (spare, kept) = self.needed(p);
         for message in spare.into_iter().chain(kept).filter(|&m| self.messages[m].len > 0) {

@@ -222,6 +222,8 @@ impl TlsfAllocator {
 // length and alignment, as `free` does for what it puts by. `free` refuses a block that is not out.
 unsafe impl Allocator for TlsfAllocator {
     fn add(&mut self, offset: usize, len: usize) {
+        // Now, while the pool is growing anyway, so that mixed sizes need no heap later.
+        self.spans.reserve(self.spans.len() + 256);
         let index = self.record(offset, len, NONE, NONE);
         self.shelve(index);
     }
