@@ -6,7 +6,7 @@
 use std::{
     mem::{self, MaybeUninit},
     ptr,
-    sync::{Arc, Mutex},
+    sync::{Arc, Mutex, OnceLock, atomic::AtomicBool},
 };
 
 use cudarc::driver::{
@@ -30,9 +30,13 @@ pub(crate) struct Gpu {
     /// One each way, since the GPU can copy in both directions at once.
     pub(crate) uploads: CopyStream,
     pub(crate) downloads: CopyStream,
-    /// For `summon`: a stream, and the address of a few bytes on the device.
+    /// Set once host memory to download to could not be registered. Such a download blocks its
+    /// caller, so it must not be made to wait for a kernel. Relaxed: it says nothing of memory.
+    pub(crate) has_pageable_downloads: AtomicBool,
+    /// For `summon`: a stream, and the address of a few bytes on the device. Those go only with the
+    /// context, since freeing them would wait for its kernels.
     idle: CopyStream,
-    scratch: u64,
+    scratch: OnceLock<Result<u64>>,
     /// Events that are not in use, as addresses.
     pub(crate) events: Mutex<Vec<usize>>,
     context: Arc<CudaContext>,
@@ -116,8 +120,8 @@ impl Gpu {
                 uploads: CopyStream::new(&context)?,
                 downloads: CopyStream::new(&context)?,
                 idle: CopyStream::new(&context)?,
-                // SAFETY: the call writes the address.
-                scratch: unsafe { fetch(|address| sys::cuMemAlloc_v2(address, SCRATCH)) }?,
+                scratch: OnceLock::new(),
+                has_pageable_downloads: AtomicBool::new(false),
                 events: Mutex::default(),
                 context: context.clone(),
             })
@@ -170,10 +174,13 @@ impl Gpu {
     /// A switch between processes takes over 100 µs. A subscriber launches its kernel only when its
     /// upload is done, so without this the switch would follow the upload instead of overlapping it.
     pub(crate) fn summon(&self) {
-        // SAFETY: the bytes are ours, and are freed by a call that waits for this one.
-        let touch =
-            || unsafe { sys::cuMemsetD8Async(self.scratch, 0, SCRATCH, self.idle.handle()) };
-        let _ = self.within(|| touch().result());
+        let _ = self.within(|| {
+            // SAFETY: the call writes the address.
+            let allocate = || unsafe { fetch(|address| sys::cuMemAlloc_v2(address, SCRATCH)) };
+            let scratch = (*self.scratch.get_or_init(allocate))?;
+            // SAFETY: the bytes are ours, and last as long as the context.
+            unsafe { sys::cuMemsetD8Async(scratch, 0, SCRATCH, self.idle.handle()) }.result()
+        });
     }
 
     /// Whether the context can still run anything. After a fault every call in it fails.
@@ -190,8 +197,6 @@ impl Gpu {
 
 impl Drop for Gpu {
     fn drop(&mut self) {
-        // SAFETY: the allocation is ours, and is not used again.
-        let _ = self.within(|| unsafe { sys::cuMemFree_v2(self.scratch) }.result());
         for event in self.events.get_mut().map(mem::take).unwrap_or_default() {
             // SAFETY: the event is ours, and no fence has it.
             let _ = self.within(|| unsafe { sys::cuEventDestroy_v2(event as _) }.result());

@@ -112,8 +112,9 @@ pub(crate) fn follow(gpu: &Arc<Gpu>, stream: &CudaStream, other: &CudaStream) ->
 /// Makes later downloads wait for all that is queued on `stream`, of the GPU's context.
 pub(crate) fn order_downloads(gpu: &Arc<Gpu>, stream: &CudaStream) -> Result<()> {
     let event = Event::record(gpu, stream.cu_stream())?;
-    // SAFETY: the stream and the event are ours, and alive.
     gpu.within(|| {
+        // SAFETY: the stream and the event are ours, and alive.
+
         unsafe { sys::cuStreamWaitEvent(gpu.downloads.handle(), event.handle as _, 0) }.result()
     })
 }

@@ -6,7 +6,11 @@ mod driver;
 mod fence;
 mod memory;
 
-use std::{fmt, ptr::NonNull, sync::Arc};
+use std::{
+    fmt,
+    ptr::NonNull,
+    sync::{Arc, atomic::Ordering::Relaxed},
+};
 
 pub use cudarc;
 use cudarc::driver::{CudaContext, CudaStream, SyncOnDrop, sys};
@@ -142,7 +146,8 @@ unsafe impl Domain for Cuda {
     }
 
     fn order_downloads(&self) -> bool {
-        fence::order_downloads(&self.gpu, &self.stream).is_ok()
+        !self.gpu.has_pageable_downloads.load(Relaxed)
+            && fence::order_downloads(&self.gpu, &self.stream).is_ok()
     }
 
     fn fence(&self) -> Box<dyn Fence> {

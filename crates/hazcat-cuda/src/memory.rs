@@ -7,7 +7,7 @@
 use std::{
     os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd},
     ptr::NonNull,
-    sync::Arc,
+    sync::{Arc, atomic::Ordering::Relaxed},
 };
 
 use cudarc::driver::sys::{
@@ -219,6 +219,7 @@ impl Registered {
                 .call("register host memory", register)
                 .inspect_err(|error| tracing::warn!(%error, "copies will be slow"))
                 .is_ok();
+        gpu.has_pageable_downloads.fetch_or(writable && !registered, Relaxed);
         Self { gpu: registered.then(|| gpu.clone()), address: start as u64 }
     }
 }

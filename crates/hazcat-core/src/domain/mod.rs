@@ -36,7 +36,8 @@ use crate::Result;
 ///   holds if its [`Reservation`] is dropped first, and if its creator dies.
 /// - A [`Fence`] passes or fails only when the work before it has stopped touching memory, and
 ///   passes only when all that the work wrote is visible to other processes.
-/// - `order_downloads` returns true only if it has done what it says.
+/// - `order_downloads` returns true only if it has done what it says, and if those downloads fail
+///   should that work fail.
 /// - A domain whose identity is [`DomainId::HOST`], or that uses host memory in place, gives
 ///   addresses that reach the very bytes that were registered.
 pub unsafe trait Domain: Any + Send + Sync {

@@ -77,6 +77,10 @@ impl<T: Kind + ?Sized> Feed<T> {
         self.inlet.offer.access == Access::Copy
     }
 
+    pub(super) fn is_imminent(&self) -> bool {
+        self.reader.ring.is_imminent(self.reader.cursor())
+    }
+
     /// Catches up with the node's thread. A segment that fails to open is reported when needed.
     pub(super) fn refresh(&mut self) {
         self.closed = self.inlet.is_closed();

@@ -13,8 +13,8 @@ use super::{
 };
 use crate::{Error, Kind, Result, link::Inbox, node::Membership, os::bell::Deadline};
 
-/// Twice what a 4K frame takes to upload.
-const COPY_SPIN: Duration = Duration::from_millis(1);
+/// The longest that a subscriber polls for a device before it sleeps.
+const DEVICE_SPIN: Duration = Duration::from_millis(2);
 
 pub(super) struct Receiver<T: Kind + ?Sized> {
     /// Declared first, so that sources stop sending before the links are let go.
@@ -53,14 +53,15 @@ impl<T: Kind + ?Sized> Receiver<T> {
         Ok(found)
     }
 
-    /// Polls while a copy is under way, if that is brief: most end sooner than a sleeper wakes.
-    pub(super) fn poll_during_copy(
+    /// Polls, briefly, while a copy is under way or a publisher's device is about to finish.
+    pub(super) fn poll_while_imminent(
         &mut self,
         deadline: Deadline,
     ) -> Result<Option<Share<T::Info>>> {
         let mut end = None;
-        while self.relay.as_ref().is_some_and(Relay::is_waiting)
-            && !end.get_or_insert_with(|| Deadline::after(COPY_SPIN)).passed()
+        while (self.relay.as_ref().is_some_and(Relay::is_waiting)
+            || self.feeds.iter().any(Feed::is_imminent))
+            && !end.get_or_insert_with(|| Deadline::after(DEVICE_SPIN)).passed()
             && !deadline.passed()
         {
             thread::yield_now();

@@ -141,7 +141,7 @@ impl<T: Kind + ?Sized, D> Subscriber<T, D> {
         let receiver = &mut *self.receiver;
         let mut found = spin(first, deadline, || receiver.poll());
         while matches!(found, Ok(None)) {
-            found = match receiver.poll_during_copy(deadline) {
+            found = match receiver.poll_while_imminent(deadline) {
                 Ok(None) => receiver.poll_before_sleep(),
                 other => other,
             };

@@ -89,9 +89,9 @@ impl Mirror {
         is_early
     }
 
-    /// Whether the message being downloaded has been cancelled meanwhile.
-    pub(super) fn is_cancelled(&self) -> bool {
-        self.queue.front().is_some_and(|job| job.entry.is_none())
+    /// Whether the work on the message being downloaded is known to have succeeded.
+    pub(super) fn is_vouched(&self, main: &Outlet) -> bool {
+        self.queue.front().is_some_and(|job| job.entry.is_some() && job.from < main.writer.head())
     }
 
     /// The main ring's message at `position` will never be whole, and its blocks are freed.
@@ -147,6 +147,7 @@ impl Mirror {
 
     pub(super) fn finish(&mut self, main: &mut Outlet, whole: bool) {
         self.busy = false;
+        let whole = whole && self.queue.front().is_some_and(|job| job.entry.is_some());
         if let Some(to) = self.pop(main) {
             self.outlet.settle(to, whole);
             self.outlet.commit();

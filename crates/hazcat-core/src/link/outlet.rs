@@ -14,6 +14,7 @@ use crate::{
         bell::Bell,
         cache,
         memory::{self, Peers, Words},
+        now_ns,
     },
     pool::{Allocator, Block, Pool, TlsfAllocator},
     queue::{Board, Entry, Page, Ring, Terms, Writer},
@@ -24,9 +25,11 @@ use crate::{
 const SLACK: u64 = 32;
 /// Reclaiming reads every reader's holds, so it waits for this many messages for each reader. Short
 /// batches end before an answer to the last message could come, and so delay nothing.
-const BATCH: u64 = 8;
+const BATCH: u64 = 4;
 /// It does not wait once the bodies add up to this.
 const BATCH_BYTES: u64 = 64 * 1024;
+/// The longest wait for a device that sleeping readers are woken ahead for, in nanoseconds.
+const BRIEF: u64 = 1_500_000;
 pub(super) const BOARD_WORDS: usize = Board::words(limits::ENDPOINTS, Ring::MAX_SLOTS);
 
 /// Where a message's frame id and info are in the pool of notes. The bytes there are the length of
@@ -66,6 +69,8 @@ pub(super) struct Outlet {
     pub(super) pinned: u64,
     /// Messages and bytes pushed since the last reclaim.
     unswept: (u64, u64),
+    /// When the last deferred message was published, and how long it took to be ready.
+    last_wait: (u64, u64),
 }
 
 /// The blocks of one message.
@@ -117,6 +122,7 @@ impl Outlet {
             pending: VecDeque::new(),
             pinned: u64::MAX,
             unswept: (0, 0),
+            last_wait: (0, u64::MAX),
         })
     }
 
@@ -378,10 +384,15 @@ impl Outlet {
         cache::will_write(self.writer.upcoming(2));
     }
 
+    #[inline(always)]
+    fn wake(&mut self) {
+        self.writer.wake(|peer| peer.bell.iter().for_each(Bell::ring));
+    }
+
     /// Reclaiming comes after waking, when readers are busy with the message and nobody waits.
     #[inline]
     fn after_push(&mut self, len: u64) {
-        self.writer.wake(|peer| peer.bell.iter().for_each(Bell::ring));
+        self.wake();
         self.unswept = (self.unswept.0 + 1, self.unswept.1 + len);
         let batch = BATCH * (1 + self.writer.members().len() as u64);
         let is_due = self.unswept.0 >= batch || self.unswept.1 >= BATCH_BYTES;
@@ -394,7 +405,15 @@ impl Outlet {
     /// Claims a position for a message that is not ready, and may be given later.
     pub(super) fn defer(&mut self, message: Option<(Entry, Record)>) -> u64 {
         self.pending.push_back(Pending { message, ready: false });
-        self.writer.defer()
+        let position = self.writer.defer();
+        // Waking takes as long as a small kernel, so let the two overlap: readers then poll until
+        // the message comes. Only if that should be brief, and cost them under a tenth of a core.
+        let (published, wait) = self.last_wait;
+        if wait < BRIEF && 10 * wait < now_ns().saturating_sub(published) {
+            self.writer.herald();
+            self.wake();
+        }
+        position
     }
 
     fn pending(&mut self, position: u64) -> &mut Pending {
@@ -427,6 +446,8 @@ impl Outlet {
             let (entry, record) = message.unzip();
             self.writer.push(entry.as_ref().zip(record));
             self.after_push(entry.map_or(0, |entry| entry.len));
+            let published = entry.map_or(0, |entry| entry.published);
+            self.last_wait = (published, now_ns().saturating_sub(published));
         }
     }
 

@@ -393,10 +393,11 @@ impl Source {
 
     fn downloaded(&self, state: &mut State, outcome: Result<()>) {
         let Some(mirror) = &mut state.mirror else { return };
-        let is_cancelled = mirror.is_cancelled();
-        mirror.finish(&mut state.main, outcome.is_ok() && !is_cancelled);
-        if let (Err(error), false) = (outcome, is_cancelled) {
-            self.counters.withdrawn.add(1);
+        // Otherwise it is the message's own work that failed, which is counted where that is seen.
+        let is_own_fault = mirror.is_vouched(&state.main);
+        mirror.finish(&mut state.main, outcome.is_ok());
+        if let Err(error) = outcome {
+            self.counters.withdrawn.add(is_own_fault.into());
             state.fault = Some(error);
         }
     }

@@ -38,6 +38,8 @@ impl Lap {
         while self.blocks.pop_front_if(|block| block.freed).is_some() {
             self.first = self.first.wrapping_add(1);
         }
+        // A loan that was dropped unpublished leaves no hole.
+        while self.blocks.pop_back_if(|block| block.freed).is_some() {}
         let within = |from: usize, to: usize| {
             Some(from.next_multiple_of(align)).filter(|start| start + len <= to)
         };

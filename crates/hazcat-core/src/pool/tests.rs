@@ -122,3 +122,12 @@ fn a_second_free_is_caught() {
     allocator.free(block);
     allocator.free(forged);
 }
+
+#[test]
+fn the_ring_takes_back_its_newest_block_at_once() {
+    let mut allocator = RingAllocator::default();
+    allocator.add(0, 4096);
+    let [_kept, dropped] = [(); 2].map(|()| allocator.allocate(2048, 64).unwrap());
+    allocator.free(dropped);
+    assert_eq!(allocator.allocate(2048, 64).unwrap().offset(), 2048);
+}

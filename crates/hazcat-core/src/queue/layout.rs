@@ -6,6 +6,7 @@
 //!   1  ticket: changes before each sleep 16  cursor: the next position to read
 //!  16  head: the next position           17  how many holds have ever been in use
 //!  17  the end of the deferred positions 18  holds: a position plus one, or zero
+//!  18  the end of those that come soon
 //!  32  slots, of eight words each
 //! ```
 //!
@@ -21,6 +22,7 @@ const WINDOW: usize = 0;
 const WRITER_TICKET: usize = 1;
 const HEAD: usize = 16;
 const DEFERRED: usize = 17;
+const IMMINENT: usize = 18;
 const SLOTS: usize = 32;
 const SLOT_WORDS: usize = 8;
 
@@ -130,6 +132,16 @@ impl Ring {
     pub(crate) fn promised(&self) -> u64 {
         // Relaxed: it is a count, and is read only after the socket has said that it is final.
         self.words[DEFERRED].load(Relaxed).min(LAST_POSITION).max(self.head())
+    }
+
+    /// Whether the writer expects to fill a position from `cursor` on sooner than a sleeper wakes.
+    pub(crate) fn is_imminent(&self, cursor: u64) -> bool {
+        // Relaxed: it only decides between polling and sleeping.
+        cursor < self.words[IMMINENT].load(Relaxed)
+    }
+
+    pub(super) fn set_imminent(&self, end: u64) {
+        self.words[IMMINENT].store(end, Relaxed);
     }
 
     pub(super) fn set_deferred(&self, end: u64) {

@@ -201,6 +201,11 @@ impl<R, P> Writer<R, P> {
         self.claim()
     }
 
+    /// Tells readers that what has been deferred is worth polling for.
+    pub(crate) fn herald(&self) {
+        self.ring.set_imminent(self.claimed);
+    }
+
     /// Whether `reclaim` must run before the next `push`. It always makes room.
     #[inline]
     pub(crate) fn is_full(&self) -> bool {
