@@ -24,7 +24,7 @@ use std::{
 };
 
 use rustix::{
-    fs::{Access, AtFlags, CWD, OFlags, accessat},
+    fs::{Access, AtFlags, CWD, OFlags, RawDir, accessat},
     process::geteuid,
 };
 
@@ -124,12 +124,28 @@ fn owner(name: &str) -> Option<u64> {
     hex(name.split_once('.')?.0)
 }
 
-fn names(directory: &Path) -> io::Result<Vec<String>> {
-    let name = |entry: fs::DirEntry| entry.file_name().to_string_lossy().into_owned();
-    match fs::read_dir(directory) {
-        Err(error) if error.kind() == ErrorKind::NotFound => Ok(Vec::new()),
-        entries => entries?.map(|entry| entry.map(name)).collect(),
+/// What `read` makes of each name in a directory. Every endpoint that joins a topic lists it, so
+/// this allocates nothing for a name.
+fn scan<T>(directory: &Path, mut read: impl FnMut(&str) -> Option<T>) -> io::Result<Vec<T>> {
+    let flags = OFlags::DIRECTORY | OFlags::CLOEXEC;
+    let directory = match rustix::fs::open(directory, flags, 0.into()) {
+        Err(rustix::io::Errno::NOENT) => return Ok(Vec::new()),
+        opened => opened?,
+    };
+    let mut buffer = Vec::with_capacity(32 * 1024);
+    let (mut entries, mut found) =
+        (RawDir::new(directory, buffer.spare_capacity_mut()), Vec::new());
+    // A directory that is removed meanwhile ends with this error.
+    while let Some(entry) =
+        entries.next().filter(|entry| !matches!(entry, Err(rustix::io::Errno::NOENT)))
+    {
+        found.extend(entry?.file_name().to_str().ok().and_then(&mut read));
     }
+    Ok(found)
+}
+
+fn names(directory: &Path) -> io::Result<Vec<String>> {
+    scan(directory, |name| (!matches!(name, "." | "..")).then(|| name.into()))
 }
 
 /// Gives a file the group of `model`, and its owner too if this is root, as in many containers.
@@ -319,12 +335,11 @@ impl Directory {
     }
 
     pub(super) fn list(&self, topic: &str) -> Result<Vec<Listing>> {
-        let names = match names(&self.topic_path(topic)) {
+        match scan(&self.topic_path(topic), Listing::parse) {
             // Another user is making it, or was killed doing so. It is empty until it is opened.
-            Err(error) if error.kind() == ErrorKind::PermissionDenied => Vec::new(),
-            names => names.during("list a topic")?,
-        };
-        Ok(names.iter().filter_map(|name| Listing::parse(name)).collect())
+            Err(error) if error.kind() == ErrorKind::PermissionDenied => Ok(Vec::new()),
+            listings => listings.during("list a topic"),
+        }
     }
 
     /// A listed endpoint's registration, unless it has left. A damaged one is [`Error::Invalid`].

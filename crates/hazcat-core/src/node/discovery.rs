@@ -2,7 +2,6 @@
 //! together, at least one sees the other, and either can set up their link.
 
 use std::{
-    collections::HashSet,
     fs,
     io::{self, ErrorKind},
     sync::Arc,
@@ -135,7 +134,9 @@ impl Switchboard {
 
     fn check_limits(&self, peers: &[Listing]) -> Result<()> {
         let check = |peers: &[Listing]| {
-            let domains: HashSet<_> = peers.iter().map(|peer| peer.domain).collect();
+            let mut domains: Vec<_> = peers.iter().map(|peer| peer.domain).collect();
+            domains.sort_unstable();
+            domains.dedup();
             limits::check("the endpoints of a topic", peers.len(), 0, limits::ENDPOINTS)?;
             limits::check("the domains of a topic", domains.len(), 0, limits::DOMAINS)
         };
