@@ -35,7 +35,9 @@ def finish(device: str) -> None:
         torch.cuda.current_stream().synchronize()
 
 
-def consume(device: str, messages: "SimpleQueue[Message]", reports: "SimpleQueue[Report]") -> None:
+def consume(
+    device: str, messages: "SimpleQueue[Message]", reports: "SimpleQueue[Report]"
+) -> None:
     """Add one to each tensor that is handed over."""
     ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
     kept: dict[int, torch.Tensor] = {}
@@ -90,7 +92,9 @@ def main() -> None:
     context = torch.multiprocessing.get_context("spawn")
     messages: SimpleQueue[Message] = context.SimpleQueue()
     reports: SimpleQueue[Report] = context.SimpleQueue()
-    consumer = context.Process(target=consume, args=(device, messages, reports), daemon=True)
+    consumer = context.Process(
+        target=consume, args=(device, messages, reports), daemon=True
+    )
     consumer.start()
     driver = socket.socket(fileno=sys.stdin.fileno())
     producers: dict[int, Producer] = {}
@@ -101,11 +105,15 @@ def main() -> None:
             session, part = opening["session"], opening["part"]["Torch"]
             zeros = torch.zeros(part["words"], dtype=torch.int32, device=device)
             shared = torch.empty_like(zeros) if part["reuse"] else None
-            producers[session] = Producer(device, messages, reports, session, zeros, shared)
+            producers[session] = Producer(
+                device, messages, reports, session, zeros, shared
+            )
         else:
             producer = producers[command["Run"]["session"]]
             producer.hand_off()  # As for the other contenders, the first is not timed.
-            samples = [producer.hand_off() for _ in range(command["Run"]["round"]["count"])]
+            samples = [
+                producer.hand_off() for _ in range(command["Run"]["round"]["count"])
+            ]
         driver.sendall(json.dumps({"Ok": {"samples": samples}}).encode() + b"\n")
     messages.put(None)
     consumer.join()

@@ -4,6 +4,9 @@
 //! Three threads meet here, under one lock that none holds while it waits: the user's, the node's
 //! (which links and unlinks) and the device's (which finishes what was pending).
 
+mod deferred;
+mod offers;
+
 use std::{
     hint,
     sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError, atomic::Ordering::Relaxed},
@@ -18,7 +21,7 @@ use super::{
 };
 use crate::{
     Domain, Error, Header, Result,
-    domain::{Body, Direction, DomainId, Fence, Transfer, completion::Device},
+    domain::{Body, DomainId, Fence, completion::Device},
     limits,
     os::{
         bell::{Bell, Deadline},
@@ -322,92 +325,6 @@ impl Source {
         Err(Error::Backpressure { topic: self.owner.topic.clone(), nodes, waited: *timeout })
     }
 
-    /// Lets the entry into the ring only when its work is done, so no reader waits for a device.
-    #[inline(never)]
-    fn publish_after(
-        self: &Arc<Self>,
-        state: &mut State,
-        fences: Vec<Box<dyn Fence>>,
-        entry: Entry,
-        (draft, note): (&mut Draft, Option<Block>),
-    ) -> Result<()> {
-        let mut mirror = state.mirror.as_mut().filter(|mirror| mirror.outlet.readers() > 0);
-        let download = mirror.as_mut().map(|mirror| mirror.set_aside(draft.body.len, self.align));
-        let download = match download.unwrap_or(Ok(None)) {
-            Ok(block) => block,
-            Err(error) => {
-                state.main.discard(Record { body: None, note });
-                return Err(error);
-            }
-        };
-        let position = state.main.defer(Some((entry, Record { body: draft.block.take(), note })));
-        let mut is_early = false;
-        if let Some(mirror) = mirror {
-            mirror.enqueue(&mut state.main, position, Some(entry), download);
-            // Only the domain's own stream can be ordered so.
-            is_early = fences.len() == 1
-                && entry.len > 0
-                && mirror.start_early(|| self.domain.order_downloads());
-        }
-        self.after(fences, move |source, state, outcome| {
-            state.main.settle(position, outcome.is_ok());
-            state.main.commit();
-            if let Err(error) = outcome {
-                state.mirror.iter_mut().for_each(|mirror| mirror.cancel(position));
-                source.counters.withdrawn.add(1);
-                state.fault = Some(error);
-            }
-            source.progress(state);
-        });
-        if is_early {
-            self.progress(state);
-        }
-        Ok(())
-    }
-
-    /// Starts the next download, if there is one.
-    fn progress(self: &Arc<Self>, state: &mut State) {
-        while let Some(mirror) = &mut state.mirror {
-            let started = mirror.start(&mut state.main, self.align).and_then(|transfer| {
-                // SAFETY: the source is a pinned block that is whole, or whose work comes first. The
-                // destination is not yet published. The job below keeps both pools alive.
-                let copy = |transfer| Ok((unsafe { self.domain.copy(transfer) }?, transfer));
-                transfer.map(copy).transpose()
-            });
-            match started {
-                Ok(None) => break,
-                Ok(Some((fence, transfer))) => {
-                    self.count(transfer);
-                    self.after(vec![fence], |source, state, outcome| {
-                        source.downloaded(state, outcome);
-                        source.progress(state);
-                    });
-                    break;
-                }
-                Err(error) => self.downloaded(state, Err(error)),
-            }
-        }
-        self.report(state);
-        self.settled.notify_all();
-    }
-
-    fn downloaded(&self, state: &mut State, outcome: Result<()>) {
-        let Some(mirror) = &mut state.mirror else { return };
-        // Otherwise it is the message's own work that failed, which is counted where that is seen.
-        let is_own_fault = mirror.is_vouched(&state.main);
-        mirror.finish(&mut state.main, outcome.is_ok());
-        if let Err(error) = outcome {
-            self.counters.withdrawn.add(is_own_fault.into());
-            state.fault = Some(error);
-        }
-    }
-
-    fn count(&self, transfer: Transfer) {
-        let [copies, bytes] = &self.counters.copies[transfer.direction as usize];
-        copies.add(1);
-        bytes.add(transfer.len as u64);
-    }
-
     /// Runs `then` under the lock, on the device's thread, when the fences have passed or failed.
     fn after(
         self: &Arc<Self>,
@@ -432,75 +349,6 @@ impl Source {
         };
         let state = self.settled.wait_while(lock(&self.state), busy);
         state.unwrap_or_else(PoisonError::into_inner).fault.take().map_or(Ok(()), Err)
-    }
-}
-
-/// What a subscriber that copies uses. Only its own thread claims positions.
-impl Source {
-    /// The position at which the next `offer` will appear.
-    pub(crate) fn next_offer(&self) -> u64 {
-        lock(&self.state).main.writer.claimed()
-    }
-
-    /// Copies a body into this pool, and offers it under the origin and sequence of `entry`. If
-    /// that fails, now or later, its position becomes a gap, so that nobody waits for it.
-    ///
-    /// # Safety
-    ///
-    /// `keep` keeps the `entry.len` bytes at `from` mapped for this domain, and unchanged.
-    pub(crate) unsafe fn offer(
-        self: &Arc<Self>,
-        entry: Entry,
-        (direction, from, align): (Direction, u64, usize),
-        keep: impl Send + 'static,
-    ) -> Result<()> {
-        let mut state = lock(&self.state);
-        let main = &mut state.main;
-        let position = main.defer(None);
-        let len = entry.len as usize;
-        let started =
-            main.allocate(PoolKind::Bodies, len, align.max(self.align)).and_then(|block| {
-                let body = block.as_ref().map_or(0, |block| block.offset() as u64);
-                main.supply(
-                    position,
-                    Entry { body, note: 0, ..entry },
-                    Record { body: block, note: None },
-                );
-                let transfer = Transfer { direction, from, to: main.bodies.address(body), len };
-                // SAFETY: the destination is a block that is not yet published. The job below keeps
-                // its pool alive, and `keep`.
-                unsafe { self.domain.copy(transfer) }.inspect(|_| self.count(transfer))
-            });
-        let fence = started.inspect_err(|_| {
-            main.settle(position, false);
-            main.commit();
-        });
-        self.report(&state);
-        self.after(vec![fence?], move |_, state, outcome| {
-            drop(keep);
-            state.main.settle(position, outcome.is_ok());
-            state.fault = outcome.err();
-            state.main.commit();
-        });
-        Ok(())
-    }
-
-    /// Finishes the pending offer now, if its copy is done.
-    pub(crate) fn hasten(&self) {
-        self.device.iter().for_each(|device| device.completer.help());
-    }
-
-    /// Why the last offer became a gap.
-    pub(crate) fn take_fault(&self) -> Option<Error> {
-        lock(&self.state).fault.take()
-    }
-
-    /// Takes back offers that are in the ring.
-    pub(crate) fn withdraw(&self, positions: &[u64]) {
-        let mut state = lock(&self.state);
-        positions.iter().for_each(|&position| state.main.writer.withdraw(position));
-        state.main.reclaim();
-        self.report(&state);
     }
 }
 
