@@ -26,10 +26,12 @@ const SLACK: u64 = 32;
 /// Reclaiming reads every reader's holds, so it waits for this many messages for each reader. Short
 /// batches end before an answer to the last message could come, and so delay nothing.
 const BATCH: u64 = 4;
-/// It does not wait once the bodies add up to this.
-const BATCH_BYTES: u64 = 64 * 1024;
-/// The longest wait for a device that sleeping readers are woken ahead for, in nanoseconds.
-const BRIEF: u64 = 1_500_000;
+/// It does not wait once the bodies add up to this, which is also what counts as a large body.
+pub(super) const BATCH_BYTES: u64 = 64 * 1024;
+/// The longest waits for a device that sleeping readers are woken ahead for, in nanoseconds: at any
+/// rate, and if that costs them under a tenth of a core.
+const BRIEF: u64 = 500_000;
+const BRIEF_IF_RARE: u64 = 1_500_000;
 pub(super) const BOARD_WORDS: usize = Board::words(limits::ENDPOINTS, Ring::MAX_SLOTS);
 
 /// Where a message's frame id and info are in the pool of notes. The bytes there are the length of
@@ -268,6 +270,10 @@ impl Outlet {
             return Ok(None);
         }
         let len = (len + align - 1) & !(align - 1);
+        if len as u64 >= BATCH_BYTES {
+            // The last message's block may be free by now, and is the likeliest to be in a cache.
+            self.reclaim();
+        }
         match self.pool(kind).allocate(len, align) {
             None => self.make_room(kind, len, align).map(Some),
             block => Ok(block),
@@ -407,9 +413,9 @@ impl Outlet {
         self.pending.push_back(Pending { message, ready: false });
         let position = self.writer.defer();
         // Waking takes as long as a small kernel, so let the two overlap: readers then poll until
-        // the message comes. Only if that should be brief, and cost them under a tenth of a core.
+        // the message comes. Only if that should be brief, as the last wait was.
         let (published, wait) = self.last_wait;
-        if wait < BRIEF && 10 * wait < now_ns().saturating_sub(published) {
+        if wait < BRIEF || wait < BRIEF_IF_RARE.min(now_ns().saturating_sub(published) / 10) {
             self.writer.herald();
             self.wake();
         }

@@ -16,7 +16,7 @@ use std::{
 use super::{
     Connection, Registration,
     mirror::Mirror,
-    outlet::{Outlet, OutletSettings, Peer, Record},
+    outlet::{BATCH_BYTES, Outlet, OutletSettings, Peer, Record},
     wire::PoolKind,
 };
 use crate::{
@@ -34,6 +34,8 @@ use crate::{
 
 /// How long a lossless publisher polls for room before it sleeps.
 const LOSSLESS_SPIN: Duration = Duration::from_micros(20);
+/// Large messages that come closer together than this many nanoseconds are hardly written to.
+const FILLING: u64 = 20_000;
 
 pub(crate) struct SourceSettings {
     pub(crate) outlet: OutletSettings,
@@ -277,7 +279,12 @@ impl Source {
             None => state.main.publish(&entry, Record { body: draft.block.take(), note }),
             Some(fences) => self.publish_after(&mut state, fences, entry, (draft, note))?,
         }
-        let is_ahead = self.device.is_none() && draft.lent > 0;
+        // A loan that is made ahead cannot reuse this message's block. For a large body that is
+        // filled, that costs more in cache misses than it saves.
+        let is_filled = || published - self.counters.last_published.get() > FILLING;
+        let is_ahead = self.device.is_none()
+            && draft.lent > 0
+            && !(draft.lent as u64 >= BATCH_BYTES && is_filled());
         let size = (draft.lent + self.align - 1) & !(self.align - 1);
         match is_ahead.then(|| state.main.bodies.allocate(size, self.align)).flatten() {
             None => state.drafts.extend(loan.take()),
