@@ -8,7 +8,7 @@ use cudarc::driver::{
 };
 use hazcat_core::domain::{Fence, Stream};
 
-use crate::driver::{self, Gpu, Result, fetch};
+use crate::driver::{self, CopyStream, Gpu, Result, fetch};
 
 /// An event from the GPU's stock, to which it returns.
 struct Event {
@@ -20,11 +20,7 @@ impl Event {
     /// An event behind all that is queued on `stream`, which is alive and of the GPU's context.
     fn record(gpu: &Arc<Gpu>, stream: sys::CUstream) -> Result<Self> {
         gpu.within(|| {
-            // SAFETY: the stream is alive, and the call writes the status.
-            let status = unsafe { fetch(|status| sys::cuStreamIsCapturing(stream, status)) }?;
-            if status != sys::CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE {
-                return Err(DriverError(CUresult::CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED));
-            }
+            check_not_capturing(stream)?;
             let spare = gpu.events.lock().unwrap_or_else(PoisonError::into_inner).pop();
             let flags = sys::CUevent_flags::CU_EVENT_DISABLE_TIMING as u32;
             // SAFETY: the call writes the event.
@@ -41,6 +37,16 @@ impl Drop for Event {
     fn drop(&mut self) {
         // A stream that waits for it keeps to the recording of that time, so it can be used again.
         self.gpu.events.lock().unwrap_or_else(PoisonError::into_inner).push(self.handle);
+    }
+}
+
+/// A query of a stream that is being captured, or an event on it, would spoil the capture.
+/// The stream is alive, and its context current.
+fn check_not_capturing(stream: sys::CUstream) -> Result<()> {
+    // SAFETY: the stream is alive, and the call writes the status.
+    match unsafe { fetch(|status| sys::cuStreamIsCapturing(stream, status)) }? {
+        sys::CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE => Ok(()),
+        _ => Err(DriverError(CUresult::CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED)),
     }
 }
 
@@ -84,14 +90,37 @@ impl Fence for Behind {
     }
 }
 
-/// A fence behind all that is queued on `stream`, which is the GPU's own or else `owner`'s.
-pub(crate) fn behind(
-    gpu: &Arc<Gpu>,
-    stream: sys::CUstream,
-    owner: Option<&Arc<CudaStream>>,
-) -> Box<dyn Fence> {
-    let event = Event::record(gpu, stream).ok();
-    Box::new(Behind { gpu: gpu.clone(), stream: stream as usize, _owner: owner.cloned(), event })
+impl Behind {
+    fn boxed(gpu: &Arc<Gpu>, stream: sys::CUstream, owner: Option<Arc<CudaStream>>) -> Box<Self> {
+        let event = Event::record(gpu, stream).ok();
+        Box::new(Self { gpu: gpu.clone(), stream: stream as usize, _owner: owner, event })
+    }
+}
+
+/// The fence of a stream that had nothing left to do.
+struct Passed;
+
+impl Fence for Passed {
+    fn poll(&mut self) -> hazcat_core::Result<bool> {
+        Ok(true)
+    }
+}
+
+/// A fence behind the copy that was just queued on one of the GPU's own streams.
+pub(crate) fn behind_copy(gpu: &Arc<Gpu>, stream: &CopyStream) -> Box<dyn Fence> {
+    Behind::boxed(gpu, stream.handle(), None)
+}
+
+/// A fence behind all that is queued on a user's stream.
+pub(crate) fn behind(gpu: &Arc<Gpu>, stream: &Arc<CudaStream>) -> Box<dyn Fence> {
+    let handle = stream.cu_stream();
+    // An event is work too: on an idle stream it can cost the GPU a switch of contexts.
+    // SAFETY: the stream is alive while it is borrowed.
+    let query = || unsafe { sys::cuStreamQuery(handle) }.result();
+    match gpu.within(|| check_not_capturing(handle).and_then(|()| query())) {
+        Ok(()) => Box::new(Passed),
+        Err(_) => Behind::boxed(gpu, handle, Some(stream.clone())),
+    }
 }
 
 /// An event that cudarc has recorded.
@@ -114,7 +143,6 @@ pub(crate) fn order_downloads(gpu: &Arc<Gpu>, stream: &CudaStream) -> Result<()>
     let event = Event::record(gpu, stream.cu_stream())?;
     gpu.within(|| {
         // SAFETY: the stream and the event are ours, and alive.
-
         unsafe { sys::cuStreamWaitEvent(gpu.downloads.handle(), event.handle as _, 0) }.result()
     })
 }
@@ -166,7 +194,7 @@ impl Stream for Use {
     fn fence(&self) -> Box<dyn Fence> {
         match self {
             Self::Marked { gpu, event, .. } => Box::new(Marker(gpu.clone(), event.clone())),
-            Self::Adopted { gpu, stream } => behind(gpu, stream.cu_stream(), Some(stream)),
+            Self::Adopted { gpu, stream } => behind(gpu, stream),
         }
     }
 }

@@ -127,9 +127,9 @@ unsafe impl Domain for Cuda {
 
     unsafe fn copy(&self, transfer: Transfer) -> Result<Box<dyn Fence>> {
         let Transfer { direction, from, to, len, .. } = transfer;
-        let stream =
+        let copies =
             if direction == Direction::Download { &self.gpu.downloads } else { &self.gpu.uploads };
-        let stream = stream.handle();
+        let stream = copies.handle();
         // SAFETY: the caller keeps both ranges mapped, and to this copy, until the fence.
         self.gpu.call("copy a message", || unsafe {
             match direction {
@@ -138,7 +138,7 @@ unsafe impl Domain for Cuda {
                 Direction::Direct => sys::cuMemcpyDtoDAsync_v2(to, from, len, stream),
             }
         })?;
-        let fence = fence::behind(&self.gpu, stream, None);
+        let fence = fence::behind_copy(&self.gpu, copies);
         if direction == Direction::Upload && len >= SUMMON_FROM {
             self.gpu.summon();
         }
@@ -151,7 +151,7 @@ unsafe impl Domain for Cuda {
     }
 
     fn fence(&self) -> Box<dyn Fence> {
-        fence::behind(&self.gpu, self.stream.cu_stream(), Some(&self.stream))
+        fence::behind(&self.gpu, &self.stream)
     }
 }
 

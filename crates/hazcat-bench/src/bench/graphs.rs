@@ -23,10 +23,10 @@ pub struct Args {
     #[arg(long, default_value_t = 1)]
     seed: u32,
     /// Turns for each contender on each graph
-    #[arg(long, default_value_t = 5, value_parser = up_to::<u64>(100_000))]
+    #[arg(long, default_value_t = 9, value_parser = up_to::<u64>(100_000))]
     rounds: u64,
     /// Frames in a turn
-    #[arg(long, default_value_t = 4, value_parser = up_to::<u64>(100_000))]
+    #[arg(long, default_value_t = 12, value_parser = up_to::<u64>(100_000))]
     count: u64,
     /// The largest message, in KiB; the smallest is 512 times less
     #[arg(long, value_name = "KIB", default_value_t = 8192, value_parser = up_to::<usize>(1 << 18))]

@@ -77,6 +77,16 @@ impl Completer {
         self.thread.iter().for_each(Thread::unpark);
     }
 
+    /// Like `after`, but calls `then` at once if the work is over, and so wakes no thread.
+    pub(crate) fn now_or_after(
+        &self,
+        mut fences: Vec<Box<dyn Fence>>,
+        then: impl FnOnce() + Send + 'static,
+    ) {
+        fences.retain_mut(|fence| matches!(fence.poll(), Ok(false)));
+        if fences.is_empty() { then() } else { self.after(fences, |_| then()) }
+    }
+
     /// Does the thread's work once, unless it is at it: waking it takes longer than a small copy.
     /// The caller holds no lock.
     pub(crate) fn help(&self) {

@@ -104,7 +104,7 @@ fn release_after_work<I: Info>(held: Arc<Held<I>>) {
     // SeqCst: see `Inbox::released`.
     inbox.releasing.fetch_add(1, SeqCst);
     // A fence that fails means that the work has stopped, which is all that matters here.
-    device.completer.after(held.body.fences(&*device.domain), move |_| {
+    device.completer.now_or_after(held.body.fences(&*device.domain), move || {
         held.inlet.page.release(held.index);
         drop(held);
         inbox.released();
