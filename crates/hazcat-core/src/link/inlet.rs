@@ -101,6 +101,7 @@ impl Inlet {
         let lacking = || Error::invalid("its link lacks a descriptor");
         let mut open = |words, we| Words::open(fds.next().ok_or_else(lacking)?.as_fd(), words, we);
         let ring = Ring::new(open(Ring::words(Ring::MAX_SLOTS), Peers::Read)?);
+        memory::touch(ring.in_use());
         let page = Page::new(open(Page::words(owner.holds), Peers::Write)?);
         let seat = match offer.seat {
             Some(seat) => {

@@ -161,6 +161,7 @@ impl Outlet {
             memory::back(&self.ring, 0..Ring::words(slots as usize) * 8)?;
             self.writer.grow(slots);
         }
+        memory::touch(self.writer.ring().in_use());
         let words = Page::words(sink.holds);
         let (page, page_fd) = Words::create("hazcat-page", words, words, Peers::Write)?;
         let seat = (access == Access::Copy).then(|| self.free_seat(sink.domain)).transpose()?;

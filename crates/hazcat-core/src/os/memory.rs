@@ -1,10 +1,14 @@
 //! Shared memory: sealed memfds and their mappings.
 
 use std::{
+    hint::black_box,
     ops::{Deref, Range},
     os::fd::{BorrowedFd, OwnedFd},
     ptr::NonNull,
-    sync::{Arc, atomic::AtomicU64},
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
 };
 
 use memmap2::{MmapOptions, MmapRaw};
@@ -14,6 +18,7 @@ use rustix::{
         ftruncate, memfd_create,
     },
     io::{Errno, retry_on_intr},
+    param::page_size,
     process::{Resource, getrlimit},
 };
 
@@ -63,6 +68,12 @@ pub(crate) fn back(fd: &OwnedFd, range: Range<usize>) -> Result<()> {
             .during("back shared memory")?;
     }
     Ok(())
+}
+
+/// Takes the page faults of backed memory now, so that no message has to wait for one.
+pub(crate) fn touch(words: &[AtomicU64]) {
+    // Relaxed: the value is of no interest.
+    words.iter().step_by(page_size() / 8).for_each(|word| _ = black_box(word.load(Relaxed)));
 }
 
 /// Maps a peer's memory, having checked that no access within `len` can ever raise SIGBUS.
@@ -131,5 +142,36 @@ impl Deref for Words {
         // SAFETY: the mapping is page-aligned, as long as the slice, sealed against shrinking and
         // alive while `_map` is. Any bits are a valid `AtomicU64`, and others may change them.
         unsafe { self.words.as_ref() }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::{fd::AsFd, unix::fs::FileExt};
+
+    use super::*;
+
+    /// For each page of `words`, whether this process has it mapped.
+    fn mapped(words: &[AtomicU64]) -> Vec<bool> {
+        let (map, size) = (std::fs::File::open("/proc/self/pagemap").unwrap(), page_size());
+        let is_present = |word: &AtomicU64| {
+            let mut entry = [0; 8];
+            map.read_exact_at(&mut entry, (word.as_ptr().addr() / size * 8) as u64).unwrap();
+            u64::from_ne_bytes(entry) >> 63 == 1
+        };
+        words.iter().step_by(size / 8).map(is_present).collect()
+    }
+
+    #[test]
+    fn touching_maps_every_page_for_the_owner_and_a_reader() {
+        // More pages than the kernel maps around one fault, and a single word on the last.
+        let backed = 40 * page_size() / 8 + 1;
+        let (ours, fd) = Words::create("test", 2 * backed, backed, Peers::Read).unwrap();
+        let theirs = Words::open(fd.as_fd(), 2 * backed, Peers::Read).unwrap();
+        for words in [&ours[..backed], &theirs[..backed]] {
+            assert_eq!(mapped(words), [false; 41]);
+            touch(words);
+            assert_eq!(mapped(words), [true; 41]);
+        }
     }
 }

@@ -101,6 +101,11 @@ impl Ring {
         Self { max_slots: ((words.len() - SLOTS) / SLOT_WORDS) as u64, words }
     }
 
+    /// Every word that the ring uses at its present width.
+    pub(crate) fn in_use(&self) -> &[AtomicU64] {
+        &self.words[..Self::words(self.window().slots as usize)]
+    }
+
     pub(super) fn max_slots(&self) -> u64 {
         self.max_slots
     }

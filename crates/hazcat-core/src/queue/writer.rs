@@ -94,6 +94,10 @@ impl<R, P> Writer<R, P> {
         self.claimed
     }
 
+    pub(crate) fn ring(&self) -> &Ring {
+        &self.ring
+    }
+
     pub(crate) fn slots(&self) -> u64 {
         self.window.slots
     }
