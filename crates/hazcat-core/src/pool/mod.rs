@@ -12,7 +12,7 @@ mod view;
 #[cfg(test)]
 mod tests;
 
-use std::{os::fd::OwnedFd, sync::Arc};
+use std::{hint::black_box, os::fd::OwnedFd, sync::Arc};
 
 pub use allocator::{Allocator, Block};
 pub(crate) use mappings::Mappings;
@@ -114,7 +114,9 @@ impl Pool {
         let block = self.allocator.allocate(len, align)?;
         self.used += block.size();
         self.blocks += 1;
-        Some(block)
+        // Copied word by word, as the allocator wrote it. A wider load cannot be served from the
+        // store buffer, and so waits for every earlier store, even one to a slot that is polled.
+        Some(Block::new(block.offset(), black_box(block.size()), block.key()))
     }
 
     #[inline]

@@ -286,9 +286,10 @@ impl Source {
             && draft.lent > 0
             && !(draft.lent as u64 >= BATCH_BYTES && is_filled());
         let size = (draft.lent + self.align - 1) & !(self.align - 1);
-        match is_ahead.then(|| state.main.bodies.allocate(size, self.align)).flatten() {
-            None => state.drafts.extend(loan.take()),
-            block => draft.renew(&state.main, block, draft.lent),
+        if is_ahead && let Some(block) = state.main.bodies.allocate(size, self.align) {
+            draft.renew(&state.main, Some(block), draft.lent);
+        } else {
+            state.drafts.extend(loan.take());
         }
         self.counters.messages.set(entry.sequence + 1);
         self.counters.last_published.set(entry.published);
