@@ -18,6 +18,7 @@ use std::{
     env,
     fs::{self, DirBuilder, File, Metadata, Permissions},
     io::{self, ErrorKind, Read},
+    mem::MaybeUninit,
     os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt, lchown},
     path::{self, Path, PathBuf},
     sync::{Arc, Mutex},
@@ -28,11 +29,12 @@ use rustix::{
     process::geteuid,
 };
 
+use super::listing::{Listing, hex, owner, socket_name};
 use crate::{
-    Error, Result, Role,
+    Error, Result,
     error::During,
     link::{Registration, wire},
-    os::{lock, socket::Socket},
+    os::{bell::Deadline, lock, socket::Socket},
 };
 
 /// How often to start again when another node's sweep removes what is half made.
@@ -50,102 +52,35 @@ pub(super) struct Directory {
     last_seen: Arc<Mutex<Option<Metadata>>>,
 }
 
-/// What the name of an endpoint's file says.
-#[derive(Clone, Debug, PartialEq)]
-pub(super) struct Listing {
-    pub(super) node: u64,
-    pub(super) endpoint: u64,
-    pub(super) version: u32,
-    pub(super) publishes: bool,
-    pub(super) relays: bool,
-    pub(super) domain: u64,
-    /// Zero for an untyped subscriber.
-    pub(super) message_type: u64,
-}
-
-impl Listing {
-    pub(super) fn of(endpoint: &Registration) -> Self {
-        Self {
-            node: endpoint.node,
-            endpoint: endpoint.id,
-            version: wire::VERSION,
-            publishes: endpoint.role == Role::Publisher,
-            relays: endpoint.relays(),
-            domain: digest(&wire::encode(&endpoint.domain)),
-            message_type: endpoint.message_type.as_ref().map_or(0, |t| digest(&wire::encode(t))),
-        }
-    }
-
-    pub(super) fn parse(name: &str) -> Option<Self> {
-        let mut parts = name.split('.');
-        let (node, endpoint) = (hex(parts.next()?)?, hex(parts.next()?)?);
-        let version = parts.next()?.parse().ok()?;
-        let (role, domain, message_type) = match version {
-            wire::VERSION => (parts.next()?, hex(parts.next()?)?, hex(parts.next()?)?),
-            _ => ("", 0, 0),
-        };
-        let (publishes, relays) = (role == "pub", role == "relay");
-        Some(Self { node, endpoint, version, publishes, relays, domain, message_type })
-    }
-
-    fn name(&self) -> String {
-        let Self { node, endpoint, version, domain, message_type, .. } = self;
-        let role = match (self.publishes, self.relays) {
-            (true, _) => "pub",
-            (_, true) => "relay",
-            _ => "sub",
-        };
-        format!("{node:016x}.{endpoint:016x}.{version}.{role}.{domain:016x}.{message_type:016x}")
-    }
-
-    /// Whether this endpoint's ring is for `other` to read.
-    pub(super) fn feeds(&self, other: &Self) -> bool {
-        let fellows = self.relays && other.relays && self.domain == other.domain;
-        fellows || (self.publishes && !other.publishes)
-    }
-}
-
-fn hex(text: &str) -> Option<u64> {
-    u64::from_str_radix(text, 16).ok().filter(|_| text.len() == 16)
-}
-
-/// FNV-1a, which unlike std's hashers is the same in every build. Never zero.
-fn digest(bytes: &[u8]) -> u64 {
-    let step = |hash: u64, byte: &u8| (hash ^ u64::from(*byte)).wrapping_mul(0x100_0000_01b3);
-    bytes.iter().fold(0xcbf2_9ce4_8422_2325, step).max(1)
-}
-
-fn socket_name(node: u64) -> String {
-    format!("{node:016x}.sock")
-}
-
-/// The node that a file belongs to, if it is Hazcat's.
-fn owner(name: &str) -> Option<u64> {
-    hex(name.split_once('.')?.0)
-}
-
-/// What `read` makes of each name in a directory. Every endpoint that joins a topic lists it, so
-/// this allocates nothing for a name.
-fn scan<T>(directory: &Path, mut read: impl FnMut(&str) -> Option<T>) -> io::Result<Vec<T>> {
+/// What `read` makes of each name in a directory, up to the first that `is_last`. Every endpoint
+/// that joins a topic lists it, so this allocates nothing for a name.
+fn scan<T>(
+    directory: &Path,
+    read: impl Fn(&str) -> Option<T>,
+    is_last: impl Fn(&T) -> bool,
+) -> io::Result<Vec<T>> {
     let flags = OFlags::DIRECTORY | OFlags::CLOEXEC;
     let directory = match rustix::fs::open(directory, flags, 0.into()) {
         Err(rustix::io::Errno::NOENT) => return Ok(Vec::new()),
         opened => opened?,
     };
-    let mut buffer = Vec::with_capacity(32 * 1024);
-    let (mut entries, mut found) =
-        (RawDir::new(directory, buffer.spare_capacity_mut()), Vec::new());
+    // Small, since the kernel fills it however early the scan ends.
+    let mut buffer = [MaybeUninit::uninit(); 2048];
+    let (mut entries, mut found) = (RawDir::new(directory, &mut buffer), Vec::new());
     // A directory that is removed meanwhile ends with this error.
     while let Some(entry) =
         entries.next().filter(|entry| !matches!(entry, Err(rustix::io::Errno::NOENT)))
     {
-        found.extend(entry?.file_name().to_str().ok().and_then(&mut read));
+        found.extend(entry?.file_name().to_str().ok().and_then(&read));
+        if found.last().is_some_and(&is_last) {
+            break;
+        }
     }
     Ok(found)
 }
 
 fn names(directory: &Path) -> io::Result<Vec<String>> {
-    scan(directory, |name| (!matches!(name, "." | "..")).then(|| name.into()))
+    scan(directory, |name| (!matches!(name, "." | "..")).then(|| name.into()), |_| false)
 }
 
 /// Gives a file the group of `model`, and its owner too if this is root, as in many containers.
@@ -214,11 +149,14 @@ impl Directory {
 
     /// Makes the directory if it is missing, and checks that it may be used.
     fn prepare(&self) -> Result<Metadata> {
-        let made = self.make();
         // The default lies where anyone can plant a link, so that is not followed.
-        let found =
-            if self.named { fs::metadata(&self.path) } else { fs::symlink_metadata(&self.path) };
-        let found = found.map_err(|error| self.unusable(made.err().unwrap_or(error)))?;
+        let look =
+            || if self.named { fs::metadata(&self.path) } else { fs::symlink_metadata(&self.path) };
+        // Look first: even a `mkdir` that fails locks the parent, for which a crowd would queue.
+        let found = look().or_else(|_| {
+            let made = self.make();
+            look().map_err(|error| self.unusable(made.err().unwrap_or(error)))
+        })?;
         let is_private = found.uid() == geteuid().as_raw() && found.mode() & 0o077 == 0;
         let everything = Access::READ_OK | Access::WRITE_OK | Access::EXEC_OK;
         let cure = if !found.is_dir() {
@@ -287,6 +225,10 @@ impl Directory {
         Socket::connect(&self.path, &socket_name(node))
     }
 
+    pub(super) fn connect_by(&self, node: u64, deadline: Deadline) -> io::Result<Socket> {
+        Socket::connect_by(&self.path, &socket_name(node), deadline)
+    }
+
     pub(super) fn is_dead(&self, node: u64) -> bool {
         Socket::is_abandoned(&self.path, &socket_name(node))
     }
@@ -315,9 +257,12 @@ impl Directory {
         let topic = self.topic_path(&endpoint.topic);
         let draft = topic.join(format!("{:016x}.{:016x}.new", endpoint.node, endpoint.id));
         let registered = self.persist("register an endpoint", |root| {
-            match fs::create_dir(&topic) {
-                Err(error) if error.kind() == ErrorKind::AlreadyExists => {}
-                made => made.and_then(|()| Self::share(&topic, root, 0o7777))?,
+            // Look first, as in `prepare`.
+            if !topic.exists() {
+                match fs::create_dir(&topic) {
+                    Err(error) if error.kind() == ErrorKind::AlreadyExists => {}
+                    made => made.and_then(|()| Self::share(&topic, root, 0o7777))?,
+                }
             }
             // If another user has not yet opened the topic to us, it is still empty: start it anew.
             fs::write(&draft, wire::encode(endpoint))
@@ -335,7 +280,16 @@ impl Directory {
     }
 
     pub(super) fn list(&self, topic: &str) -> Result<Vec<Listing>> {
-        match scan(&self.topic_path(topic), Listing::parse) {
+        self.list_until(topic, |_| false)
+    }
+
+    /// Some of a topic's endpoints, up to the first that `is_last`.
+    pub(super) fn list_until(
+        &self,
+        topic: &str,
+        is_last: impl Fn(&Listing) -> bool,
+    ) -> Result<Vec<Listing>> {
+        match scan(&self.topic_path(topic), Listing::parse, is_last) {
             // Another user is making it, or was killed doing so. It is empty until it is opened.
             Err(error) if error.kind() == ErrorKind::PermissionDenied => Ok(Vec::new()),
             listings => listings.during("list a topic"),

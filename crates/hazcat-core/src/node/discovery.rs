@@ -1,29 +1,20 @@
 //! How endpoints find each other: each registers, and then lists its topic. Of two that start
 //! together, at least one sees the other, and either can set up their link.
 
-use std::{
-    fs,
-    io::{self, ErrorKind},
-    sync::Arc,
-    thread,
-    time::Duration,
-};
+use std::{fs, io::ErrorKind, time::Duration};
 
 use rustix::event::epoll::EventFlags;
 
 use super::{
     COURTESY,
-    directory::Listing,
+    listing::Listing,
     switchboard::{Endpoint, LISTENER, Switchboard},
 };
 use crate::{
     Error, Result,
     error::During,
     limits,
-    link::{
-        Connection,
-        wire::{self, Frame},
-    },
+    link::wire::{self, Frame},
     os::{bell::Deadline, socket::nobody_there},
     status::Refusals,
 };
@@ -63,10 +54,7 @@ impl Switchboard {
             self.must_relink = true;
             self.listen()?;
         }
-        // Checked before too, lest an endpoint that will be refused gets others refused meanwhile.
-        let mut peers = self.peers(endpoint)?;
-        peers.push(Listing::of(&endpoint.registration));
-        self.admit(endpoint, &peers)?;
+        self.vet(endpoint)?;
         self.register(endpoint)?;
         let peers = self.peers(endpoint)?;
         self.admit(endpoint, &peers)?;
@@ -90,6 +78,20 @@ impl Switchboard {
     /// The endpoints on the same topic, this one among them.
     fn peers(&self, endpoint: &Endpoint) -> Result<Vec<Listing>> {
         self.directory.list(&endpoint.registration.topic)
+    }
+
+    /// Checks an endpoint before it registers, lest a version, type or domain that will be refused
+    /// gets others refused meanwhile. One that is like another on the topic brings none, which
+    /// spares most of a crowd the listing.
+    fn vet(&mut self, endpoint: &Endpoint) -> Result<()> {
+        let ours = Listing::of(&endpoint.registration);
+        let is_like = |peer: &Listing| ours.is_like(peer);
+        let mut peers = self.directory.list_until(&endpoint.registration.topic, is_like)?;
+        if peers.last().is_some_and(is_like) {
+            return Ok(());
+        }
+        peers.push(ours);
+        self.admit(endpoint, &peers)
     }
 
     fn admit(&mut self, endpoint: &Endpoint, peers: &[Listing]) -> Result<()> {
@@ -159,7 +161,7 @@ impl Switchboard {
             if source.is_none() && inbox.is_none() {
                 continue;
             }
-            let connection = match self.route_patiently(peer.node, patience) {
+            let connection = match self.route_by(peer.node, patience) {
                 Err(error) if nobody_there(&error) => {
                     found_dead = true;
                     continue;
@@ -195,18 +197,6 @@ impl Switchboard {
             self.directory.sweep();
         }
         Ok(())
-    }
-
-    /// Gives a node whose backlog is full some time to make room, since it may only be busy.
-    fn route_patiently(&mut self, node: u64, patience: Deadline) -> io::Result<Arc<Connection>> {
-        loop {
-            match self.route(node) {
-                Err(error) if error.kind() == ErrorKind::WouldBlock && !patience.passed() => {
-                    thread::sleep(Duration::from_millis(2));
-                }
-                outcome => return outcome,
-            }
-        }
     }
 
     /// Puts back whatever was removed from the directory, and meets those who came meanwhile.

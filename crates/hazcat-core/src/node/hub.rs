@@ -3,7 +3,7 @@
 
 use std::{
     mem::MaybeUninit,
-    os::fd::OwnedFd,
+    os::fd::{OwnedFd, RawFd},
     sync::{
         Arc, Mutex, MutexGuard, Weak,
         atomic::{AtomicBool, Ordering::Relaxed},
@@ -11,7 +11,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use rustix::event::epoll;
+use rustix::{event::epoll, io::fcntl_dupfd_cloexec};
 
 use super::switchboard::{BELL, LISTENER, Switchboard, WATCH};
 use crate::{
@@ -26,6 +26,9 @@ use crate::{
 
 /// How long to let a removal finish before putting files back, so that `rm -r` does not fail.
 const SETTLE: Duration = Duration::from_millis(50);
+
+/// The last descriptor under the usual `ulimit -n`.
+const LAST_DESCRIPTOR: RawFd = 1023;
 
 /// Keeps the thread running. It is not joined, since the last to let go may be the thread itself.
 pub(super) struct Hub(Arc<Shared>);
@@ -42,6 +45,10 @@ struct Shared {
 impl Hub {
     pub(super) fn start(board: Switchboard) -> Result<Self> {
         let (epoll, bell) = (board.epoll.clone(), board.bell.clone());
+        // Linux doubles a process's table of descriptors as it fills. Once there is a second thread,
+        // each doubling waits out an RCU grace period, which takes as long as dozens of links. So
+        // the table is widened here in one step. Under a lower limit this fails, and does no harm.
+        drop(fcntl_dupfd_cloexec(&epoll, LAST_DESCRIPTOR));
         let shared = Arc::new(Shared {
             board: Mutex::new(board),
             alarms: <_>::default(),

@@ -3,6 +3,7 @@
 mod directory;
 mod discovery;
 mod hub;
+mod listing;
 #[cfg(test)]
 mod rig;
 mod survey;

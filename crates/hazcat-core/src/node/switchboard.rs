@@ -22,7 +22,7 @@ use crate::{
         wire::{self, Frame, Greeting, LinkId},
     },
     os::{
-        bell::Bell,
+        bell::{Bell, Deadline},
         socket::{Received, Socket},
     },
     status::{Counters, Refusals},
@@ -140,6 +140,15 @@ impl Switchboard {
 
     /// A connection to a node, made if there is none.
     pub(super) fn route(&mut self, node: u64) -> io::Result<Arc<Connection>> {
+        self.route_by(node, Deadline::after(Duration::ZERO))
+    }
+
+    /// Gives a node whose backlog is full some time to make room, since it may only be busy.
+    pub(super) fn route_by(
+        &mut self,
+        node: u64,
+        deadline: Deadline,
+    ) -> io::Result<Arc<Connection>> {
         if let Some(line) = self.routes.get(&node).and_then(|token| self.lines.get(token)) {
             return Ok(line.connection.clone());
         }
@@ -149,7 +158,7 @@ impl Switchboard {
             self.loopback = vec![far.token, near.token];
             near
         } else {
-            self.add_line(self.directory.connect(node)?)?
+            self.add_line(self.directory.connect_by(node, deadline)?)?
         };
         self.routes.insert(node, connection.token);
         Ok(connection)

@@ -8,18 +8,19 @@ use std::{
     os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd},
     path::Path,
     sync::Arc,
+    time::{Duration, Instant},
 };
 
 use rustix::{
-    io::Errno,
+    io::{Errno, ioctl_fionbio},
     net::{
         self, AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, ReturnFlags,
         SendAncillaryBuffer, SendAncillaryMessage, SendFlags, SocketAddrUnix, SocketFlags,
-        SocketType,
+        SocketType, sockopt,
     },
 };
 
-use super::fork::Uninherited;
+use super::{bell::Deadline, fork::Uninherited};
 
 const MAX_FDS: usize = 4;
 /// A stopped node keeps all that is sent to it: the pools of dead publishers, and descriptors that
@@ -52,6 +53,27 @@ impl Socket {
     pub(crate) fn connect(directory: &Path, name: &str) -> io::Result<Self> {
         let socket = Self::new(SocketType::SEQPACKET)?;
         with_address(directory, name, |address| net::connect(&socket, address))?;
+        Ok(socket)
+    }
+
+    /// Like `connect`, but waits for room in a full backlog. The kernel wakes those who wait in
+    /// turn, where a crowd that polled would take the processor from the one who has to accept.
+    pub(crate) fn connect_by(directory: &Path, name: &str, deadline: Deadline) -> io::Result<Self> {
+        let socket = Self::new(SocketType::SEQPACKET)?;
+        with_address(directory, name, |address| {
+            let mut outcome = net::connect(&socket, address);
+            while matches!(outcome, Err(Errno::AGAIN | Errno::INTR)) {
+                let left = deadline.0.map(|end| end.saturating_duration_since(Instant::now()));
+                if left == Some(Duration::ZERO) {
+                    return Err(Errno::AGAIN);
+                }
+                sockopt::set_socket_timeout(&socket, sockopt::Timeout::Send, left)?;
+                ioctl_fionbio(&socket, false)?;
+                outcome = net::connect(&socket, address);
+                ioctl_fionbio(&socket, true)?;
+            }
+            outcome
+        })?;
         Ok(socket)
     }
 

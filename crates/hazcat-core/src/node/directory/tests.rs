@@ -24,6 +24,12 @@ proptest! {
     }
 
     #[test]
+    fn garbage_is_a_number_only_if_it_is_sixteen_digits(text in "[0-9a-fA-F]{13,15}[/0-9:@-G`-gé+]{1,2}") {
+        let number = u64::from_str_radix(&text, 16).ok().filter(|_| text.len() == 16);
+        prop_assert_eq!(hex(&text), number);
+    }
+
+    #[test]
     fn garbage_in_a_file_is_refused_or_agrees_with_its_name(endpoint in valid(), damage in damage()) {
         let root = tempfile::tempdir()?;
         let directory = Directory::choose(Some(root.path().into()))?;
