@@ -158,6 +158,8 @@ fn outlive<D: Device>(spoil: impl FnOnce(&D), after: impl FnOnce(&mut Publisher<
     let mut child = writer.spawn();
     let held = next(&mut reader);
     child.line.expect("spoilt");
+    // Or else a link that has yet to arrive would pass for one that has ended.
+    eventually("the host is linked", || on_host.publisher_count() == 1);
     child.kill();
     eventually("its death is noticed", || {
         reader.publisher_count() + on_host.publisher_count() == 0
@@ -167,7 +169,11 @@ fn outlive<D: Device>(spoil: impl FnOnce(&D), after: impl FnOnce(&mut Publisher<
         device.read(&held) == pattern(0, LEN) && device.read(&next(&mut reader)) == pattern(1, LEN)
     );
     assert!((0..2).all(|seed| *next(&mut on_host) == pattern(seed, LEN)));
-    assert!(reader.try_recv().unwrap().is_none() && on_host.try_recv().unwrap().is_none());
+    // A link stops being counted a moment before its subscriber is told.
+    eventually("the unfinished message is counted", || {
+        assert!(reader.try_recv().unwrap().is_none() && on_host.try_recv().unwrap().is_none());
+        reader.missed() > 0 && on_host.missed() > 0
+    });
     assert_eq!((reader.missed(), on_host.missed()), (1, 1));
     // The reader's own context still works.
     send(&Host, &mut world.node("next").publisher("/t").build().unwrap(), b"alive");

@@ -254,7 +254,9 @@ fn waking_a_sleeper_takes_one_system_call_and_only_once() {
     let publisher = world.role(|parent| {
         let mut publisher = world.node("publisher").publisher("/topic").build().unwrap();
         let meter = Meter::start();
-        // Until the pool is warm, and the sleeper's doorbell has come.
+        // The pool is warm only for as many blocks as have been out at once. That must not depend
+        // on how far the sleeper happens to lag.
+        drop(Vec::from_iter((0..256).map(|_| publisher.loan().unwrap())));
         (0..200).for_each(|_| send_number(&mut publisher, 0));
         for round in 0..ROUNDS {
             parent.say("ready");

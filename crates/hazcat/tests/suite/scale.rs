@@ -3,7 +3,16 @@
 use std::{
     env,
     fs::{self, Permissions},
-    os::unix::{fs::PermissionsExt, process::CommandExt},
+    io::ErrorKind,
+    os::{
+        linux::net::SocketAddrExt,
+        unix::{
+            fs::PermissionsExt,
+            net::{SocketAddr, UnixDatagram},
+            process::CommandExt,
+        },
+    },
+    thread,
     time::Duration,
 };
 
@@ -16,22 +25,42 @@ const NUMBER: &str = "HAZCAT_TEST_NUMBER";
 /// With one publisher, they fill a topic.
 const SUBSCRIBERS: usize = limits::ENDPOINTS - 1;
 
-/// A user, with its soft and hard limit of open files. That also limits the descriptors that all of
-/// a user's processes have in flight, but not root's, so root plays an otherwise unused user.
-struct User(u32, [u64; 2]);
+/// The soft and hard limit of open files under `ulimit -n 1024`.
+const ORDINARY: [u64; 2] = [1024, 1024];
 
-/// Under `ulimit -n 1024`.
-const ORDINARY: User = User(61_024, [1024, 1024]);
+/// A user that no other of these tests has meanwhile, in this run or another.
+///
+/// The limit of open files also bounds the descriptors that all of a user's processes have in
+/// flight, but not root's. So root plays otherwise unused users, and anyone else takes turns.
+struct User {
+    id: u32,
+    /// An abstract socket, whose name only one can have, and which leaves no file behind.
+    _claim: UnixDatagram,
+}
 
 impl User {
-    fn start(&self, world: &World, role: &Role, number: usize) -> Child {
-        let &Self(id, [soft, hard]) = self;
+    fn claim() -> Self {
+        let us = geteuid().as_raw();
+        let ids = if us == 0 { 61_024..=61_999 } else { us..=us };
+        for id in ids.cycle() {
+            let name = SocketAddr::from_abstract_name(format!("hazcat-test-user-{id}")).unwrap();
+            match UnixDatagram::bind_addr(&name) {
+                Err(error) if error.kind() == ErrorKind::AddrInUse => {
+                    thread::sleep(Duration::from_millis(10));
+                }
+                claim => return Self { id, _claim: claim.unwrap() },
+            }
+        }
+        unreachable!("a cycle has no end")
+    }
+
+    fn start(&self, world: &World, role: &Role, [soft, hard]: [u64; 2], number: usize) -> Child {
         let ours = world.directory().parent().unwrap();
         fs::set_permissions(ours, Permissions::from_mode(0o777)).unwrap();
         role.spawn_with(|command| {
             command.env(NUMBER, number.to_string());
             if geteuid().is_root() {
-                command.uid(id).gid(id);
+                command.uid(self.id).gid(self.id);
             }
             let limit = Rlimit { current: Some(soft), maximum: Some(hard) };
             // SAFETY: the closure makes one system call, and touches no memory but its own.
@@ -102,8 +131,9 @@ fn a_hundred_processes_share_a_thousand_topics() {
         subscribers.iter_mut().for_each(|(topic, subscriber)| expect(subscriber, *topic));
         await_all(line);
     });
+    let user = User::claim();
     let mut children: Vec<_> =
-        (0..PROCESSES).map(|number| ORDINARY.start(&world, &role, number)).collect();
+        (0..PROCESSES).map(|number| user.start(&world, &role, ORDINARY, number)).collect();
     (0..3).for_each(|_| release(&mut children));
     children.into_iter().for_each(Child::finish);
     assert_eq!(fs::read_dir(world.directory()).unwrap().count(), 0);
@@ -139,10 +169,11 @@ fn fill_a_topic(processes: usize) {
         }
         await_all(line);
     });
-    let mut publisher = ORDINARY.start(&world, &publisher, 0);
+    let user = User::claim();
+    let mut publisher = user.start(&world, &publisher, ORDINARY, 0);
     publisher.line.expect("ready");
     let mut children: Vec<_> =
-        (0..processes).map(|_| ORDINARY.start(&world, &subscriber, 0)).collect();
+        (0..processes).map(|_| user.start(&world, &subscriber, ORDINARY, 0)).collect();
     release(&mut children);
     publisher.line.say("go");
     children.push(publisher);
@@ -185,12 +216,12 @@ fn publishers_come_and_go_beside_a_stopped_subscriber() {
         eventually("the limit is as before", || getrlimit(Resource::Nofile).current == Some(128));
         await_all(line);
     });
-    let user = User(61_025, [64, 1024]);
-    let mut subscribers = [stopped, bystander].map(|role| user.start(&world, &role, 0));
+    let user = User::claim();
+    let mut subscribers = [stopped, bystander].map(|role| user.start(&world, &role, [64, 1024], 0));
     release(&mut subscribers);
     let [stopped, bystander] = subscribers;
     stopped.stop();
-    let mut publisher = User(61_025, [128, 1024]).start(&world, &publisher, 0);
+    let mut publisher = user.start(&world, &publisher, [128, 1024], 0);
     bystander.finish();
     stopped.signal(Signal::CONT);
     stopped.finish();
@@ -213,10 +244,11 @@ fn the_hard_limit_on_descriptors_in_flight_is_named_and_loses_nothing() {
         });
         await_all(line);
     });
-    let mut subscriber = User(61_026, [1024, 1024]).start(&world, &subscriber, 0);
+    let user = User::claim();
+    let mut subscriber = user.start(&world, &subscriber, ORDINARY, 0);
     release([&mut subscriber]);
     subscriber.stop();
-    let mut publisher = User(61_026, [128, 128]).start(&world, &publisher, 0);
+    let mut publisher = user.start(&world, &publisher, [128, 128], 0);
     publisher.line.expect("ready");
     subscriber.signal(Signal::CONT);
     subscriber.finish();
@@ -255,4 +287,17 @@ fn a_message_whose_segment_died_in_an_outbox_is_missed_without_an_error() {
     subscriber.signal(Signal::CONT);
     subscriber.line.say("read");
     subscriber.finish();
+}
+
+#[test]
+fn a_node_makes_room_for_1024_descriptors_before_it_needs_them() {
+    let world = World::new();
+    let role = world.role(|_| {
+        let _node = world.node("roomy");
+        let status = fs::read_to_string("/proc/self/status").unwrap();
+        let size = status.lines().find_map(|line| line.strip_prefix("FDSize:")).unwrap();
+        assert!(size.trim().parse::<usize>().unwrap() >= 1024, "the table has {size}");
+    });
+    let user = User::claim();
+    user.start(&world, &role, ORDINARY, 0).finish();
 }

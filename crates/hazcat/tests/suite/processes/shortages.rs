@@ -30,11 +30,21 @@ fn send_large(publisher: &mut Publisher<[u8]>) {
     publisher.publish(loan).unwrap();
 }
 
+/// A new thread maps and unmaps tens of MiB for its heap, which would upset a limit that is set
+/// meanwhile. The node's thread has its heap once it has answered.
+fn await_heap(node: &Node) {
+    eventually("the node's thread answers", || {
+        node.survey().unwrap().nodes.iter().any(|it| it.name == node.name() && it.answered)
+    });
+}
+
 /// A sandboxed publisher goes through `trouble`, and then one large message must arrive.
 fn publishes_after(trouble: impl FnOnce(&mut Publisher<[u8]>)) {
     let world = World::new();
     let publisher = world.role(|_| {
-        let mut publisher = world.node("short").publisher::<[u8]>("/topic").build().unwrap();
+        let node = world.node("short");
+        let mut publisher = node.publisher::<[u8]>("/topic").build().unwrap();
+        await_heap(&node);
         trouble(&mut publisher);
         send_large(&mut publisher);
     });
@@ -109,8 +119,7 @@ fn receives_after<T>(limit: &str, is_linked_before: bool, short: impl FnOnce() -
     let subscriber = world.role(|parent| {
         let node = world.node("short");
         let mut subscriber = node.subscriber::<[u8]>("/topic").build().unwrap();
-        // The node's thread has its heap once it has answered.
-        node.survey().unwrap();
+        await_heap(&node);
         let shortage = short();
         parent.say("publish");
         parent.expect("published");
@@ -177,12 +186,13 @@ fn a_full_container_is_an_error_with_the_older_control_groups_too() {
     full_control_group("4:memory:/robot/camera\n0::/\n", "/sys/fs/cgroup/memory/robot", files);
 }
 
-/// Sets `ulimit -n 64`, and uses up all but `spare` of those.
-fn hoard_descriptors(spare: usize) -> (Vec<File>, Lowered) {
+/// Sets `ulimit -n 64`, and uses up all but `spare` of those. The limit is dropped first, so that
+/// the shortage ends at once: a node that tried again as the files closed would fail in a new way.
+fn hoard_descriptors(spare: usize) -> (Lowered, Vec<File>) {
     let limit = ulimit(Resource::Nofile, 64);
     let mut hoard: Vec<_> = iter::from_fn(|| File::open("/dev/null").ok()).collect();
     hoard.truncate(hoard.len() - spare);
-    (hoard, limit)
+    (limit, hoard)
 }
 
 #[test]
@@ -253,7 +263,7 @@ fn with_any_number_of_descriptors_left_a_node_works_or_names_ulimit_n() {
         if outcome.is_err() {
             assert_names(outcome, "ulimit -n");
         }
-        drop(shortage.0);
+        drop(shortage.1);
         parent.expect("again");
         exchange(&world.node("recovered")).unwrap();
     });
