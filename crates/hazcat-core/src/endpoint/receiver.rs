@@ -75,6 +75,11 @@ impl<T: Kind + ?Sized> Receiver<T> {
     /// Like `poll`, but after `None` the bell is silent, and will ring when there is more to do.
     pub(super) fn poll_before_sleep(&mut self) -> Result<Option<Share<T::Info>>> {
         self.inbox.bell.silence();
+        self.announce_and_poll()
+    }
+
+    /// Like `poll_before_sleep`, but a bell that is ringing already goes on ringing.
+    pub(super) fn announce_and_poll(&mut self) -> Result<Option<Share<T::Info>>> {
         loop {
             let before = self.shape();
             self.feeds.iter_mut().for_each(Feed::announce_sleep);

@@ -36,6 +36,9 @@ pub struct WaitSet {
     turn: usize,
     /// Always empty: only its memory is kept between waits.
     fds: Vec<PollFd<'static>>,
+    /// Whose bells are worth a system call to silence, by index. A wrong guess does no harm: a bell
+    /// that is left ringing ends the next sleep at once, and so is found out.
+    rang: Vec<bool>,
 }
 
 /// What a [`WaitSet`] can wait for: any [`Subscriber`].
@@ -46,8 +49,8 @@ mod sealed {
 
     pub trait Waitable {
         /// Whether a message is set aside for the next receive. If not, and `before_sleep`, the
-        /// bell will ring when it is worth asking again.
-        fn is_ready(&mut self, before_sleep: bool) -> Result<bool>;
+        /// bell will ring when it is worth asking again. It is silenced first only if it `rang`.
+        fn is_ready(&mut self, before_sleep: bool, rang: bool) -> Result<bool>;
         fn bell(&self) -> BorrowedFd<'_>;
         fn spin(&self) -> Duration;
     }
@@ -56,10 +59,13 @@ mod sealed {
 impl<T: Kind + ?Sized, D> Waitable for Subscriber<T, D> {}
 
 impl<T: Kind + ?Sized, D> sealed::Waitable for Subscriber<T, D> {
-    fn is_ready(&mut self, before_sleep: bool) -> Result<bool> {
+    fn is_ready(&mut self, before_sleep: bool, rang: bool) -> Result<bool> {
         self.receiver.origin.check()?;
-        let found =
-            if before_sleep { self.receiver.poll_before_sleep() } else { self.receiver.poll() };
+        let found = match (before_sleep, rang) {
+            (false, _) => self.receiver.poll(),
+            (true, false) => self.receiver.announce_and_poll(),
+            (true, true) => self.receiver.poll_before_sleep(),
+        };
         self.keep_descriptor_ready(&found);
         self.receiver.ready = found?;
         Ok(self.receiver.ready.is_some())
@@ -94,6 +100,7 @@ impl WaitSet {
         timeout: Option<Duration>,
     ) -> Result<Option<usize>> {
         let deadline = timeout.map_or(Deadline::NEVER, Deadline::after);
+        self.rang.resize(subscribers.len(), true);
         let longest = subscribers.iter().map(|subscriber| subscriber.spin()).max();
         let mut found =
             spin(longest.unwrap_or_default(), deadline, || self.find(subscribers, false))?;
@@ -107,6 +114,7 @@ impl WaitSet {
                 subscribers.iter().map(|s| PollFd::from_borrowed_fd(s.bell(), PollFlags::IN)),
             );
             let woken = wait_any(&mut fds, deadline);
+            self.rang.iter_mut().zip(&fds).for_each(|(rang, fd)| *rang = !fd.revents().is_empty());
             // Collecting in place keeps the memory, and ends the borrows.
             self.fds = fds.into_iter().map_while(|_| None).collect();
             woken?;
@@ -123,10 +131,38 @@ impl WaitSet {
         for _ in 0..subscribers.len() {
             let index = self.turn % subscribers.len();
             self.turn = index + 1;
-            if subscribers[index].is_ready(before_sleep)? {
+            if subscribers[index].is_ready(before_sleep, self.rang[index])? {
+                self.rang[index] = true;
                 return Ok(Some(index));
             }
         }
         Ok(None)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Node;
+
+    #[test]
+    fn a_bell_that_rang_unseen_is_silenced_rather_than_polled_for_ever() {
+        let directory = tempfile::tempdir().unwrap();
+        let node = Node::builder("node").directory(&directory).build().unwrap();
+        let [mut a, mut b] = ["/a", "/b"].map(|t| node.subscriber::<u64>(t).build().unwrap());
+        let mut set = WaitSet { rang: vec![false; 2], ..WaitSet::new() };
+        let bell = b.receiver.inbox.bell.clone();
+        bell.ring();
+        let deadline = Deadline::after(Duration::from_secs(30));
+        loop {
+            let found = set.wait(&mut [&mut a, &mut b], Some(Duration::from_millis(1)));
+            assert_eq!(found.unwrap(), None);
+            let mut fds = [PollFd::new(&bell, PollFlags::IN)];
+            wait_any(&mut fds, Deadline::after(Duration::ZERO)).unwrap();
+            if fds[0].revents().is_empty() {
+                break;
+            }
+            assert!(!deadline.passed(), "it still rings");
+        }
     }
 }
