@@ -38,11 +38,12 @@ pub use {
         SubscriberBuilder, WaitSet, Waitable,
     },
     error::{Error, Holder, Result},
+    link::Tags,
     message::{
         DataType, Encoding, Header, Image, ImageInfo, Info, Kind, Message, MessageType, Number,
         Plane, PointCloud2, PointCloud2Info, PointField, Tensor, TensorInfo, Untyped,
     },
-    node::{Node, NodeBuilder},
+    node::{Node, NodeBuilder, Watcher},
     os::monotonic_now,
     pool::{Allocator, Block, RingAllocator, TlsfAllocator},
     status::{Copies, EndpointStatus, Missed, NodeStatus, Refusal, Role, Survey},

@@ -10,7 +10,9 @@ pub const ENDPOINTS: usize = 256;
 pub const DEPTH: usize = 4096;
 /// Loans that one subscriber can be set to hold at once.
 pub const HOLDS: usize = 65_536;
-/// Bytes in the name of a node, topic, type, frame or encoding.
+/// Tags that one endpoint has, requires and ignores, together.
+pub const TAGS: usize = 16;
+/// Bytes in the name of a node, topic, type, frame or encoding, and in a tag.
 pub const NAME: usize = 255;
 /// Bytes of encoded info in one message, and of text in a type's layout.
 pub const INFO: usize = 64 * 1024;

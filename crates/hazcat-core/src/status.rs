@@ -10,7 +10,7 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
-use crate::{MessageType, domain::DomainId, os::lock};
+use crate::{MessageType, Tags, domain::DomainId, os::lock};
 
 /// Every node in a directory, from [`Node::survey`](crate::Node::survey).
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -21,6 +21,14 @@ pub struct Survey {
 }
 
 impl Survey {
+    pub(crate) fn sorted(mut nodes: Vec<NodeStatus>) -> Self {
+        for node in &mut nodes {
+            node.endpoints.sort_by(|a, b| (&a.topic, a.id).cmp(&(&b.topic, b.id)));
+        }
+        nodes.sort_by(|a, b| a.name.cmp(&b.name));
+        Self { nodes }
+    }
+
     /// The names of all topics, sorted.
     pub fn topics(&self) -> Vec<&str> {
         let endpoints = self.nodes.iter().flat_map(|node| &node.endpoints);
@@ -44,8 +52,9 @@ impl Survey {
 pub struct NodeStatus {
     /// Its name. Several nodes may have the same.
     pub name: String,
-    /// False if it is alive but did not answer: it is stopped, or has another format version. Its
-    /// endpoints are then listed as they registered, with all counters zero.
+    /// False if it is alive but did not answer: it is stopped, has another format version, or was
+    /// not [asked](crate::Watcher::survey). Its endpoints are then listed as they registered, with
+    /// all counters zero.
     pub answered: bool,
     /// Its publishers and subscribers, by topic.
     pub endpoints: Vec<EndpointStatus>,
@@ -81,6 +90,8 @@ pub struct EndpointStatus {
     pub depth: usize,
     /// Whether it asks for, or agrees to, lossless delivery.
     pub lossless: bool,
+    /// Which peers it links with.
+    pub tags: Tags,
     /// Messages published or received.
     pub messages: u64,
     /// The time since the last of them was published.

@@ -84,7 +84,7 @@
 //! | Depth, history, lossless delivery, pools | [`PublisherBuilder`], [`SubscriberBuilder`] |
 //! | Ways to wait | [`Subscriber`], [`WaitSet`] |
 //! | Kinds of message | [`Message`](derive@Message), [`Image`], [`PointCloud2`], [`Tensor`], [`Kind`], [`Untyped`] |
-//! | Counters | [`Node::survey`], [`EndpointStatus`] |
+//! | Counters, and who is there | [`Node::survey`], [`EndpointStatus`], [`Watcher`] |
 //! | Testing GPU code without a GPU | [`sim`] |
 //! | Another accelerator or allocator | [`domain`], [`Allocator`] |
 //!

@@ -4,8 +4,8 @@ use std::{any::TypeId, fmt, marker::PhantomData, sync::Arc, time::Duration};
 
 use super::{Publisher, Subscriber, receiver::Receiver, relay::Relay};
 use crate::{
-    Allocator, Domain, Error, Host, Kind, MessageType, Node, Result, Role, TlsfAllocator, Untyped,
-    limits,
+    Allocator, Domain, Error, Host, Kind, MessageType, Node, Result, Role, Tags, TlsfAllocator,
+    Untyped, limits,
     link::{Inbox, OutletSettings, Registration, Source, SourceSettings, topic_name},
     node::{COURTESY, Endpoint},
     os,
@@ -77,6 +77,7 @@ impl Settings {
             holds: limits::DEFAULT_HOLDS,
             wants_history: true,
             wants_bodies: true,
+            tags: Tags::new(),
         };
         let (node, domain) = (node.clone(), Arc::new(Host));
         Self {
@@ -143,6 +144,12 @@ impl<T: Kind + ?Sized, D> PublisherBuilder<T, D> {
     pub fn lossless(mut self, timeout: Duration) -> Self {
         self.settings.registration.lossless = true;
         self.lossless = Some(timeout);
+        self
+    }
+
+    /// Which subscribers it links with. The default is all that accept it.
+    pub fn tags(mut self, tags: Tags) -> Self {
+        self.settings.registration.tags = tags;
         self
     }
 
@@ -232,6 +239,12 @@ impl<T: Kind + ?Sized, D> SubscriberBuilder<T, D> {
     /// Starts with the next message, without the publishers' [history](PublisherBuilder::history).
     pub fn skip_history(mut self) -> Self {
         self.settings.registration.wants_history = false;
+        self
+    }
+
+    /// Which publishers it links with. The default is all that accept it.
+    pub fn tags(mut self, tags: Tags) -> Self {
+        self.settings.registration.tags = tags;
         self
     }
 

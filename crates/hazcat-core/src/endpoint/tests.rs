@@ -91,3 +91,14 @@ fn depth_holds_for_a_subscriber_that_was_behind_when_the_ring_grew() {
     let _widens = node.subscriber::<[u8]>("/t").depth(40).build().unwrap();
     assert_eq!(newest.try_recv().unwrap().unwrap().header().sequence(), 79);
 }
+
+#[test]
+fn a_copy_is_kept_for_a_lossless_fellow_that_has_taken_its_message_but_not_yet_said_so() {
+    let ((node, _directory), sim) = (node(), Sim::new(0).unwrap());
+    let _out = node.publisher::<u64>("/t").lossless(Duration::ZERO).build().unwrap();
+    let input = node.subscriber::<u64>("/t").domain(&sim).lossless().depth(4).build().unwrap();
+    let inlets = input.receiver.inbox.inlets();
+    let (board, _) = inlets.iter().find_map(|inlet| inlet.seat.as_ref()).unwrap();
+    // Taking message 0 has made room for message 4.
+    assert!(board.interests().next().unwrap().covers(0, 5));
+}

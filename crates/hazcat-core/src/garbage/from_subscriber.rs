@@ -41,6 +41,7 @@ pub(super) fn honest(id: u64, lossless: bool) -> Registration {
         lossless,
         holds: HOLDS,
         wants_history: true,
+        tags: <_>::default(),
         wants_bodies: true,
     }
 }

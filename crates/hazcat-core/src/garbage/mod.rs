@@ -112,11 +112,13 @@ prop_compose! {
         reach in prop::collection::vec((domain(), access()), 0..3),
         (depth, holds) in (mostly(2, word()), mostly(4, word())),
         [lossless, wants_history, wants_bodies] in any::<[bool; 3]>(),
+        tag in prop::option::weighted(0.1, text()),
     ) -> Registration {
+        let tags = tag.into_iter().fold(crate::Tags::new(), crate::Tags::ignore);
         let (depth, holds) = (depth as usize, holds as usize);
         Registration {
             id, node, node_name, topic, role, message_type, domain, reach, depth, lossless, holds,
-            wants_history, wants_bodies,
+            wants_history, wants_bodies, tags,
         }
     }
 }

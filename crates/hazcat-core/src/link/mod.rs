@@ -12,6 +12,7 @@ mod mirror;
 mod outlet;
 mod registration;
 mod source;
+mod tags;
 pub(crate) mod wire;
 
 pub(crate) use connection::Connection;
@@ -20,3 +21,4 @@ pub(crate) use inlet::{Inlet, Views};
 pub(crate) use outlet::{Note, OutletSettings};
 pub(crate) use registration::{Registration, check_name, topic_name};
 pub(crate) use source::{Draft, Source, SourceSettings};
+pub use tags::Tags;

@@ -188,7 +188,9 @@ impl Outlet {
         let mut fds = vec![self.ring.clone(), page_fd];
         if let Some((index, seat)) = seat {
             let (_, board, fd) = &self.boards[index];
-            board.assign(seat, sink.id, terms.depth, start);
+            // A lossless reader is never overtaken, though the ring may get further ahead than its
+            // depth between its take and its report.
+            board.assign(seat, sink.id, if terms.lossless { u64::MAX } else { terms.depth }, start);
             fds.push(fd.clone());
         }
         fds.extend(bell.filter(|_| terms.lossless).map(|bell| bell.0.clone()));

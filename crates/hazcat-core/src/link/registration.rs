@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    EndpointStatus, Error, MessageType, Result, Role,
+    EndpointStatus, Error, MessageType, Result, Role, Tags,
     domain::{Access, DomainId},
     limits, monotonic_now,
     queue::Terms,
@@ -28,6 +28,7 @@ pub(crate) struct Registration {
     pub(crate) holds: usize,
     pub(crate) wants_history: bool,
     pub(crate) wants_bodies: bool,
+    pub(crate) tags: Tags,
 }
 
 impl Registration {
@@ -35,6 +36,7 @@ impl Registration {
     pub(crate) fn validate(&self) -> Result<()> {
         check_name(&self.node_name)?;
         check_name(&self.topic)?;
+        self.tags.validate()?;
         limits::check("the domains that a domain reaches", self.reach.len(), 0, limits::DOMAINS)?;
         // In any role, since a source sizes a page by this for whoever asks for a link.
         limits::check("a subscriber's holds", self.holds, 1, limits::HOLDS)?;
@@ -53,6 +55,11 @@ impl Registration {
     /// Whether it is a subscriber that may copy bodies, and offer them to others in its domain.
     pub(crate) fn relays(&self) -> bool {
         self.role == Role::Subscriber && self.wants_bodies && !self.domain.is_host()
+    }
+
+    /// Whether this source is to link to `sink`. Subscribers share copies whatever their tags.
+    pub(crate) fn serves(&self, sink: &Self) -> bool {
+        self.role == Role::Subscriber || self.tags.matches(&sink.tags)
     }
 
     /// How it gets at bodies in `memory`, if it can at all.
@@ -93,6 +100,7 @@ impl Registration {
             domain: self.domain,
             depth: self.depth,
             lossless: self.lossless,
+            tags: self.tags.clone(),
             messages,
             last_message_age: (messages > 0).then(|| monotonic_now().saturating_sub(last)),
             missed: counters.missed(),

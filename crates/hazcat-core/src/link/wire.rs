@@ -72,7 +72,8 @@ pub(crate) enum Frame {
     },
     /// Source to sink, with the ring, the page, the board if `seat`, and a bell if `lossless`.
     Link(Box<LinkOffer>),
-    /// Source to sink: there will be no link. Without a reason, the source is just gone.
+    /// Source to sink: there will be no link. Without a reason, the source is gone, or their
+    /// tags do not match.
     Declined {
         link: LinkId,
         reason: Option<String>,

@@ -245,7 +245,7 @@ impl Directory {
         names.filter(|name| name.starts_with('@')).map(|name| name.replace('@', "/")).collect()
     }
 
-    fn topic_path(&self, topic: &str) -> PathBuf {
+    pub(super) fn topic_path(&self, topic: &str) -> PathBuf {
         self.path.join(topic.replace('/', "@"))
     }
 

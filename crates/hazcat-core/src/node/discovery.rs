@@ -179,6 +179,7 @@ impl Switchboard {
             };
             if let Some(source) = source {
                 let sink = self.directory.read(&registration.topic, peer);
+                let sink = sink.map(|sink| sink.filter(|sink| registration.serves(sink)));
                 match sink
                     .and_then(|sink| sink.map_or(Ok(()), |sink| source.link(&connection, &sink)))
                 {

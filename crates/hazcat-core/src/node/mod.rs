@@ -9,6 +9,7 @@ mod rig;
 mod survey;
 mod switchboard;
 mod watch;
+mod watcher;
 
 use std::{
     any::Any,
@@ -22,6 +23,7 @@ use std::{
 };
 
 pub(crate) use switchboard::Endpoint;
+pub use watcher::Watcher;
 
 use self::{directory::Directory, hub::Hub, switchboard::Switchboard};
 use crate::{
@@ -127,6 +129,12 @@ impl Node {
     pub fn survey(&self) -> Result<Survey> {
         self.0.origin.check()?;
         survey::survey(&self.0.directory, &self.0.greeting)
+    }
+
+    /// Follows the directory's endpoints as they come and go.
+    pub fn watch(&self) -> Result<Watcher> {
+        self.0.origin.check()?;
+        Watcher::new(self.clone())
     }
 
     pub(crate) fn id(&self) -> Result<u64> {

@@ -68,11 +68,7 @@ pub(super) fn survey(directory: &Directory, ours: &Greeting) -> Result<Survey> {
         describe_from_files(directory, &mut silent)?;
     }
     nodes.extend(silent.into_values());
-    for node in &mut nodes {
-        node.endpoints.sort_by(|a, b| (&a.topic, a.id).cmp(&(&b.topic, b.id)));
-    }
-    nodes.sort_by(|a, b| a.name.cmp(&b.name));
-    Ok(Survey { nodes })
+    Ok(Survey::sorted(nodes))
 }
 
 impl Call {

@@ -308,7 +308,8 @@ impl Switchboard {
             Frame::Subscribe { source, sink } => {
                 sink.validate()?;
                 let link = LinkId { source, sink: sink.id };
-                let Some(source) = self.source(source) else {
+                let Some(source) = self.source(source).filter(|source| source.owner.serves(&sink))
+                else {
                     connection.send(&Frame::Declined { link, reason: None }, []);
                     return Ok(());
                 };

@@ -1,4 +1,4 @@
-//! Notices when a node's files are removed under it, as by `rm` or a cleaner of `/tmp`.
+//! Notices changes in the directory, such as a node's files being removed by a cleaner of `/tmp`.
 
 use std::{
     os::fd::{AsFd, BorrowedFd, OwnedFd},
@@ -33,6 +33,12 @@ impl Watch {
     /// Watches a directory for being renamed.
     pub(super) fn directory(&mut self, path: &Path) {
         self.add(path, WatchFlags::MOVE_SELF);
+    }
+
+    /// Watches a directory for names that come and go, and for going itself.
+    pub(super) fn entries(&mut self, path: &Path) {
+        let gone = WatchFlags::DELETE_SELF | WatchFlags::MOVE_SELF;
+        self.add(path, WatchFlags::CREATE | WatchFlags::MOVED_TO | WatchFlags::DELETE | gone);
     }
 
     fn add(&mut self, path: &Path, flags: WatchFlags) {

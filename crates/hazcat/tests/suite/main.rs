@@ -19,3 +19,4 @@ mod scale;
 mod storm;
 mod topics;
 mod waiting;
+mod watching;

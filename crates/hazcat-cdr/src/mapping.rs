@@ -1,0 +1,269 @@
+//! Which Hazcat type goes with which ROS type, and the conversion of one message.
+
+use hazcat_core::{
+    DataType, Error, Header, Image, Info, Kind, Loan, LoanMut, MessageType, Number, PointCloud2,
+    Publisher, Result, Tensor, TensorInfo, Untyped,
+};
+
+use crate::{
+    array::{self, Array},
+    cloud, image,
+    stream::{Reader, Writer},
+};
+
+/// The info of a message whose body is a serialised ROS message, which needs none.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Serialized;
+
+impl Info for Serialized {
+    fn layout() -> String {
+        "CDR".into()
+    }
+
+    fn encode(&self, _out: &mut Vec<u8>) {}
+
+    fn decode(_bytes: &[u8]) -> Result<Self> {
+        Ok(Self)
+    }
+}
+
+/// The Hazcat type that carries a ROS type, such as `geometry_msgs/msg/Twist`, as its CDR bytes.
+pub fn serialized_type(ros_type: &str) -> MessageType {
+    struct Bytes;
+
+    impl Kind for Bytes {
+        type Info = Serialized;
+        type Element = u8;
+
+        fn message_type() -> MessageType {
+            serialized_type("")
+        }
+    }
+
+    MessageType::new::<Bytes>(ros_type)
+}
+
+/// A Hazcat type and a ROS type that hold the same.
+///
+/// ```
+/// use hazcat::{Kind, Untyped};
+/// use hazcat_cdr::Mapping;
+/// # let directory = tempfile::tempdir()?;
+/// # let node = hazcat::Node::builder("doc").directory(&directory).build()?;
+///
+/// let mut speeds = node.publisher::<f32>("/speed").build()?;
+/// let mut any = node.subscriber::<Untyped>("/speed").build()?;
+/// let mut speed = speeds.loan()?;
+/// *speed = 1.5;
+/// speeds.publish(speed)?;
+///
+/// let mapping = Mapping::of_hazcat(&f32::message_type())?;
+/// assert_eq!(mapping.ros_type(), "std_msgs/msg/Float32");
+/// let mut cdr = Vec::new();
+/// mapping.serialize(&any.recv()?, &mut cdr)?;
+/// assert_eq!(cdr[4..], 1.5f32.to_ne_bytes());
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Mapping {
+    hazcat: MessageType,
+    ros: String,
+    form: Form,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Form {
+    Image,
+    Cloud,
+    Tensor(DataType),
+    Slice(DataType),
+    Number(DataType),
+    Serialized,
+}
+
+impl Mapping {
+    /// The mapping between these two. Any ROS type goes with its [`serialized_type`].
+    ///
+    /// # Errors
+    ///
+    /// If there is none.
+    pub fn new(hazcat: &MessageType, ros_type: &str) -> Result<Self> {
+        let mut all = Self::built_in().chain([Self::serialized(ros_type)]);
+        all.find(|known| known.hazcat == *hazcat && known.ros == ros_type).ok_or_else(|| {
+            Error::invalid(format!(
+                "ROS's {} does not map to {hazcat}; give one side the other's type",
+                ros_type.escape_debug()
+            ))
+        })
+    }
+
+    /// The mapping of a Hazcat type.
+    ///
+    /// # Errors
+    ///
+    /// If it has none, or is [`Tensor`], which has [one for each data type](Self::of_tensor).
+    pub fn of_hazcat(hazcat: &MessageType) -> Result<Self> {
+        let mut all = Self::built_in().chain([Self::serialized(hazcat.name())]);
+        match all.find(|known| known.hazcat == *hazcat) {
+            Some(Self { form: Form::Tensor(_), .. }) => {
+                Err(Error::invalid("a tensor's ROS type depends on its data type; give that"))
+            }
+            Some(mapping) => Ok(mapping),
+            None => Err(Error::invalid(format!("ROS has no type for {hazcat}"))),
+        }
+    }
+
+    /// The mapping of tensors with this data type.
+    ///
+    /// # Errors
+    ///
+    /// If ROS has no such numbers.
+    pub fn of_tensor(data_type: DataType) -> Result<Self> {
+        Self::built_in().find(|known| known.form == Form::Tensor(data_type)).ok_or_else(|| {
+            Error::invalid(format!("ROS has no array of {data_type:?}; convert the tensor to F32"))
+        })
+    }
+
+    /// The mapping of a ROS type that loses nothing: images and clouds become Hazcat's own, and all
+    /// else stays serialised.
+    pub fn of_ros(ros_type: &str) -> Self {
+        let is_own = |known: &Self| matches!(known.form, Form::Image | Form::Cloud);
+        let own = Self::built_in().filter(is_own).find(|known| known.ros == ros_type);
+        own.unwrap_or_else(|| Self::serialized(ros_type))
+    }
+
+    fn serialized(ros_type: &str) -> Self {
+        Self { hazcat: serialized_type(ros_type), ros: ros_type.into(), form: Form::Serialized }
+    }
+
+    fn built_in() -> impl Iterator<Item = Self> {
+        fn pair<K: Kind + ?Sized>(ros: String, form: Form) -> Mapping {
+            Mapping { hazcat: K::message_type(), ros, form }
+        }
+        fn numbers<N: Number>(name: &str) -> [Mapping; 3] {
+            let array = || format!("std_msgs/msg/{name}MultiArray");
+            [
+                pair::<N>(format!("std_msgs/msg/{name}"), Form::Number(N::DATA_TYPE)),
+                pair::<[N]>(array(), Form::Slice(N::DATA_TYPE)),
+                pair::<Tensor>(array(), Form::Tensor(N::DATA_TYPE)),
+            ]
+        }
+        let sensors = [
+            pair::<Image>("sensor_msgs/msg/Image".into(), Form::Image),
+            pair::<PointCloud2>("sensor_msgs/msg/PointCloud2".into(), Form::Cloud),
+        ];
+        let numbers = [
+            numbers::<u8>("UInt8"),
+            numbers::<u8>("Byte"),
+            numbers::<i8>("Int8"),
+            numbers::<u16>("UInt16"),
+            numbers::<i16>("Int16"),
+            numbers::<u32>("UInt32"),
+            numbers::<i32>("Int32"),
+            numbers::<u64>("UInt64"),
+            numbers::<i64>("Int64"),
+            numbers::<f32>("Float32"),
+            numbers::<f64>("Float64"),
+        ];
+        sensors.into_iter().chain(numbers.into_iter().flatten())
+    }
+
+    /// The type on Hazcat's side.
+    pub fn message_type(&self) -> &MessageType {
+        &self.hazcat
+    }
+
+    /// The type on ROS's side, such as `sensor_msgs/msg/Image`.
+    pub fn ros_type(&self) -> &str {
+        &self.ros
+    }
+
+    /// Writes a message as CDR, in place of what `out` has.
+    ///
+    /// # Errors
+    ///
+    /// If it is of another type or is not valid, or the ROS type cannot hold it.
+    pub fn serialize(&self, message: &Loan<Untyped>, out: &mut Vec<u8>) -> Result<()> {
+        if *message.message_type() != self.hazcat {
+            let (found, ours) = (message.message_type(), &self.hazcat);
+            return Err(Error::invalid(format!("the message is {found}, and not {ours}")));
+        }
+        let (info, body) = (message.info(), message.data());
+        let mut writer = Writer::new(out);
+        match self.form {
+            Form::Image => {
+                writer.header(message.header())?;
+                image::write(&Info::decode(info)?, body, &mut writer)?;
+            }
+            Form::Cloud => {
+                writer.header(message.header())?;
+                cloud::write(&Info::decode(info)?, body, &mut writer)?;
+            }
+            Form::Tensor(data_type) => {
+                let info = TensorInfo::decode(info)?;
+                if info.data_type() != data_type {
+                    return Err(Error::invalid(format!(
+                        "a tensor of {:?} is no {}; keep a topic to one data type",
+                        info.data_type(),
+                        self.ros
+                    )));
+                }
+                array::write_tensor(&info, body, &mut writer)?;
+            }
+            Form::Slice(data_type) => array::write_slice(data_type.size(), body, &mut writer)?,
+            Form::Number(data_type) => writer.aligned(data_type.size()).extend_from_slice(body),
+            Form::Serialized => body.clone_into(out),
+        }
+        Ok(())
+    }
+
+    /// Reads a CDR message into a loan of `publisher`, which has this mapping's Hazcat type.
+    ///
+    /// # Errors
+    ///
+    /// If the message is not valid, or the loan fails.
+    pub fn deserialize(
+        &self,
+        cdr: &[u8],
+        publisher: &mut Publisher<Untyped>,
+    ) -> Result<LoanMut<Untyped>> {
+        if self.form == Form::Serialized {
+            let mut loan = publisher.loan_sized(Vec::new(), cdr.len())?;
+            loan.data_mut().copy_from_slice(cdr);
+            return Ok(loan);
+        }
+        let mut from = Reader::new(cdr)?;
+        let (mut header, mut info) = (Header::default(), Vec::new());
+        // The body, and the size of the values in it that have the message's byte order.
+        let (body, size) = match self.form {
+            Form::Image => {
+                header = from.header()?;
+                let (image, body) = image::read(&mut from)?;
+                image.encode(&mut info);
+                (body, 1)
+            }
+            Form::Cloud => {
+                header = from.header()?;
+                let (cloud, body) = cloud::read(&mut from)?;
+                cloud.encode(&mut info);
+                (body, 1)
+            }
+            Form::Tensor(data_type) => {
+                let array = Array::read(&mut from, data_type.size())?;
+                array.tensor_info(data_type)?.encode(&mut info);
+                (array.values, data_type.size())
+            }
+            Form::Slice(data_type) => {
+                (Array::read(&mut from, data_type.size())?.values, data_type.size())
+            }
+            Form::Number(_) | Form::Serialized => {
+                let size = self.hazcat.element_size();
+                (from.values(1, size)?, size)
+            }
+        };
+        let mut loan = publisher.loan_sized(info, body.len())?;
+        *loan.header_mut() = header;
+        from.copy(body, size, loan.data_mut());
+        Ok(loan)
+    }
+}

@@ -1,0 +1,162 @@
+//! Tells a program when endpoints come and go, without polling.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    fmt,
+    os::fd::{AsFd, BorrowedFd, OwnedFd},
+};
+
+use rustix::{
+    event::{
+        PollFd, PollFlags,
+        epoll::{self, EventFlags},
+    },
+    time::{
+        Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, Timespec, timerfd_create,
+        timerfd_settime,
+    },
+};
+
+use super::{Node, watch::Watch};
+use crate::{
+    NodeStatus, Result, Survey,
+    error::During,
+    link::Registration,
+    os::{
+        bell::{Deadline, wait_any},
+        socket::{Socket, nobody_there},
+    },
+    status::Counters,
+};
+
+/// Follows the endpoints in a node's directory, from [`Node::watch`].
+///
+/// Its [descriptor](Self::as_fd) becomes readable when they may have changed, by a death too, and
+/// stays so until the next [`survey`](Self::survey). Meanwhile it uses no CPU.
+///
+/// ```
+/// # let directory = tempfile::tempdir()?;
+/// # let node = hazcat::Node::builder("doc").directory(&directory).build()?;
+/// let mut watcher = node.watch()?;
+/// let speed = node.publisher::<f32>("/speed").build()?;
+/// assert_eq!(watcher.survey()?.topics(), ["/speed"]);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+pub struct Watcher {
+    node: Node,
+    /// Over the files' watch, the timer and the lines.
+    epoll: OwnedFd,
+    files: Watch,
+    /// Set while something cannot be watched, to look again in a second.
+    timer: OwnedFd,
+    /// A connection to each node that has endpoints. It carries nothing, and ends when that dies.
+    lines: HashMap<u64, Socket>,
+    /// What was read before, by endpoint, since a registration never changes.
+    known: HashMap<u64, Registration>,
+}
+
+impl Watcher {
+    pub(super) fn new(node: Node) -> Result<Self> {
+        let flags = TimerfdFlags::CLOEXEC | TimerfdFlags::NONBLOCK;
+        let watcher = Self {
+            node,
+            epoll: epoll::create(epoll::CreateFlags::CLOEXEC).during("create an epoll set")?,
+            files: Watch::new(),
+            timer: timerfd_create(TimerfdClockId::Monotonic, flags).during("create a timer")?,
+            lines: HashMap::new(),
+            known: HashMap::new(),
+        };
+        for fd in watcher.files.fd().into_iter().chain([watcher.timer.as_fd()]) {
+            watcher.wake_on(fd, EventFlags::IN)?;
+        }
+        // Nothing is watched before the first survey, so that is due at once.
+        watcher.set_timer(Timespec { tv_sec: 0, tv_nsec: 1 }).map(|()| watcher)
+    }
+
+    /// The living nodes that have endpoints, as those registered. It asks no node, so a stopped one
+    /// does not delay it, and all counters are zero.
+    pub fn survey(&mut self) -> Result<Survey> {
+        self.node.0.origin.check()?;
+        self.files.drain();
+        self.files.is_complete = self.files.fd().is_some();
+        let survey = self.look();
+        let is_watched = survey.is_ok() && self.files.is_complete;
+        self.set_timer(Timespec { tv_sec: (!is_watched).into(), tv_nsec: 0 })?;
+        survey
+    }
+
+    fn look(&mut self) -> Result<Survey> {
+        let directory = self.node.0.directory.clone();
+        let (mut lines, mut known) =
+            (std::mem::take(&mut self.lines), std::mem::take(&mut self.known));
+        lines.retain(|_, line| !has_ended(line));
+        let mut nodes = BTreeMap::<u64, NodeStatus>::new();
+        // Each directory is watched before it is listed, so that no change falls in between.
+        self.files.entries(&directory.path);
+        for topic in directory.topics() {
+            self.files.entries(&directory.topic_path(&topic));
+            for listing in directory.list(&topic)? {
+                let read = || directory.read(&topic, &listing).ok().flatten();
+                let Some(endpoint) = known.remove(&listing.endpoint).or_else(read) else {
+                    continue;
+                };
+                if self.is_alive(listing.node, &mut lines) {
+                    let node = nodes.entry(listing.node).or_default();
+                    node.name.clone_from(&endpoint.node_name);
+                    node.endpoints.push(endpoint.status(&Counters::default(), 0));
+                }
+                self.known.insert(listing.endpoint, endpoint);
+            }
+        }
+        Ok(Survey::sorted(nodes.into_values().collect()))
+    }
+
+    /// If it is, it has a line from now on: one of the `old` ones, or a new one.
+    fn is_alive(&mut self, node: u64, old: &mut HashMap<u64, Socket>) -> bool {
+        if self.lines.contains_key(&node) {
+            return true;
+        }
+        let line = match old.remove(&node) {
+            Some(line) => Some(line),
+            None => match self.node.0.directory.connect(node) {
+                Err(error) if nobody_there(&error) => return false,
+                line => {
+                    line.ok().filter(|new| self.wake_on(new.as_fd(), EventFlags::RDHUP).is_ok())
+                }
+            },
+        };
+        self.files.is_complete &= line.is_some();
+        self.lines.extend(line.map(|line| (node, line)));
+        true
+    }
+
+    fn wake_on(&self, fd: BorrowedFd<'_>, events: EventFlags) -> Result<()> {
+        epoll::add(&self.epoll, fd, epoll::EventData::new_u64(0), events)
+            .during("watch for changes")
+    }
+
+    /// Silences the timer, and starts it anew unless `after` is zero.
+    fn set_timer(&self, after: Timespec) -> Result<()> {
+        let once = Itimerspec { it_value: after, it_interval: Timespec::default() };
+        timerfd_settime(&self.timer, TimerfdTimerFlags::empty(), &once).during("set a timer")?;
+        Ok(())
+    }
+}
+
+fn has_ended(line: &Socket) -> bool {
+    let mut fds = [PollFd::new(line, PollFlags::RDHUP)];
+    wait_any(&mut fds, Deadline::after(<_>::default())).is_err() || !fds[0].revents().is_empty()
+}
+
+impl AsFd for Watcher {
+    /// A descriptor for `poll`, `epoll` or any event loop. Do not read from it.
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.epoll.as_fd()
+    }
+}
+
+impl fmt::Debug for Watcher {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.debug_tuple("Watcher").field(&self.node.directory()).finish()
+    }
+}

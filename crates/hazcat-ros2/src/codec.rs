@@ -1,0 +1,91 @@
+//! How the messages of one topic turn into CDR and back, whatever their Rust type.
+
+use hazcat::{Loan, LoanMut, MessageType, Publisher, Untyped};
+use hazcat_cdr::Mapping;
+
+/// Public only because a sealed trait names it.
+#[derive(Clone)]
+pub enum Codec {
+    Mapped(Mapping),
+    /// By the user's own conversion.
+    Converted {
+        message_type: MessageType,
+        ros_type: String,
+        serialize: fn(&Loan<Untyped>) -> hazcat::Result<Vec<u8>>,
+        deserialize: fn(&[u8], &mut Publisher<Untyped>) -> hazcat::Result<LoanMut<Untyped>>,
+    },
+}
+
+/// What a route knows of its type at the start.
+#[derive(Clone)]
+pub enum Typing {
+    /// Both sides.
+    Known(Codec),
+    /// Hazcat's side. ROS's is that of its peers there, or is derived from this.
+    Hazcat(MessageType),
+    /// Nothing: Hazcat's side is derived from the ROS publishers'.
+    #[cfg(feature = "bridge")]
+    Open,
+}
+
+impl Typing {
+    /// The codec to use with a ROS peer of this type.
+    pub(crate) fn with_peer(&self, ros_type: &str) -> hazcat::Result<Codec> {
+        match self {
+            Self::Known(codec) => codec.expect(ros_type).map(|()| codec.clone()),
+            Self::Hazcat(message_type) => Mapping::new(message_type, ros_type).map(Codec::Mapped),
+            #[cfg(feature = "bridge")]
+            Self::Open => Ok(Codec::Mapped(Mapping::of_ros(ros_type))),
+        }
+    }
+}
+
+impl Codec {
+    pub(crate) fn message_type(&self) -> &MessageType {
+        match self {
+            Self::Mapped(mapping) => mapping.message_type(),
+            Self::Converted { message_type, .. } => message_type,
+        }
+    }
+
+    pub(crate) fn ros_type(&self) -> &str {
+        match self {
+            Self::Mapped(mapping) => mapping.ros_type(),
+            Self::Converted { ros_type, .. } => ros_type,
+        }
+    }
+
+    /// Fails unless a ROS peer's type is this codec's.
+    pub(crate) fn expect(&self, ros_type: &str) -> hazcat::Result<()> {
+        if self.ros_type() == ros_type {
+            return Ok(());
+        }
+        Err(hazcat::Error::invalid(format!(
+            "its type is {}, but here the topic is {}; give one side the other's type",
+            ros_type.escape_debug(),
+            self.ros_type().escape_debug()
+        )))
+    }
+
+    pub(crate) fn serialize(
+        &self,
+        message: &Loan<Untyped>,
+        out: &mut Vec<u8>,
+    ) -> hazcat::Result<()> {
+        match self {
+            Self::Mapped(mapping) => mapping.serialize(message, out),
+            Self::Converted { serialize, .. } => serialize(message).map(|cdr| *out = cdr),
+        }
+    }
+
+    pub(crate) fn deserialize(
+        &self,
+        cdr: &[u8],
+        publisher: &mut Publisher<Untyped>,
+    ) -> hazcat::Result<LoanMut<Untyped>> {
+        match self {
+            Self::Mapped(mapping) => mapping.deserialize(cdr, publisher),
+            Self::Converted { deserialize, .. } => deserialize(cdr, publisher),
+        }
+    }
+}

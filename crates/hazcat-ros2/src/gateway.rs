@@ -1,0 +1,124 @@
+//! A process's presence on both sides: a Hazcat node and a ROS node.
+//!
+//! Gateways that share a Hazcat directory are *neighbours*, and exchange messages as loans. So each
+//! must ignore the others in ROS. To be known, a gateway subscribes to a hidden Hazcat topic that is
+//! named after its DDS participant, before it makes any ROS endpoint.
+
+use std::{
+    collections::{HashMap, HashSet},
+    fmt::Display,
+    sync::{Arc, Mutex, MutexGuard, PoisonError, Weak},
+};
+
+use r2r::QosProfile;
+
+use crate::{
+    Result,
+    bell::Bell,
+    rcl::{self, Gid, GraphWatch, MessageSupport, Participant, Peer, Side},
+};
+
+/// Marks the Hazcat endpoints that deal with ROS by themselves, which a bridge leaves alone.
+pub(crate) const ROS_TAG: &str = "ros2";
+
+pub(crate) struct Gateway {
+    _graph: GraphWatch,
+    pub(crate) ros: Arc<rcl::Node>,
+    /// After `ros`, so that the gateway is known for as long as it is there.
+    _sign: hazcat::Subscriber<u8>,
+    pub(crate) hazcat: hazcat::Node,
+    neighbours: Mutex<HashMap<Participant, bool>>,
+    bells: Arc<Mutex<Vec<Weak<Bell>>>>,
+    reporter: Arc<Reporter>,
+}
+
+struct Reporter {
+    said: Mutex<HashSet<String>>,
+    say: Box<dyn Fn(&str) + Send + Sync>,
+}
+
+/// No lock here guards anything that a panic could leave half done.
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Text that no other call, in any process, will give.
+pub(crate) fn unique() -> String {
+    r2r::uuid::Uuid::new_v4().simple().to_string()[..12].into()
+}
+
+fn sign_topic(participant: Participant) -> String {
+    participant.iter().fold("/_ros2/p".into(), |name, byte| format!("{name}{byte:02x}"))
+}
+
+impl Gateway {
+    /// `name` and `namespace` are its ROS node's. `say` is told of each problem once.
+    pub(crate) fn open(
+        hazcat: hazcat::Node,
+        (name, namespace): (&str, &str),
+        say: impl Fn(&str) + Send + Sync + 'static,
+    ) -> Result<Arc<Self>> {
+        let ros = Arc::new(rcl::Node::new(name, namespace)?);
+        // Only a publisher can be asked for its identity.
+        let support = MessageSupport::load("builtin_interfaces/msg/Time")?;
+        let probe = rcl::Publisher::new(&ros, "/_hazcat/probe", support, &QosProfile::default())?;
+        let participant = probe.gid()?.participant();
+        let _sign = hazcat.subscriber(&sign_topic(participant)).build()?;
+
+        let bells = Arc::<Mutex<Vec<Weak<Bell>>>>::default();
+        let reporter = Arc::new(Reporter { said: Mutex::default(), say: Box::new(say) });
+        let (to_ring, to_tell) = (bells.clone(), reporter.clone());
+        let _graph = GraphWatch::start(&ros, move |outcome| match outcome {
+            Ok(()) => lock(&to_ring)
+                .retain(|bell| bell.upgrade().inspect(|bell| bell.ring_for_graph()).is_some()),
+            Err(error) => (to_tell.say)(&error.to_string()),
+        })?;
+        let neighbours = Mutex::new([(participant, true)].into());
+        Ok(Arc::new(Self { _graph, ros, _sign, hazcat, neighbours, bells, reporter }))
+    }
+
+    /// A bell that rings whenever the ROS graph changes.
+    pub(crate) fn new_bell(&self) -> Result<Arc<Bell>> {
+        let bell = Arc::new(Bell::new()?);
+        lock(&self.bells).push(Arc::downgrade(&bell));
+        Ok(bell)
+    }
+
+    /// Whether a ROS endpoint is a neighbour's, or this gateway's own.
+    ///
+    /// The answer is kept, since a neighbour's last messages may be taken after it has left.
+    pub(crate) fn is_neighbour(&self, endpoint: Gid) -> Result<bool> {
+        let participant = endpoint.participant();
+        if let Some(&known) = lock(&self.neighbours).get(&participant) {
+            return Ok(known);
+        }
+        let caller = self.hazcat.publisher::<u8>(&sign_topic(participant)).build()?;
+        // A neighbour that has long been stopped may be unable to link, and is then refused.
+        let is_there = caller.subscriber_count() > 0 || !caller.status().refused.is_empty();
+        Ok(*lock(&self.neighbours).entry(participant).or_insert(is_there))
+    }
+
+    /// The ROS endpoints of a topic that can be reached only through ROS.
+    pub(crate) fn strangers(&self, topic: &str, side: Side) -> Result<Vec<Peer>> {
+        let mut strangers = Vec::new();
+        for peer in self.ros.peers(topic, side)? {
+            if !self.is_neighbour(peer.gid)? {
+                strangers.push(peer);
+            }
+        }
+        Ok(strangers)
+    }
+
+    /// Reports a problem of a topic, unless that was done before.
+    pub(crate) fn report(&self, topic: &str, problem: impl Display) {
+        let problem = problem.to_string();
+        self.report_first(topic, &problem, &problem);
+    }
+
+    /// Reports only the first problem of its `sort`, for those whose words differ each time.
+    pub(crate) fn report_first(&self, topic: &str, sort: &str, problem: impl Display) {
+        if lock(&self.reporter.said).insert(format!("{topic} {sort}")) {
+            (self.reporter.say)(&format!("{topic}: {problem}"));
+        }
+    }
+}

@@ -1,0 +1,103 @@
+//! The extension of r2r's node.
+
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, Mutex, Weak},
+    time::Duration,
+};
+
+use hazcat::Tags;
+use r2r::QosProfile;
+
+use crate::{
+    Error, PublisherBuilder, Result, RosKind, SubscriberBuilder,
+    gateway::{Gateway, ROS_TAG, lock, unique},
+    route::Plan,
+};
+
+/// Gives an [`r2r::Node`] publishers and subscribers of loans.
+///
+/// Topics are named and remapped as the node's other topics are. The endpoints need no spinning of
+/// the node, and may outlive it. In the ROS graph they belong to a node beside it, whose name ends
+/// in `_hazcat`. Problems with ROS peers go to the node's logger, each once.
+///
+/// Loans pass between the nodes that have the same `$HAZCAT_DIR`, or none.
+pub trait NodeExt: sealed::Sealed {
+    /// Settings for a publisher of `T`.
+    fn loan_publisher<T: RosKind + ?Sized>(
+        &self,
+        topic: &str,
+        qos: QosProfile,
+    ) -> PublisherBuilder<T>;
+
+    /// Settings for a subscriber to `T`.
+    fn loan_subscriber<T: RosKind + ?Sized>(
+        &self,
+        topic: &str,
+        qos: QosProfile,
+    ) -> SubscriberBuilder<T>;
+}
+
+mod sealed {
+    pub trait Sealed {}
+
+    impl Sealed for r2r::Node {}
+}
+
+impl NodeExt for r2r::Node {
+    fn loan_publisher<T: RosKind + ?Sized>(
+        &self,
+        topic: &str,
+        qos: QosProfile,
+    ) -> PublisherBuilder<T> {
+        PublisherBuilder::new(plan::<T>(self, topic, qos))
+    }
+
+    fn loan_subscriber<T: RosKind + ?Sized>(
+        &self,
+        topic: &str,
+        qos: QosProfile,
+    ) -> SubscriberBuilder<T> {
+        SubscriberBuilder::new(plan::<T>(self, topic, qos))
+    }
+}
+
+/// The route for one endpoint of a user's, and the tags with which that alone links to it.
+fn plan<T: RosKind + ?Sized>(
+    node: &r2r::Node,
+    topic: &str,
+    qos: QosProfile,
+) -> Result<(Plan, Tags)> {
+    let ask = |name: r2r::Result<String>| name.map_err(|error| Error::ros("name the node", error));
+    let (name, namespace) = (ask(node.name())?, ask(node.namespace())?);
+    let gateway = gateway(&name, &namespace, node.logger())?;
+    let topic = gateway.ros.resolve(topic, (&name, &namespace))?;
+    let own = format!("{ROS_TAG}-{}", unique());
+    let plan = Plan {
+        gateway,
+        ros_topic: topic.clone(),
+        topic,
+        typing: T::typing(),
+        qos,
+        tags: Tags::new().with(ROS_TAG).require(&own),
+        period: Duration::ZERO,
+    };
+    Ok((plan, Tags::new().with(ROS_TAG).with(own)))
+}
+
+/// The gateway of the node with this name, which lasts as long as any of its endpoints.
+fn gateway(name: &str, namespace: &str, logger: &str) -> Result<Arc<Gateway>> {
+    static OPEN: Mutex<BTreeMap<String, Weak<Gateway>>> = Mutex::new(BTreeMap::new());
+    let full_name = format!("{}/{name}", namespace.trim_end_matches('/'));
+    let mut open = lock(&OPEN);
+    open.retain(|_, gateway| gateway.strong_count() > 0);
+    if let Some(gateway) = open.get(&full_name).and_then(Weak::upgrade) {
+        return Ok(gateway);
+    }
+    let logger = logger.to_owned();
+    let say = move |problem: &str| r2r::log_warn!(&logger, "{problem}");
+    let gateway =
+        Gateway::open(hazcat::Node::new(&full_name)?, (&format!("{name}_hazcat"), namespace), say)?;
+    open.insert(full_name, Arc::downgrade(&gateway));
+    Ok(gateway)
+}

@@ -1,0 +1,104 @@
+//! A publisher of loans on a ROS topic.
+
+use std::{
+    fmt,
+    ops::{Deref, DerefMut},
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::SeqCst},
+    },
+};
+
+use hazcat::{Domain, Host, Tags};
+
+use crate::{
+    Result, RosKind,
+    route::{Exporter, Plan, Route, depth, is_latched},
+};
+
+/// Settings for a [`Publisher`], from [`NodeExt::loan_publisher`](crate::NodeExt::loan_publisher).
+#[must_use]
+pub struct PublisherBuilder<T: ?Sized, D = Host>(
+    Result<(hazcat::PublisherBuilder<T, D>, Plan, Tags)>,
+);
+
+impl<T: RosKind + ?Sized> PublisherBuilder<T> {
+    pub(crate) fn new(plan: Result<(Plan, Tags)>) -> Self {
+        Self(plan.map(|(plan, tags)| {
+            let history = if is_latched(&plan.qos) { depth(&plan.qos) } else { 0 };
+            (plan.gateway.hazcat.publisher(&plan.topic).history(history), plan, tags)
+        }))
+    }
+}
+
+impl<T: RosKind + ?Sized, D> PublisherBuilder<T, D> {
+    /// Where its loans are. The default is [`Host`].
+    pub fn domain<E: Domain + Clone>(self, domain: &E) -> PublisherBuilder<T, E> {
+        self.configure(|builder| builder.domain(domain))
+    }
+
+    /// Changes settings that ROS's QoS does not have, such as the pool's. Tags are overwritten.
+    pub fn configure<E>(
+        self,
+        change: impl FnOnce(hazcat::PublisherBuilder<T, D>) -> hazcat::PublisherBuilder<T, E>,
+    ) -> PublisherBuilder<T, E> {
+        PublisherBuilder(self.0.map(|(builder, plan, tags)| (change(builder), plan, tags)))
+    }
+
+    /// Joins the topic, in Hazcat and in ROS.
+    ///
+    /// # Errors
+    ///
+    /// If either refuses the name, the type or a setting.
+    pub fn build(self) -> Result<Publisher<T, D>> {
+        let (builder, plan, tags) = self.0?;
+        let (inner, served) = (builder.tags(tags).build()?, Arc::<AtomicUsize>::default());
+        let _route = Route::start(plan, |plan, _| Exporter::new(plan, served.clone()))?;
+        Ok(Publisher { inner, served, _route })
+    }
+}
+
+/// A [`hazcat::Publisher`], to which it dereferences, whose messages plain ROS nodes get too.
+///
+/// While there are any, a thread downloads and serialises each message once for them all. It counts
+/// as one in `subscriber_count`, and if it falls behind it misses messages, without delaying anyone.
+/// Dropping the publisher gives reliable ROS subscriptions about a second to get what is left.
+pub struct Publisher<T: ?Sized, D = Host> {
+    /// Before the route, so that its last messages are there for that to carry.
+    inner: hazcat::Publisher<T, D>,
+    served: Arc<AtomicUsize>,
+    _route: Route,
+}
+
+impl<T: ?Sized, D> Publisher<T, D> {
+    /// How many subscriptions get its messages through ROS, and not as loans.
+    pub fn ros_subscriber_count(&self) -> usize {
+        self.served.load(SeqCst)
+    }
+}
+
+impl<T: ?Sized, D> Deref for Publisher<T, D> {
+    type Target = hazcat::Publisher<T, D>;
+
+    fn deref(&self) -> &Self::Target {
+        &self.inner
+    }
+}
+
+impl<T: ?Sized, D> DerefMut for Publisher<T, D> {
+    fn deref_mut(&mut self) -> &mut Self::Target {
+        &mut self.inner
+    }
+}
+
+impl<T: ?Sized, D> fmt::Debug for Publisher<T, D> {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.inner.fmt(out)
+    }
+}
+
+impl<T: ?Sized, D> fmt::Debug for PublisherBuilder<T, D> {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.as_ref().map(|(builder, ..)| builder).fmt(out)
+    }
+}

@@ -1,0 +1,175 @@
+//! Who else is on a topic, and when that changes.
+
+use std::{
+    ptr, slice,
+    sync::Arc,
+    thread::{self, JoinHandle},
+};
+
+use r2r::QosProfile;
+use r2r_rcl::*;
+
+use super::{Node, allocator, c_string, check, text};
+use crate::{Error, Result};
+
+/// The GUID of a DDS reader or writer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Gid([u8; 16]);
+
+/// What the GUIDs of one context begin with (DDSI-RTPS 2.5, section 9.3.1).
+pub(crate) type Participant = [u8; 12];
+
+impl Gid {
+    /// ROS's identifiers have 16 bytes or, in older releases, 24 that end in zeros.
+    pub(super) fn new(bytes: &[u8; RMW_GID_STORAGE_SIZE as usize]) -> Self {
+        Self(std::array::from_fn(|index| bytes[index]))
+    }
+
+    pub(crate) fn participant(self) -> Participant {
+        std::array::from_fn(|index| self.0[index])
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum Side {
+    Publishers,
+    Subscriptions,
+}
+
+/// A ROS publisher or subscription.
+pub(crate) struct Peer {
+    pub(crate) gid: Gid,
+    pub(crate) ros_type: String,
+    /// Without history and depth, which discovery does not report.
+    pub(crate) qos: QosProfile,
+}
+
+impl Node {
+    pub(crate) fn peers(&self, topic: &str, side: Side) -> Result<Vec<Peer>> {
+        let list = match side {
+            Side::Publishers => rcl_get_publishers_info_by_topic,
+            Side::Subscriptions => rcl_get_subscriptions_info_by_topic,
+        };
+        let name = c_string(topic)?;
+        // SAFETY: the array is zeroed, and then has `size` entries until it is freed here.
+        unsafe {
+            let mut found = rmw_get_zero_initialized_topic_endpoint_info_array();
+            let listed = list(&**self.lock(), &mut allocator(), name.as_ptr(), false, &mut found);
+            check(listed, || "read the ROS graph".into())?;
+            if found.size == 0 {
+                return Ok(Vec::new());
+            }
+            let peers =
+                slice::from_raw_parts(found.info_array, found.size).iter().map(|info| Peer {
+                    gid: Gid::new(&info.endpoint_gid),
+                    ros_type: text(info.topic_type),
+                    qos: info.qos_profile.into(),
+                });
+            let peers = peers.collect();
+            rmw_topic_endpoint_info_array_fini(&mut found, &mut allocator());
+            Ok(peers)
+        }
+    }
+}
+
+/// Why no message would pass from such a publisher to such a subscription, in ROS's words.
+pub(crate) fn qos_conflict(publisher: &QosProfile, subscription: &QosProfile) -> Option<String> {
+    let (publisher, subscription) = (publisher.clone().into(), subscription.clone().into());
+    let mut verdict = rmw_qos_compatibility_type_t::RMW_QOS_COMPATIBILITY_OK;
+    let mut reason = [0; 1024];
+    // SAFETY: it writes the verdict, and a string that ends within the length given.
+    let reason = unsafe {
+        let (to, len) = (reason.as_mut_ptr(), reason.len());
+        rmw_qos_profile_check_compatible(publisher, subscription, &mut verdict, to, len);
+        text(reason.as_ptr())
+    };
+    (verdict == rmw_qos_compatibility_type_t::RMW_QOS_COMPATIBILITY_ERROR)
+        .then(|| reason.replace("ERROR: ", " ").trim_matches([' ', ';']).to_lowercase())
+}
+
+/// A thread that sleeps until the graph changes. It ends when this is dropped.
+pub(crate) struct GraphWatch {
+    stop: Arc<Stop>,
+    thread: Option<JoinHandle<()>>,
+}
+
+struct Stop {
+    /// From a `Box`, and initialised.
+    condition: *mut rcl_guard_condition_t,
+    node: Arc<Node>,
+}
+
+// SAFETY: a guard condition exists to be triggered on one thread while another waits for it.
+unsafe impl Send for Stop {}
+// SAFETY: as above.
+unsafe impl Sync for Stop {}
+
+impl GraphWatch {
+    /// `changed` is given any error that ends the watch.
+    pub(crate) fn start(
+        node: &Arc<Node>,
+        changed: impl Fn(Result<()>) + Send + 'static,
+    ) -> Result<Self> {
+        // SAFETY: the condition is zeroed, and keeps its context alive through `node`.
+        let condition = unsafe {
+            let mut condition = Box::new(rcl_get_zero_initialized_guard_condition());
+            let options = rcl_guard_condition_get_default_options();
+            check(rcl_guard_condition_init(&mut *condition, node.context.0, options), watching)?;
+            Box::into_raw(condition)
+        };
+        let stop = Arc::new(Stop { condition, node: node.clone() });
+        let theirs = stop.clone();
+        let thread = thread::Builder::new().name("hazcat-graph".into()).spawn(move || {
+            if let Err(error) = theirs.watch(|| changed(Ok(()))) {
+                changed(Err(error));
+            }
+        });
+        Ok(Self { stop, thread: Some(thread.map_err(|error| Error::ros(watching(), error))?) })
+    }
+}
+
+fn watching() -> String {
+    "watch the ROS graph".into()
+}
+
+impl Stop {
+    fn watch(&self, changed: impl Fn()) -> Result<()> {
+        // SAFETY: the set is zeroed, has room for the two conditions, which `self` keeps alive, and
+        // is used by this thread alone. After a wait, a condition that was not triggered is null.
+        unsafe {
+            let graph = rcl_node_get_graph_guard_condition(&**self.node.lock());
+            let (mut set, context) = (rcl_get_zero_initialized_wait_set(), self.node.context.0);
+            check(rcl_wait_set_init(&mut set, 0, 2, 0, 0, 0, 0, context, allocator()), watching)?;
+            let outcome = loop {
+                rcl_wait_set_clear(&mut set);
+                for condition in [self.condition, graph] {
+                    rcl_wait_set_add_guard_condition(&mut set, condition, ptr::null_mut());
+                }
+                let woken = rcl_wait(&mut set, -1);
+                if woken != RCL_RET_TIMEOUT as rcl_ret_t {
+                    match check(woken, watching) {
+                        Ok(()) if set.guard_conditions.read().is_null() => changed(),
+                        ended => break ended,
+                    }
+                }
+            };
+            rcl_wait_set_fini(&mut set);
+            outcome
+        }
+    }
+}
+
+impl Drop for GraphWatch {
+    fn drop(&mut self) {
+        // SAFETY: the condition is alive, and any thread may trigger it.
+        unsafe { rcl_trigger_guard_condition(self.stop.condition) };
+        self.thread.take().map(JoinHandle::join);
+    }
+}
+
+impl Drop for Stop {
+    fn drop(&mut self) {
+        // SAFETY: nothing waits for it any more, and it came from a `Box`.
+        unsafe { rcl_guard_condition_fini(&mut *Box::from_raw(self.condition)) };
+    }
+}

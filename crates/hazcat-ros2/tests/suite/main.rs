@@ -1,0 +1,12 @@
+//! Against real rclpy nodes, each test in a network of its own. Run it with `scripts/ros`.
+
+mod bridge;
+#[allow(dead_code, reason = "it is shared with another suite")]
+#[path = "../../../hazcat/tests/suite/harness.rs"]
+mod harness;
+mod kinds;
+mod machines;
+mod nodes;
+mod pipeline;
+mod qos;
+mod ros;
