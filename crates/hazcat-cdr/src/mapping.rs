@@ -124,10 +124,13 @@ impl Mapping {
         })
     }
 
-    /// The mapping of a ROS type that loses nothing: images and clouds become Hazcat's own, and all
-    /// else stays serialised.
+    /// The mapping of a ROS type that loses nothing: images, clouds and single numbers become
+    /// Hazcat's own, and all else stays serialised.
     pub fn of_ros(ros_type: &str) -> Self {
-        let is_own = |known: &Self| matches!(known.form, Form::Image | Form::Cloud);
+        let is_own = |known: &Self| {
+            matches!(known.form, Form::Image | Form::Cloud | Form::Number(_))
+                && known.ros != "std_msgs/msg/Byte"
+        };
         let own = Self::built_in().filter(is_own).find(|known| known.ros == ros_type);
         own.unwrap_or_else(|| Self::serialized(ros_type))
     }

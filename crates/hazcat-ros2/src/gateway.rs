@@ -25,7 +25,7 @@ pub(crate) struct Gateway {
     _graph: GraphWatch,
     pub(crate) ros: Arc<rcl::Node>,
     /// After `ros`, so that the gateway is known for as long as it is there.
-    _sign: hazcat::Subscriber<u8>,
+    sign: Option<hazcat::Subscriber<u8>>,
     pub(crate) hazcat: hazcat::Node,
     neighbours: Mutex<HashMap<Participant, bool>>,
     bells: Arc<Mutex<Vec<Weak<Bell>>>>,
@@ -52,10 +52,12 @@ fn sign_topic(participant: Participant) -> String {
 }
 
 impl Gateway {
-    /// `name` and `namespace` are its ROS node's. `say` is told of each problem once.
+    /// `name` and `namespace` are its ROS node's. `say` is told of each problem once. One that is not
+    /// `neighbourly` is a stranger to all, as it must be if its topics have other names in ROS.
     pub(crate) fn open(
         hazcat: hazcat::Node,
         (name, namespace): (&str, &str),
+        neighbourly: bool,
         say: impl Fn(&str) + Send + Sync + 'static,
     ) -> Result<Arc<Self>> {
         let ros = Arc::new(rcl::Node::new(name, namespace)?);
@@ -63,7 +65,8 @@ impl Gateway {
         let support = MessageSupport::load("builtin_interfaces/msg/Time")?;
         let probe = rcl::Publisher::new(&ros, "/_hazcat/probe", support, &QosProfile::default())?;
         let participant = probe.gid()?.participant();
-        let _sign = hazcat.subscriber(&sign_topic(participant)).build()?;
+        let sign = neighbourly.then(|| hazcat.subscriber(&sign_topic(participant)).build());
+        let sign = sign.transpose()?;
 
         let bells = Arc::<Mutex<Vec<Weak<Bell>>>>::default();
         let reporter = Arc::new(Reporter { said: Mutex::default(), say: Box::new(say) });
@@ -74,7 +77,7 @@ impl Gateway {
             Err(error) => (to_tell.say)(&error.to_string()),
         })?;
         let neighbours = Mutex::new([(participant, true)].into());
-        Ok(Arc::new(Self { _graph, ros, _sign, hazcat, neighbours, bells, reporter }))
+        Ok(Arc::new(Self { _graph, ros, sign, hazcat, neighbours, bells, reporter }))
     }
 
     /// A bell that rings whenever the ROS graph changes.
@@ -91,6 +94,9 @@ impl Gateway {
         let participant = endpoint.participant();
         if let Some(&known) = lock(&self.neighbours).get(&participant) {
             return Ok(known);
+        }
+        if self.sign.is_none() {
+            return Ok(false);
         }
         let caller = self.hazcat.publisher::<u8>(&sign_topic(participant)).build()?;
         // A neighbour that has long been stopped may be unable to link, and is then refused.

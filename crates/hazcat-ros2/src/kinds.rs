@@ -24,8 +24,8 @@ use crate::{
 /// | A derived struct | Any type, through [`Convert`] |
 /// | [`Cdr<M>`] | `M`, as its serialised bytes |
 ///
-/// A tensor's publisher takes its ROS type from the first message, or from a ROS subscription that
-/// is there sooner.
+/// A tensor's publisher takes its ROS type from the first message, which ROS nodes may then miss,
+/// unless it is [told](crate::PublisherBuilder::data_type).
 #[diagnostic::on_unimplemented(
     message = "`{Self}` has no ROS type",
     note = "implement `hazcat_ros2::Convert` for a struct, or use `Cdr<M>` for a ROS message `M`"

@@ -9,10 +9,12 @@ use std::{
     },
 };
 
-use hazcat::{Domain, Host, Tags};
+use hazcat::{DataType, Domain, Host, Tags, Tensor};
+use hazcat_cdr::Mapping;
 
 use crate::{
     Result, RosKind,
+    codec::{Codec, Typing},
     route::{Exporter, Plan, Route, depth, is_latched},
 };
 
@@ -55,6 +57,16 @@ impl<T: RosKind + ?Sized, D> PublisherBuilder<T, D> {
         let (inner, served) = (builder.tags(tags).build()?, Arc::<AtomicUsize>::default());
         let _route = Route::start(plan, |plan, _| Exporter::new(plan, served.clone()))?;
         Ok(Publisher { inner, served, _route })
+    }
+}
+
+impl<D> PublisherBuilder<Tensor, D> {
+    /// The data type of its tensors, which ROS then knows before the first is published.
+    pub fn data_type(self, data_type: DataType) -> Self {
+        Self(self.0.and_then(|(builder, plan, tags)| {
+            let typing = Typing::Known(Codec::Mapped(Mapping::of_tensor(data_type)?));
+            Ok((builder, Plan { typing, ..plan }, tags))
+        }))
     }
 }
 

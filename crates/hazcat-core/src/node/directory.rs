@@ -240,9 +240,9 @@ impl Directory {
     }
 
     /// Every topic that has a directory.
-    pub(super) fn topics(&self) -> Vec<String> {
-        let names = names(&self.path).unwrap_or_default().into_iter();
-        names.filter(|name| name.starts_with('@')).map(|name| name.replace('@', "/")).collect()
+    pub(super) fn topics(&self) -> Result<Vec<String>> {
+        let names = names(&self.path).map_err(|error| self.failure("list the topics", error))?;
+        Ok(names.iter().filter(|it| it.starts_with('@')).map(|it| it.replace('@', "/")).collect())
     }
 
     pub(super) fn topic_path(&self, topic: &str) -> PathBuf {
@@ -334,7 +334,7 @@ impl Directory {
     pub(super) fn sweep(&self) {
         let sockets = self.abandoned_sockets();
         let mut dead = HashMap::new();
-        for topic in self.topics().iter().map(|topic| self.topic_path(topic)) {
+        for topic in self.topics().unwrap_or_default().iter().map(|topic| self.topic_path(topic)) {
             for name in names(&topic).unwrap_or_default() {
                 if owner(&name)
                     .is_some_and(|id| *dead.entry(id).or_insert_with(|| self.is_dead(id)))

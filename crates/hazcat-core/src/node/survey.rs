@@ -94,7 +94,7 @@ impl Call {
 }
 
 fn describe_from_files(directory: &Directory, nodes: &mut HashMap<u64, NodeStatus>) -> Result<()> {
-    for topic in directory.topics() {
+    for topic in directory.topics()? {
         for listing in directory.list(&topic)? {
             if let Some(node) = nodes.get_mut(&listing.node)
                 && let Ok(Some(endpoint)) = directory.read(&topic, &listing)

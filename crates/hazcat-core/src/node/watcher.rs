@@ -19,7 +19,7 @@ use rustix::{
 
 use super::{Node, watch::Watch};
 use crate::{
-    NodeStatus, Result, Survey,
+    Error, NodeStatus, Result, Survey,
     error::During,
     link::Registration,
     os::{
@@ -93,12 +93,17 @@ impl Watcher {
         let mut nodes = BTreeMap::<u64, NodeStatus>::new();
         // Each directory is watched before it is listed, so that no change falls in between.
         self.files.entries(&directory.path);
-        for topic in directory.topics() {
+        for topic in directory.topics()? {
             self.files.entries(&directory.topic_path(&topic));
             for listing in directory.list(&topic)? {
-                let read = || directory.read(&topic, &listing).ok().flatten();
-                let Some(endpoint) = known.remove(&listing.endpoint).or_else(read) else {
-                    continue;
+                let known = known.remove(&listing.endpoint);
+                let endpoint = match known
+                    .map_or_else(|| directory.read(&topic, &listing), |it| Ok(Some(it)))
+                {
+                    Ok(Some(endpoint)) => endpoint,
+                    Err(shortage @ Error::Os { .. }) => return Err(shortage),
+                    // It is gone, damaged, or another user's.
+                    Ok(None) | Err(_) => continue,
                 };
                 if self.is_alive(listing.node, &mut lines) {
                     let node = nodes.entry(listing.node).or_default();

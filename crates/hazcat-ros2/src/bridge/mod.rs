@@ -9,6 +9,7 @@ use std::{
     os::{fd::AsFd, unix::net::UnixStream},
     path::PathBuf,
     process::ExitCode,
+    time::Instant,
 };
 
 use anyhow::{Result, ensure};
@@ -22,6 +23,7 @@ use self::{
 use crate::{
     bell::Bell,
     gateway::{Gateway, unique},
+    route::RETRY,
 };
 
 const EXAMPLES: &str = r#"Examples:
@@ -128,13 +130,17 @@ fn run(args: Args) -> Result<()> {
     let mut watcher = node.watch()?;
     // Each machine runs one, and ROS wants the names of nodes to differ.
     let name = format!("hazcat_ros2_{}", unique());
-    let gateway = Gateway::open(node, (&name, "/"), say)?;
+    let gateway = Gateway::open(node, (&name, "/"), true, say)?;
     say(&format!("bridging the nodes in {:?}", gateway.hazcat.directory()));
 
     let (mut table, bell) = (Table::new(gateway, name, rules), Bell::new()?);
     while io::Read::read(&mut &signalled, &mut [0]).is_err() {
-        table.follow(watcher.survey());
-        bell.sleep(&[watcher.as_fd(), signalled.as_fd()], None);
+        if table.follow(watcher.survey()) {
+            bell.sleep(&[watcher.as_fd(), signalled.as_fd()], None);
+        } else {
+            // The attempt that failed may itself have woken the watcher.
+            bell.sleep(&[signalled.as_fd()], Some(Instant::now() + RETRY));
+        }
     }
     Ok(())
 }

@@ -1,6 +1,6 @@
 //! The routes that a bridge runs, kept in step with the Hazcat nodes that need them.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{cell::OnceCell, collections::BTreeMap, sync::Arc};
 
 use hazcat::{EndpointStatus, InfoOnly, MessageType, Role, Subscriber, Survey, Tags, Untyped};
 
@@ -18,6 +18,8 @@ type Key = (String, Direction);
 pub(super) struct Table {
     lanes: BTreeMap<Key, Lane>,
     gateway: Arc<Gateway>,
+    /// For the topics that have other names in ROS, from when there is one.
+    renaming: OnceCell<Arc<Gateway>>,
     ros_name: String,
     rules: Rules,
 }
@@ -61,14 +63,14 @@ impl Need {
 
 impl Table {
     pub(super) fn new(gateway: Arc<Gateway>, ros_name: String, rules: Rules) -> Self {
-        Self { lanes: BTreeMap::new(), gateway, ros_name, rules }
+        Self { lanes: BTreeMap::new(), gateway, renaming: OnceCell::new(), ros_name, rules }
     }
 
-    pub(super) fn follow(&mut self, survey: hazcat::Result<Survey>) {
-        let survey = match survey {
-            Ok(survey) => survey,
-            Err(error) => return self.gateway.report("any topic", error),
-        };
+    /// Returns false if something failed that is worth trying again.
+    pub(super) fn follow(&mut self, survey: hazcat::Result<Survey>) -> bool {
+        let survey = survey.inspect_err(|error| self.gateway.report("any topic", error));
+        let Ok(survey) = survey else { return false };
+        let mut is_whole = true;
         let mut topics = BTreeMap::<_, Vec<_>>::new();
         for endpoint in survey.nodes.iter().flat_map(|node| &node.endpoints) {
             topics.entry(&endpoint.topic).or_default().push(endpoint);
@@ -82,11 +84,15 @@ impl Table {
                 {
                     match self.tend(old.remove(&key), &key, need, settings, &endpoints) {
                         Ok(lane) => self.lanes.extend(lane.map(|lane| (key, lane))),
-                        Err(error) => self.gateway.report(topic, error),
+                        Err(error) => {
+                            self.gateway.report(topic, error);
+                            is_whole = false;
+                        }
                     }
                 }
             }
         }
+        is_whole
     }
 
     /// The lane as it is to be now, if it is this bridge's.
@@ -140,12 +146,22 @@ impl Table {
         Ok(Some(lane))
     }
 
+    fn renaming(&self) -> Result<Arc<Gateway>> {
+        if let Some(gateway) = self.renaming.get() {
+            return Ok(gateway.clone());
+        }
+        let name = format!("{}_renaming", self.ros_name);
+        let gateway = Gateway::open(self.gateway.hazcat.clone(), (&name, "/"), false, super::say)?;
+        Ok(self.renaming.get_or_init(|| gateway).clone())
+    }
+
     fn start(&self, (topic, way): &Key, need: &Need, settings: &Settings) -> Result<Route> {
         let qos = settings.qos.clone();
+        let ros_topic = self.gateway.ros.resolve(topic, (&self.ros_name, "/"))?;
         let plan = Plan {
-            gateway: self.gateway.clone(),
+            gateway: if ros_topic == *topic { self.gateway.clone() } else { self.renaming()? },
             topic: topic.clone(),
-            ros_topic: self.gateway.ros.resolve(topic, (&self.ros_name, "/"))?,
+            ros_topic,
             typing: need.message_type.clone().map_or(Typing::Open, Typing::Hazcat),
             qos: if need.is_latched { qos.transient_local() } else { qos },
             tags: route_tags(),

@@ -2,7 +2,10 @@
 
 use std::{
     ptr, slice,
-    sync::Arc,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::SeqCst},
+    },
     thread::{self, JoinHandle},
 };
 
@@ -63,13 +66,24 @@ impl Node {
                 slice::from_raw_parts(found.info_array, found.size).iter().map(|info| Peer {
                     gid: Gid::new(&info.endpoint_gid),
                     ros_type: text(info.topic_type),
-                    qos: info.qos_profile.into(),
+                    qos: profile(info.qos_profile),
                 });
             let peers = peers.collect();
             rmw_topic_endpoint_info_array_fini(&mut found, &mut allocator());
             Ok(peers)
         }
     }
+}
+
+/// Discovery gives a duration that was not set as infinite, which ROS's own check would take for a
+/// demand. r2r panics on a second's worth of nanoseconds.
+fn profile(mut qos: rmw_qos_profile_t) -> QosProfile {
+    for time in [&mut qos.deadline, &mut qos.lifespan, &mut qos.liveliness_lease_duration] {
+        let is_infinite = time.sec >= i32::MAX as u64;
+        (time.sec, time.nsec) =
+            if is_infinite { (0, 0) } else { (time.sec, time.nsec.min(999_999_999)) };
+    }
+    qos.into()
 }
 
 /// Why no message would pass from such a publisher to such a subscription, in ROS's words.
@@ -96,6 +110,9 @@ pub(crate) struct GraphWatch {
 struct Stop {
     /// From a `Box`, and initialised.
     condition: *mut rcl_guard_condition_t,
+    /// Fast DDS can lose a trigger that comes as a wait ends. SeqCst: it is set before the trigger,
+    /// and read after the wait.
+    is_asked: AtomicBool,
     node: Arc<Node>,
 }
 
@@ -117,7 +134,7 @@ impl GraphWatch {
             check(rcl_guard_condition_init(&mut *condition, node.context.0, options), watching)?;
             Box::into_raw(condition)
         };
-        let stop = Arc::new(Stop { condition, node: node.clone() });
+        let stop = Arc::new(Stop { condition, is_asked: false.into(), node: node.clone() });
         let theirs = stop.clone();
         let thread = thread::Builder::new().name("hazcat-graph".into()).spawn(move || {
             if let Err(error) = theirs.watch(|| changed(Ok(()))) {
@@ -135,7 +152,7 @@ fn watching() -> String {
 impl Stop {
     fn watch(&self, changed: impl Fn()) -> Result<()> {
         // SAFETY: the set is zeroed, has room for the two conditions, which `self` keeps alive, and
-        // is used by this thread alone. After a wait, a condition that was not triggered is null.
+        // is used by this thread alone.
         unsafe {
             let graph = rcl_node_get_graph_guard_condition(&**self.node.lock());
             let (mut set, context) = (rcl_get_zero_initialized_wait_set(), self.node.context.0);
@@ -148,7 +165,7 @@ impl Stop {
                 let woken = rcl_wait(&mut set, -1);
                 if woken != RCL_RET_TIMEOUT as rcl_ret_t {
                     match check(woken, watching) {
-                        Ok(()) if set.guard_conditions.read().is_null() => changed(),
+                        Ok(()) if !self.is_asked.load(SeqCst) => changed(),
                         ended => break ended,
                     }
                 }
@@ -161,6 +178,7 @@ impl Stop {
 
 impl Drop for GraphWatch {
     fn drop(&mut self) {
+        self.stop.is_asked.store(true, SeqCst);
         // SAFETY: the condition is alive, and any thread may trigger it.
         unsafe { rcl_trigger_guard_condition(self.stop.condition) };
         self.thread.take().map(JoinHandle::join);

@@ -36,7 +36,7 @@ fn check(outcome: rcl_ret_t, action: impl FnOnce() -> String) -> Result<()> {
         text(error.str_.as_ptr())
     };
     // It ends with a place in ROS's source.
-    Err(Error::ros(action(), reason.rsplit_once(", at ").map_or(&*reason, |(cause, _)| cause)))
+    Err(Error::ros(action(), reason.split_once(", at ").map_or(&*reason, |(cause, _)| cause)))
 }
 
 /// # Safety

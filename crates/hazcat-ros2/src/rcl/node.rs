@@ -75,7 +75,8 @@ impl Node {
             let mut handle = Box::new(rcl_get_zero_initialized_node());
             let mut options = rcl_node_get_default_options();
             (options.use_global_arguments, options.enable_rosout) = (false, false);
-            let parsed = rcl_parse_arguments(0, std::ptr::null(), allocator(), &mut options.arguments);
+            let parsed =
+                rcl_parse_arguments(0, std::ptr::null(), allocator(), &mut options.arguments);
             check(parsed, || "start ROS".into())?;
             let (name, namespace) = (c_name.as_ptr(), c_namespace.as_ptr());
             let made = rcl_node_init(&mut *handle, name, namespace, context.0, &options);

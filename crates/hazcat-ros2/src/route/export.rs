@@ -31,7 +31,7 @@ const LINGER: Duration = Duration::from_secs(1);
 pub(crate) struct Exporter {
     /// `None` while the ROS type is not known.
     outlet: Option<Outlet>,
-    /// Takes a tensor's info meanwhile, to learn its data type.
+    /// Takes the first tensor's info, to learn its data type. Until then a peer's type is a guess.
     scout: Option<Subscriber<Untyped, InfoOnly>>,
     tap: Option<Subscriber<Untyped>>,
     buffer: Vec<u8>,
@@ -71,7 +71,7 @@ impl Exporter {
         let Plan { gateway, ros_topic, qos, .. } = &self.plan;
         let support = MessageSupport::load(codec.ros_type())?;
         let publisher = rcl::Publisher::new(&gateway.ros, ros_topic, support, qos)?;
-        (self.outlet, self.scout) = (Some(Outlet { publisher, codec, is_used: false }), None);
+        self.outlet = Some(Outlet { publisher, codec, is_used: false });
         Ok(())
     }
 
@@ -130,8 +130,14 @@ impl Carrier for Exporter {
     fn carry(&mut self) -> Result<Option<bool>> {
         if let Some(scout) = &mut self.scout {
             let Some(first) = scout.try_recv()? else { return Ok(None) };
-            let data_type = TensorInfo::decode(first.info())?.data_type();
-            self.advertise(Codec::Mapped(Mapping::of_tensor(data_type)?))?;
+            let mapping = Mapping::of_tensor(TensorInfo::decode(first.info())?.data_type())?;
+            if self.outlet.as_ref().is_none_or(|it| it.codec.ros_type() != mapping.ros_type()) {
+                // First, since a node cannot have one topic with two types.
+                self.outlet = None;
+                self.rest()?;
+                self.advertise(Codec::Mapped(mapping))?;
+            }
+            self.scout = None;
             return self.follow_graph().map(|()| Some(false));
         }
         let (Some(tap), Some(outlet)) = (&mut self.tap, &mut self.outlet) else { return Ok(None) };

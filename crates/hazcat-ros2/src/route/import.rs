@@ -3,7 +3,11 @@
 //! There is a ROS subscription only while a stranger publishes. Otherwise DDS would deliver to it,
 //! only to be dropped, all that neighbours send to RViz.
 
-use std::{collections::HashMap, os::fd::BorrowedFd, sync::Arc};
+use std::{
+    collections::{HashMap, VecDeque},
+    os::fd::BorrowedFd,
+    sync::Arc,
+};
 
 use hazcat::{Publisher, Untyped};
 use r2r::QosProfile;
@@ -42,6 +46,8 @@ pub(crate) struct Importer {
     /// For each sender, or for `None`, which stands for them all.
     outputs: HashMap<Option<Gid>, Publisher<Untyped>>,
     buffer: Buffer,
+    /// The newest message of each sender that a rate limit holds back, in the order of their turns.
+    held_back: VecDeque<(Gid, Buffer)>,
     bell: Arc<Bell>,
     plan: Plan,
 }
@@ -80,6 +86,7 @@ impl Importer {
             senders: HashMap::new(),
             outputs: HashMap::new(),
             buffer: Buffer::new(),
+            held_back: VecDeque::new(),
             bell: bell.clone(),
             plan,
         }
@@ -92,8 +99,7 @@ impl Importer {
     /// The QoS with which to read a publisher.
     fn qos_for(&self, publisher: &QosProfile) -> QosProfile {
         let mut qos = self.plan.qos.clone();
-        // Under a rate limit, the newest message is the one to take.
-        qos.depth = if self.plan.period.is_zero() { qos.depth.max(LEAST_DEPTH) } else { 1 };
+        qos.depth = qos.depth.max(LEAST_DEPTH);
         if self.audience != Audience::One {
             qos.reliability = publisher.reliability.clone();
             qos.durability = publisher.durability.clone();
@@ -154,6 +160,25 @@ impl Importer {
         }
         Ok(None)
     }
+
+    /// Takes a message into the buffer, if there is one. Gives its sender if it is to be passed on.
+    fn receive(&mut self) -> Result<Option<Option<Gid>>> {
+        let Some((gid, number, reader)) = self.take()? else { return Ok(None) };
+        if self.plan.gateway.is_neighbour(gid)? {
+            return Ok(Some(None));
+        }
+        if !self.senders.contains_key(&gid) {
+            self.enlist()?;
+        }
+        if !self.senders.contains_key(&gid) {
+            // It has come and gone already. The next look at the graph takes it off again.
+            self.add_sender(gid, reader.clone())?;
+            self.bell.ring_for_graph();
+        }
+        let is_new =
+            self.senders.get_mut(&gid).is_some_and(|sender| sender.accept(number, &reader));
+        Ok(Some(is_new.then_some(gid)))
+    }
 }
 
 impl Carrier for Importer {
@@ -185,29 +210,41 @@ impl Carrier for Importer {
     }
 
     fn carry(&mut self) -> Result<Option<bool>> {
-        let Some((gid, number, reader)) = self.take()? else { return Ok(None) };
-        if self.plan.gateway.is_neighbour(gid)? {
-            return Ok(Some(false));
-        }
-        if !self.senders.contains_key(&gid) {
-            self.enlist()?;
-        }
-        if !self.senders.contains_key(&gid) {
-            // It has come and gone already. The next look at the graph takes it off again.
-            self.add_sender(gid, reader.clone())?;
-            self.bell.ring_for_graph();
-        }
+        let gid = if self.plan.period.is_zero() {
+            let Some(sender) = self.receive()? else { return Ok(None) };
+            let Some(gid) = sender else { return Ok(Some(false)) };
+            gid
+        } else {
+            self.hold_back()?;
+            let Some((gid, buffer)) = self.held_back.pop_front() else { return Ok(None) };
+            self.buffer = buffer;
+            gid
+        };
         let key = self.output_of(gid);
-        let is_new =
-            self.senders.get_mut(&gid).is_some_and(|sender| sender.accept(number, &reader));
-        let (true, Some((codec, _)), Some(output)) =
-            (is_new, &self.codec, self.outputs.get_mut(&key))
-        else {
+        let (Some((codec, _)), Some(output)) = (&self.codec, self.outputs.get_mut(&key)) else {
             return Ok(Some(false));
         };
         let loan = codec.deserialize(self.buffer.bytes(), output)?;
         output.publish(loan).map_err(hazcat::Error::from)?;
         Ok(Some(true))
+    }
+
+    /// They are not left to DDS, where a neighbour's message could push out a stranger's last.
+    fn hold_back(&mut self) -> Result<()> {
+        for _ in 0..LEAST_DEPTH {
+            let Some(sender) = self.receive()? else { return Ok(()) };
+            let Some(gid) = sender else { continue };
+            match self.held_back.iter_mut().find(|(known, _)| *known == gid) {
+                Some((_, older)) => std::mem::swap(older, &mut self.buffer),
+                None => {
+                    let newest = std::mem::replace(&mut self.buffer, Buffer::new());
+                    self.held_back.push_back((gid, newest));
+                }
+            }
+        }
+        // There may be more.
+        self.bell.ring();
+        Ok(())
     }
 
     fn descriptor(&self) -> Option<BorrowedFd<'_>> {

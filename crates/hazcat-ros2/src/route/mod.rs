@@ -8,6 +8,7 @@ mod import;
 
 use std::{
     os::fd::BorrowedFd,
+    panic::{AssertUnwindSafe, catch_unwind},
     sync::Arc,
     thread::{self, JoinHandle},
     time::{Duration, Instant},
@@ -26,7 +27,7 @@ pub(crate) use self::{
 use crate::{Error, Result, bell::Bell, codec::Typing, gateway::Gateway, rcl};
 
 /// How long after a failure a route looks at the graph again.
-const RETRY: Duration = Duration::from_secs(1);
+pub(crate) const RETRY: Duration = Duration::from_secs(1);
 
 /// What a route is to carry.
 pub(crate) struct Plan {
@@ -83,6 +84,11 @@ pub(crate) trait Carrier: Send + 'static {
     /// Takes one message, and returns `None` if there is none, or else whether it was carried.
     fn carry(&mut self) -> Result<Option<bool>>;
 
+    /// Called in place of `carry` while a rate limit holds messages back.
+    fn hold_back(&mut self) -> Result<()> {
+        Ok(())
+    }
+
     /// What becomes readable when there is more to carry, if the bell does not ring for it.
     fn descriptor(&self) -> Option<BorrowedFd<'_>>;
 
@@ -129,6 +135,7 @@ fn run(mut carrier: impl Carrier, bell: &Bell) {
             retry = followed.is_err().then(|| now + RETRY);
         }
         if now < due {
+            carrier.hold_back().unwrap_or_else(|error| carrier.plan().report(error));
             bell.sleep(&[], retry.into_iter().chain([due]).min());
             continue;
         }
@@ -146,7 +153,11 @@ fn run(mut carrier: impl Carrier, bell: &Bell) {
 }
 
 fn carry_or_report(carrier: &mut impl Carrier) -> Option<bool> {
-    carrier.carry().unwrap_or_else(|error| {
+    // A conversion is the user's code, on a peer's message. No state is changed while it runs.
+    let carried = catch_unwind(AssertUnwindSafe(|| carrier.carry()));
+    let carried =
+        carried.unwrap_or_else(|_| Err(Error::ros("convert it", "the conversion panicked")));
+    carried.unwrap_or_else(|error| {
         let Plan { gateway, ros_topic, .. } = carrier.plan();
         let problem = format_args!("a message was dropped, as more may be: {error}");
         gateway.report_first(ros_topic, "dropped", problem);

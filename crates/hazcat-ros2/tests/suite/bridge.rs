@@ -147,6 +147,19 @@ fn a_rate_limit_from_a_file_lets_the_newest_messages_through() {
 }
 
 #[test]
+fn a_renamed_topic_reaches_r2r_nodes_of_the_same_machine() {
+    isolated(|world| {
+        let _bridge = Bridge::start(&["--out", "/here", "--ros-args", "-r", "/here:=/there"]);
+        let mut out = world.node("native").publisher::<i32>("/here").history(1).build().unwrap();
+        send(&mut out, 7);
+        let qos = r2r::QosProfile::default().transient_local();
+        let node = crate::ros::r2r_node("listener");
+        let input = hazcat_ros2::NodeExt::loan_subscriber::<i32>(&node, "/there", qos).build();
+        assert_eq!(*next(&mut input.unwrap()), 7);
+    });
+}
+
+#[test]
 fn an_untyped_subscriber_gets_any_installed_type_under_its_own_name() {
     // r2r was built without this package.
     const NAME: &str = "lifecycle_msgs/msg/State";

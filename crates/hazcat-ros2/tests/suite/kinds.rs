@@ -160,9 +160,17 @@ fn a_tensors_publisher_takes_its_ros_type_from_its_first_message() {
         let out = r2r_node("net").loan_publisher::<Tensor>("scores", QosProfile::default()).build();
         let mut out = out.unwrap();
         let scores = out.loan_with(hazcat::TensorInfo::new(DataType::I8, &[4]).unwrap()).unwrap();
+        let mut peer = Peer::start();
+        peer.subscribe("/scores", "std_msgs/msg/Float64MultiArray", "");
+        assert_eq!(peer.await_publishers("/scores", 1)[0][0], "std_msgs/msg/Float64MultiArray");
         out.publish(scores).unwrap();
-        let found = Peer::start().await_publishers("/scores", 1);
-        assert_eq!(found[0][0], "std_msgs/msg/Int8MultiArray");
+        eventually("the guess is corrected", || {
+            peer.await_publishers("/scores", 1)[0][0] == "std_msgs/msg/Int8MultiArray"
+        });
+
+        let told = r2r_node("net").loan_publisher::<Tensor>("told", QosProfile::default());
+        let _told = told.data_type(DataType::F32).build().unwrap();
+        assert_eq!(peer.await_publishers("/told", 1)[0][0], "std_msgs/msg/Float32MultiArray");
     });
 }
 
@@ -183,6 +191,7 @@ impl Convert for Target {
     }
 
     fn set_from_ros(&mut self, header: &mut Header, message: PointStamped) -> hazcat::Result<()> {
+        assert_ne!(message.header.frame_id, "panic");
         self.position = [message.point.x, message.point.y, message.point.z];
         header.set_frame_id(&message.header.frame_id)
     }
@@ -196,7 +205,9 @@ fn a_struct_goes_through_its_conversion_and_any_other_type_as_bytes() {
         let header = json!({"stamp": {"sec": 0, "nanosec": 0}, "frame_id": "map"});
         let point = json!({"header": header, "point": {"x": 1.0, "y": 2.0, "z": 3.5}});
 
-        let got = Mirror::<Target>::new(peer, "target", NAME).pass(peer, &point);
+        let mut mirror = Mirror::<Target>::new(peer, "target", NAME);
+        peer.publish("/target", &json!({"header": {"frame_id": "panic"}}));
+        let got = mirror.pass(peer, &point);
         assert_eq!((got.position, got.header().frame_id()), ([1.0, 2.0, 3.5], "map"));
 
         let got = Mirror::<Cdr<PointStamped>>::new(peer, "bytes", NAME).pass(peer, &point);

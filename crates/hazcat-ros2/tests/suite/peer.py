@@ -8,6 +8,7 @@ import sys
 import threading
 
 import rclpy
+from rclpy.executors import SingleThreadedExecutor
 from rclpy.qos import DurabilityPolicy, QoSProfile, ReliabilityPolicy
 from rclpy.signals import SignalHandlerOptions
 
@@ -53,7 +54,16 @@ class Peer:
         self.node = rclpy.create_node("peer", enable_rosout=False, start_parameter_services=False)
         self.publishers = {}
         self.queues = {}
-        threading.Thread(target=rclpy.spin, args=[self.node], daemon=True).start()
+        self.leaving = False
+        self.spinner = threading.Thread(target=self.spin, daemon=True)
+        self.spinner.start()
+
+    def spin(self):
+        executor = SingleThreadedExecutor()
+        executor.add_node(self.node)
+        while not self.leaving:
+            executor.spin_once(0.05)
+        executor.shutdown()
 
     def advertise(self, topic, kind, qos):
         self.publishers[topic] = self.node.create_publisher(load(kind), topic, profile(qos))
@@ -88,7 +98,10 @@ class Peer:
         return self.node.count_subscribers(topic)
 
     def leave(self):
+        self.leaving = True
+        self.spinner.join()
         self.node.destroy_node()
+        rclpy.shutdown()
 
 
 rclpy.init(signal_handler_options=SignalHandlerOptions.NO)

@@ -3,6 +3,7 @@
 use std::{
     env, fs,
     io::{BufRead, BufReader, Write},
+    net::Shutdown,
     os::{
         fd::OwnedFd,
         unix::{net::UnixStream, process::CommandExt},
@@ -154,6 +155,8 @@ impl Peer {
     /// Tells the others that it goes, which a kill would not.
     pub fn leave(mut self) {
         self.ask(json!(["leave"]));
+        self.line.get_ref().shutdown(Shutdown::Both).unwrap();
+        assert!(self.process.wait().success());
     }
 }
 
