@@ -1,5 +1,5 @@
 // OpenCV's bilateralFilter(src, 5, 50, 50) on RGB8; filter.rs has the definition.
-// After a change here, run compile_kernel.py to regenerate bilateral.ptx.
+// After a change here, run scripts/compile_kernel.py to regenerate bilateral.ptx.
 //
 // A block filters one square tile. It first stages the tile and its border in shared memory as
 // floats, so that each byte is fetched and converted once instead of 13 times. Each thread then

@@ -66,6 +66,21 @@ pub enum Error {
     #[non_exhaustive]
     ForeignLoan { topic: String },
 
+    /// A service has no server, or the one that had the call is gone.
+    #[error("the server of {service} is gone or has not started; start it, and call again")]
+    #[non_exhaustive]
+    NoServer { service: String },
+
+    /// No answer came in time.
+    #[error("{service} did not answer within {waited:?}; see that it runs, or give it more time")]
+    #[non_exhaustive]
+    Timeout { service: String, waited: Duration },
+
+    /// A worker did not give its part back finished.
+    #[error("worker {worker:?} failed its part: {reason}")]
+    #[non_exhaustive]
+    Worker { worker: String, reason: String },
+
     /// A message, its info or its type is not valid. See [`Error::invalid`].
     #[error("{reason}")]
     #[non_exhaustive]

@@ -1,8 +1,8 @@
 //! The heart of Hazcat: domains, pools, loans and topics. Applications use it through the `hazcat`
 //! crate; a crate that adds a memory domain depends on it directly.
 //!
-//! Imports point one way: `endpoint`, `node`, `link`, then `queue`, `pool` and `message`, then
-//! `domain`, then `os`. `docs/design.md` in the repository explains how they work together.
+//! Imports point one way: `control` and `lending`, `service`, `endpoint`, `node`, `link`, then
+//! `queue`, `pool` and `message`, then `domain`, then `os`. `docs/design.md` in the repository explains how they work together.
 
 #![cfg_attr(docsrs, feature(doc_cfg))]
 
@@ -11,11 +11,13 @@ compile_error!("Hazcat needs 64-bit Linux");
 
 #[cfg(feature = "conformance")]
 pub mod conformance;
+pub mod control;
 pub mod domain;
 mod endpoint;
 mod error;
 #[cfg(test)]
 mod garbage;
+mod lending;
 pub mod limits;
 mod link;
 mod message;
@@ -25,6 +27,7 @@ mod node;
 mod os;
 mod pool;
 mod queue;
+mod service;
 pub mod sim;
 mod status;
 mod sync;
@@ -38,6 +41,7 @@ pub use {
         SubscriberBuilder, WaitSet, Waitable,
     },
     error::{Error, Holder, Result},
+    lending::{Lender, Part, Round, Worker, WorkerBuilder},
     link::Tags,
     message::{
         DataType, Encoding, Header, Image, ImageInfo, Info, Kind, Message, MessageType, Number,
@@ -46,5 +50,6 @@ pub use {
     node::{Node, NodeBuilder, Watcher},
     os::monotonic_now,
     pool::{Allocator, Block, RingAllocator, TlsfAllocator},
+    service::{Call, Client, ClientBuilder, Reply, Server, ServerBuilder},
     status::{Copies, EndpointStatus, Missed, NodeStatus, Refusal, Role, Survey},
 };

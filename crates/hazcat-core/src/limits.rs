@@ -10,12 +10,18 @@ pub const ENDPOINTS: usize = 256;
 pub const DEPTH: usize = 4096;
 /// Loans that one subscriber can be set to hold at once.
 pub const HOLDS: usize = 65_536;
+/// Calls that one client has in flight.
+pub const CALLS: usize = 64;
 /// Tags that one endpoint has, requires and ignores, together.
 pub const TAGS: usize = 16;
 /// Bytes in the name of a node, topic, type, frame or encoding, and in a tag.
 pub const NAME: usize = 255;
+/// Bytes in the name of a service, which leaves room for those of its topics.
+pub const SERVICE_NAME: usize = 224;
 /// Bytes of encoded info in one message, and of text in a type's layout.
 pub const INFO: usize = 64 * 1024;
+/// Bytes in a sample of a [control loop](crate::control).
+pub const SAMPLE: usize = 4096;
 /// The alignment of a message type, in bytes.
 pub const ALIGN: usize = 4096;
 /// The highest setting of a pool's limit, in bytes.

@@ -22,11 +22,26 @@ pub(crate) const PER_THREAD: usize = 2;
 
 const SCRATCH: usize = 256;
 
+/// What a GPU and its driver can do, from [`Cuda::features`](crate::Cuda::features).
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Features {
+    /// Other processes can map its memory by descriptor.
+    pub shares_memory: bool,
+    /// Its kernels can use registered host memory in place.
+    pub maps_host: bool,
+    /// It can register host memory that is mapped read-only. If not, uploads are several times
+    /// slower, and there is no [`Pinned`](crate::Pinned) domain.
+    pub registers_read_only: bool,
+    /// It has no memory but the host's.
+    pub is_integrated: bool,
+}
+
 pub(crate) struct Gpu {
     pub(crate) id: DomainId,
     /// What suits both the host's pages and the device's.
     pub(crate) granularity: usize,
-    pub(crate) registers_read_only: bool,
+    pub(crate) features: Features,
     /// One each way, since the GPU can copy in both directions at once.
     pub(crate) uploads: CopyStream,
     pub(crate) downloads: CopyStream,
@@ -42,7 +57,18 @@ pub(crate) struct Gpu {
     context: Arc<CudaContext>,
 }
 
-pub(crate) fn is_installed() -> bool {
+/// A new stream in the primary context of the GPU with this ordinal.
+pub(crate) fn new_stream(ordinal: usize) -> hazcat_core::Result<Arc<CudaStream>> {
+    let refuse = |reason: String| Error::device(format!("GPU {ordinal}"), reason);
+    if !is_installed() {
+        return Err(refuse("libcuda.so.1 was not found; install NVIDIA's driver".into()));
+    }
+    CudaContext::new(ordinal).and_then(|context| context.new_stream()).map_err(|error| {
+        refuse(format!("{}; check `nvidia-smi` and CUDA_VISIBLE_DEVICES", explain(error)))
+    })
+}
+
+fn is_installed() -> bool {
     // SAFETY: the name ends in NUL. This is the library that cudarc is about to load, and it is
     // never unloaded.
     !unsafe { libc::dlopen(c"libcuda.so.1".as_ptr(), libc::RTLD_LAZY) }.is_null()
@@ -95,28 +121,29 @@ impl Gpu {
             // SAFETY: the device is valid, and the call writes the value.
             Ok(1) == unsafe { fetch(|value| sys::cuDeviceGetAttribute(value, attribute, device)) }
         };
-        if !has(Attribute::CU_DEVICE_ATTRIBUTE_VIRTUAL_ADDRESS_MANAGEMENT_SUPPORTED)
-            || !has(Attribute::CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED)
-        {
-            return Err(refuse("it cannot share memory by descriptor; use the host domain".into()));
-        }
-        let registers_read_only =
-            has(Attribute::CU_DEVICE_ATTRIBUTE_READ_ONLY_HOST_REGISTER_SUPPORTED);
-        if !registers_read_only {
-            tracing::warn!("this GPU cannot register read-only host memory, so uploads are slow");
-        }
+        let features = Features {
+            shares_memory: has(Attribute::CU_DEVICE_ATTRIBUTE_VIRTUAL_ADDRESS_MANAGEMENT_SUPPORTED)
+                && has(Attribute::CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED),
+            maps_host: has(Attribute::CU_DEVICE_ATTRIBUTE_CAN_MAP_HOST_MEMORY)
+                && has(Attribute::CU_DEVICE_ATTRIBUTE_HOST_REGISTER_SUPPORTED),
+            registers_read_only: has(
+                Attribute::CU_DEVICE_ATTRIBUTE_READ_ONLY_HOST_REGISTER_SUPPORTED,
+            ),
+            is_integrated: has(Attribute::CU_DEVICE_ATTRIBUTE_INTEGRATED),
+        };
         let open = || {
             let least = sys::CUmemAllocationGranularity_flags::CU_MEM_ALLOC_GRANULARITY_MINIMUM;
             let kind = allocation(device);
             // SAFETY: the device is valid, `kind` outlives the call, and each call writes its value.
             let (uuid, unit) = unsafe {
                 let uuid = fetch(|uuid| sys::cuDeviceGetUuid_v2(uuid, device))?;
-                (uuid, fetch(|unit| sys::cuMemGetAllocationGranularity(unit, &kind, least))?)
+                let unit = || fetch(|unit| sys::cuMemGetAllocationGranularity(unit, &kind, least));
+                (uuid, if features.shares_memory { unit()? } else { 1 })
             };
             Ok(Self {
                 id: DomainId::new("cuda", uuid.bytes.map(|byte| byte.to_ne_bytes()[0])),
                 granularity: crate::memory::granularity(rustix::param::page_size(), unit),
-                registers_read_only,
+                features,
                 uploads: CopyStream::new(&context)?,
                 downloads: CopyStream::new(&context)?,
                 idle: CopyStream::new(&context)?,
@@ -188,6 +215,24 @@ impl Gpu {
         // SAFETY: the stream is ours. Nothing else can make a query of it fail.
         let query = self.within(|| unsafe { sys::cuStreamQuery(self.uploads.handle()) }.result());
         matches!(query, Ok(()) | Err(DriverError(CUresult::CUDA_ERROR_NOT_READY)))
+    }
+
+    /// The identity of the part of its memory that the CPU can map.
+    pub(crate) fn mapped_id(&self) -> DomainId {
+        DomainId::new("cuda-mapped", self.id.uuid())
+    }
+
+    /// Zeroes memory, and waits for that. The context is current.
+    ///
+    /// # Safety
+    ///
+    /// The range is mapped for writing, and nothing else uses it.
+    pub(crate) unsafe fn clear(&self, address: u64, len: usize) -> Result<()> {
+        // SAFETY: the caller vouches for the range, and the stream is ours.
+        unsafe {
+            sys::cuMemsetD8Async(address, 0, len, self.uploads.handle()).result()?;
+            sys::cuStreamSynchronize(self.uploads.handle()).result()
+        }
     }
 
     pub(crate) fn device(&self) -> sys::CUdevice {

@@ -185,6 +185,7 @@ impl Use {
     pub(crate) fn precede(&self, next: &CudaStream) -> Result<()> {
         match self {
             Self::Marked { event, .. } => wait(next, event.cu_event()),
+            Self::Adopted { stream, .. } if **stream == *next => Ok(()),
             Self::Adopted { gpu, stream } => follow(gpu, next, stream),
         }
     }

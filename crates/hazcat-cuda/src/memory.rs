@@ -6,8 +6,7 @@
 
 use std::{
     os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd},
-    ptr::NonNull,
-    sync::{Arc, atomic::Ordering::Relaxed},
+    sync::Arc,
 };
 
 use cudarc::driver::sys::{
@@ -15,7 +14,7 @@ use cudarc::driver::sys::{
 };
 use hazcat_core::{
     Error, Result,
-    domain::{Reservation, Segment},
+    domain::{PoolSpec, Reservation, Segment},
 };
 use rustix::io::{FdFlags, fcntl_setfd};
 
@@ -70,10 +69,16 @@ struct Range {
     gpu: Arc<Gpu>,
     plan: Plan,
     start: u64,
+    /// What processes other than the owner may do.
+    rights: Access,
 }
 
 impl Reserved {
-    pub(crate) fn new(gpu: &Arc<Gpu>, len: usize) -> Result<Self> {
+    pub(crate) fn new(gpu: &Arc<Gpu>, PoolSpec { len, writable, .. }: PoolSpec) -> Result<Self> {
+        let rights = match writable {
+            true => Access::CU_MEM_ACCESS_FLAGS_PROT_READWRITE,
+            false => Access::CU_MEM_ACCESS_FLAGS_PROT_READ,
+        };
         let plan = Plan::new(len, gpu.granularity);
         let plan =
             plan.ok_or_else(|| Error::device(gpu.id, format!("no pool can have {len} bytes")))?;
@@ -82,7 +87,7 @@ impl Reserved {
             || unsafe { fetch(|at| sys::cuMemAddressReserve(at, plan.size, plan.align, 0, 0)) };
         let start =
             gpu.within(reserve).map_err(|error| gpu.error("reserve a pool's addresses", error))?;
-        Ok(Self(Arc::new(Range { gpu: gpu.clone(), plan, start })))
+        Ok(Self(Arc::new(Range { gpu: gpu.clone(), plan, start, rights })))
     }
 
     /// Maps what `allocate` gives, and runs `then` on it, with the context current.
@@ -93,7 +98,7 @@ impl Reserved {
         allocate: impl FnOnce() -> driver::Result<Allocation>,
         then: impl FnOnce(&Allocation, u64) -> driver::Result<T>,
     ) -> Result<(Box<dyn Segment>, T)> {
-        let Range { gpu, plan, start } = &*self.0;
+        let Range { gpu, plan, start, .. } = &*self.0;
         if !plan.admits(offset, len) {
             return Err(Error::invalid(format!(
                 "{len} bytes at {offset} are not a segment of {plan:?}"
@@ -125,12 +130,9 @@ impl Reservation for Reserved {
         let allocate =
             || unsafe { fetch(|handle| sys::cuMemCreate(handle, len, &kind, 0)) }.map(Allocation);
         let clear_and_export = |allocation: &Allocation, address| {
-            let stream = gpu.uploads.handle();
-            // SAFETY: the range is mapped for writing and stays so until the stream has been waited
-            // for. The export writes a new descriptor, which nothing else owns.
+            // SAFETY: the range is new, and mapped for writing. The export writes a new descriptor, which nothing else owns.
             unsafe {
-                sys::cuMemsetD8Async(address, 0, len, stream).result()?;
-                sys::cuStreamSynchronize(stream).result()?;
+                gpu.clear(address, len)?;
                 let export = |fd: *mut RawFd| {
                     sys::cuMemExportToShareableHandle(fd.cast(), allocation.0, DESCRIPTOR, 0)
                 };
@@ -148,13 +150,12 @@ impl Reservation for Reserved {
         let fd = fd.as_raw_fd() as usize;
         let import = || {
             // SAFETY: the descriptor is open during the call, which checks it and writes the handle.
-
             unsafe {
                 fetch(|handle| sys::cuMemImportFromShareableHandle(handle, fd as _, DESCRIPTOR))
             }
             .map(Allocation)
         };
-        let place = (offset, len, Access::CU_MEM_ACCESS_FLAGS_PROT_READ);
+        let place = (offset, len, self.0.rights);
         Ok(self.map(place, "import", import, |_, _| Ok(()))?.0)
     }
 }
@@ -195,47 +196,6 @@ impl Drop for Mapped {
         // SAFETY: we mapped exactly this. Loans keep their segment until their fences have passed.
         let _ =
             self.range.gpu.within(|| unsafe { sys::cuMemUnmap(self.address, self.len) }.result());
-    }
-}
-
-/// Host memory that the copy engines reach directly, or failing that, by the driver's slow path.
-pub(crate) struct Registered {
-    /// `None` if the driver would not register it.
-    gpu: Option<Arc<Gpu>>,
-    address: u64,
-}
-
-impl Registered {
-    /// # Safety
-    ///
-    /// The memory stays mapped until this is dropped.
-    pub(crate) unsafe fn new(gpu: &Arc<Gpu>, memory: NonNull<[u8]>, writable: bool) -> Self {
-        let start = memory.as_ptr().cast();
-        let flags = if writable { 0 } else { sys::CU_MEMHOSTREGISTER_READ_ONLY };
-        // SAFETY: the caller keeps the memory mapped for as long as it is registered.
-        let register = || unsafe { sys::cuMemHostRegister_v2(start, memory.len(), flags) };
-        let registered = (writable || gpu.registers_read_only)
-            && gpu
-                .call("register host memory", register)
-                .inspect_err(|error| tracing::warn!(%error, "copies will be slow"))
-                .is_ok();
-        gpu.has_pageable_downloads.fetch_or(writable && !registered, Relaxed);
-        Self { gpu: registered.then(|| gpu.clone()), address: start as u64 }
-    }
-}
-
-impl Segment for Registered {
-    fn address(&self) -> u64 {
-        self.address
-    }
-}
-
-impl Drop for Registered {
-    fn drop(&mut self) {
-        if let Some(gpu) = &self.gpu {
-            // SAFETY: we registered it, and every copy kept its segment until it had ended.
-            let _ = gpu.within(|| unsafe { sys::cuMemHostUnregister(self.address as _) }.result());
-        }
     }
 }
 

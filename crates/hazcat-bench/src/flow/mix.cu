@@ -1,5 +1,5 @@
 // `Work::Mix` on the GPU. It gives exactly what `mix` in cpu.rs gives.
-// mix.ptx is this file compiled by NVRTC 12.0, with the options in examples/src/compile_kernel.py.
+// mix.ptx is this file compiled by NVRTC 12.0, with the options in scripts/compile_kernel.py.
 
 #define MAX_INPUTS 4
 

@@ -4,7 +4,7 @@ use std::marker::PhantomData;
 use std::time::Duration;
 
 use anyhow::Result;
-use hazcat::{Domain, Host, Kind, LoanMut, Publisher, Subscriber, WaitSet, Waitable};
+use hazcat::{Domain, Host, Kind, LoanMut, Publisher, Subscriber, WaitSet};
 
 use super::{Handler, Multiplex, Receiver, Sender, Topic, Transport, Wait};
 use crate::worker::Env;
@@ -109,9 +109,7 @@ impl Multiplex for Hazcat<[u8]> {
     fn listen(receivers: &mut [Subscriber<[u8]>], handler: &mut impl Handler) -> Result<()> {
         let mut set = WaitSet::new();
         while let Some(timeout) = handler.tick()? {
-            let mut subscribers: Vec<&mut dyn Waitable> =
-                receivers.iter_mut().map(|s| s as _).collect();
-            if let Some(index) = set.wait(&mut subscribers, Some(timeout))? {
+            if let Some(index) = set.wait_slice(receivers, Some(timeout))? {
                 handler.message(index, &receivers[index].recv()?)?;
             }
         }

@@ -44,8 +44,8 @@ impl Body {
 
     /// The address of the first byte. An empty body's is aligned, but names no memory.
     #[inline]
-    pub fn address(&self) -> &u64 {
-        &self.address
+    pub fn address(&self) -> u64 {
+        self.address
     }
 
     /// The length in bytes.
@@ -81,6 +81,13 @@ impl Body {
         visit: impl FnMut(&S) -> Result<(), E>,
     ) -> Result<(), E> {
         lock(&self.streams).iter().filter_map(downcast).try_for_each(visit)
+    }
+
+    /// Waits until the recorded work has finished or stopped.
+    pub fn wait_for_recorded(&self) {
+        let fences = lock(&self.streams).iter().map(|stream| stream.fence()).collect();
+        // A failure is reported by the fence that `publish` makes.
+        let _ = super::wait_for(fences);
     }
 
     /// Fences behind all work that may use this body.

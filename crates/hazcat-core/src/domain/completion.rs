@@ -148,13 +148,20 @@ impl Jobs {
             } else if idle && quiet > LINGER {
                 thread::park();
                 last_change = Instant::now();
-            } else if quiet > SPIN {
-                // A nap adds at most a sixteenth to the wait, up to a millisecond.
-                thread::park_timeout((quiet / 16).min(Duration::from_millis(1)));
             } else {
-                thread::yield_now();
+                pause(quiet);
             }
         }
+    }
+}
+
+/// Passes the time between two polls of a wait that has lasted so long.
+pub(crate) fn pause(waited: Duration) {
+    if waited > SPIN {
+        // A nap adds at most a sixteenth to the wait, up to a millisecond.
+        thread::park_timeout((waited / 16).min(Duration::from_millis(1)));
+    } else {
+        thread::yield_now();
     }
 }
 

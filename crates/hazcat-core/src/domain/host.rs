@@ -1,14 +1,16 @@
 //! The host's memory, on its own and as other domains use it.
 
 use std::{
-    os::fd::{BorrowedFd, OwnedFd},
+    os::fd::{AsFd, BorrowedFd, OwnedFd},
     ptr::{self, NonNull},
     sync::Arc,
 };
 
 use memmap2::MmapRaw;
 
-use super::{Domain, DomainId, Fence, Reservation, Segment, Transfer};
+use super::{
+    CpuRead, CpuWrite, Domain, DomainId, Fence, HostPages, PoolSpec, Reservation, Segment, Transfer,
+};
 use crate::{
     Result,
     os::memory::{self, Peers},
@@ -29,12 +31,12 @@ unsafe impl Domain for Host {
         rustix::param::page_size()
     }
 
-    fn reserve(&self, _len: usize) -> Result<Box<dyn Reservation>> {
-        Ok(Box::new(HostMemory(Arc::new(Host))))
+    fn reserve(&self, pool: PoolSpec) -> Result<Box<dyn Reservation>> {
+        Ok(Box::new(HostMemory { domain: Arc::new(Host), pool }))
     }
 
-    unsafe fn register(&self, memory: NonNull<[u8]>, _writable: bool) -> Result<Box<dyn Segment>> {
-        Ok(Box::new(At(memory.cast::<u8>().expose_provenance().get() as u64)))
+    unsafe fn register(&self, pages: HostPages<'_>) -> Result<Box<dyn Segment>> {
+        Ok(Box::new(At(pages.bytes.cast::<u8>().expose_provenance().get() as u64)))
     }
 
     unsafe fn copy(&self, Transfer { from, to, len, .. }: Transfer) -> Result<Box<dyn Fence>> {
@@ -47,6 +49,17 @@ unsafe impl Domain for Host {
         Box::new(Passed)
     }
 }
+
+// SAFETY: its addresses are the CPU's own.
+unsafe impl CpuWrite for Host {
+    #[inline]
+    fn pointer(address: u64) -> *mut u8 {
+        pointer(address)
+    }
+}
+
+// SAFETY: it has no queue of work.
+unsafe impl CpuRead for Host {}
 
 /// The pointer for an address in a segment of [`Host`].
 #[inline]
@@ -73,12 +86,15 @@ impl Segment for At {
 
 /// Segments of host memory, registered with the domain that will use them. Host memory needs no
 /// addresses set aside, since no block spans two segments.
-pub(crate) struct HostMemory(pub(crate) Arc<dyn Domain>);
+pub(crate) struct HostMemory {
+    pub(crate) domain: Arc<dyn Domain>,
+    pub(crate) pool: PoolSpec,
+}
 
 struct Registered {
     /// Declared first, so that it is dropped before the mapping.
     registration: Box<dyn Segment>,
-    _map: Arc<MmapRaw>,
+    _map: MmapRaw,
 }
 
 impl Segment for Registered {
@@ -88,23 +104,25 @@ impl Segment for Registered {
 }
 
 impl HostMemory {
-    pub(crate) fn register(&self, map: Arc<MmapRaw>, writable: bool) -> Result<Box<dyn Segment>> {
+    fn register(&self, map: MmapRaw, fd: BorrowedFd<'_>, we: Peers) -> Result<Box<dyn Segment>> {
         let start = NonNull::new(map.as_mut_ptr()).expect("mappings are not at zero");
-        let memory = NonNull::slice_from_raw_parts(start, map.len());
+        let bytes = NonNull::slice_from_raw_parts(start, map.len());
+        let pages = HostPages { bytes, fd, writable: we == Peers::Write };
         // SAFETY: `Registered` keeps the mapping for longer than the registration, and callers say
-        // `writable` only of a mapping that they made so.
-        let registration = unsafe { self.0.register(memory, writable) }?;
+        // how they mapped it.
+        let registration = unsafe { self.domain.register(pages) }?;
         Ok(Box::new(Registered { registration, _map: map }))
     }
 }
 
 impl Reservation for HostMemory {
     fn create(&self, _offset: usize, len: usize) -> Result<(Box<dyn Segment>, OwnedFd)> {
-        let (map, fd) = memory::create("hazcat-pool", len, len, Peers::Read)?;
-        Ok((self.register(Arc::new(map), true)?, fd))
+        let (map, fd) = memory::create_unsealed("hazcat-pool", len, len)?;
+        let segment = self.register(map, fd.as_fd(), Peers::Write)?;
+        memory::seal(&fd, self.pool.peers()).map(|()| (segment, fd))
     }
 
     fn open(&self, _offset: usize, len: usize, fd: BorrowedFd<'_>) -> Result<Box<dyn Segment>> {
-        self.register(Arc::new(memory::open(fd, len, Peers::Read, true)?), false)
+        self.register(memory::open(fd, len, self.pool.peers(), true)?, fd, self.pool.peers())
     }
 }

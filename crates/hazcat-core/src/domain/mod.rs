@@ -13,6 +13,8 @@ use std::{
     fmt,
     os::fd::{BorrowedFd, OwnedFd},
     ptr::NonNull,
+    sync::Arc,
+    time::Instant,
 };
 
 use arrayvec::ArrayString;
@@ -20,7 +22,9 @@ use serde::{Deserialize, Serialize};
 
 pub use body::{Body, Stream};
 
-use crate::Result;
+pub use crate::os::cache::flush_writes;
+
+use crate::{Result, os::memory::Peers};
 
 /// A kind of memory that messages can live in.
 ///
@@ -53,16 +57,17 @@ pub unsafe trait Domain: Any + Send + Sync {
         Vec::new()
     }
 
-    /// Sets aside `len` bytes of addresses, without memory, for the segments of one pool.
-    fn reserve(&self, len: usize) -> Result<Box<dyn Reservation>>;
+    /// Sets aside addresses, without memory, for the segments of one pool. Its memory is this
+    /// domain's or one that it [reaches](Self::reach), and never the host's.
+    fn reserve(&self, pool: PoolSpec) -> Result<Box<dyn Reservation>>;
 
     /// Prepares a whole mapping of host memory for copies, or for use in place. The segment's
     /// address is the one by which this domain knows that memory.
     ///
     /// # Safety
     ///
-    /// The memory stays mapped until the segment is dropped, and is writable if `writable`.
-    unsafe fn register(&self, memory: NonNull<[u8]>, writable: bool) -> Result<Box<dyn Segment>>;
+    /// The pages stay mapped until the segment is dropped, and are what they say.
+    unsafe fn register(&self, pages: HostPages<'_>) -> Result<Box<dyn Segment>>;
 
     /// Starts a copy, on a queue of its own so that it waits for no other work.
     ///
@@ -84,13 +89,78 @@ pub unsafe trait Domain: Any + Send + Sync {
     fn fence(&self) -> Box<dyn Fence>;
 }
 
+/// A domain whose memory the CPU can write, though reading it may be slow.
+///
+/// # Safety
+///
+/// `pointer` reaches the very bytes that the address names, for as long as their segment lives.
+pub unsafe trait CpuWrite: Domain {
+    /// The CPU's pointer for an address in a segment of this domain's own memory. Unless that is
+    /// the host's, the segment is mapped for writing. For any other address, such as an empty
+    /// body's, the pointer is aligned alike but must not be followed.
+    fn pointer(address: u64) -> *mut u8;
+}
+
+/// A domain whose loans the CPU uses as ordinary references.
+///
+/// # Safety
+///
+/// Its identity is [`DomainId::HOST`]. All work that is queued on a loan, on the domain's own queue
+/// too, is [recorded](Body::record) in its body, so that the CPU can wait for it.
+pub unsafe trait CpuRead: CpuWrite {}
+
+/// The pool that a [`Reservation`] is for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct PoolSpec {
+    /// Which memory its segments are.
+    pub memory: DomainId,
+    /// The bytes of addresses to set aside.
+    pub len: usize,
+    /// Whether processes other than its creator write it.
+    pub writable: bool,
+}
+
+impl PoolSpec {
+    /// A pool that only its creator writes.
+    pub fn new(memory: DomainId, len: usize) -> Self {
+        Self { memory, len, writable: false }
+    }
+
+    /// Sets aside its addresses as `domain` knows them. Host memory is made and mapped here, and
+    /// [registered](Domain::register) with the domain.
+    pub fn reserve(self, domain: &Arc<dyn Domain>) -> Result<Box<dyn Reservation>> {
+        if self.memory.is_host() {
+            return Ok(Box::new(host::HostMemory { domain: domain.clone(), pool: self }));
+        }
+        domain.reserve(self)
+    }
+
+    pub(crate) fn peers(self) -> Peers {
+        if self.writable { Peers::Write } else { Peers::Read }
+    }
+}
+
+/// A whole mapping of shared host memory, for [`Domain::register`].
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct HostPages<'a> {
+    /// Where it is in this process.
+    pub bytes: NonNull<[u8]>,
+    /// The file that it maps, from the start, for a domain that lives in another process.
+    pub fd: BorrowedFd<'a>,
+    /// Whether it is mapped for writing. If so, the file can be mapped likewise during the call.
+    pub writable: bool,
+}
+
 /// The addresses set aside for one pool. Every process maps a segment at the same offset.
 pub trait Reservation: Send + Sync {
     /// Makes zeroed memory, mapped for writing at `offset`, and a descriptor that opens it.
     fn create(&self, offset: usize, len: usize) -> Result<(Box<dyn Segment>, OwnedFd)>;
 
-    /// Maps, for reading alone, what `create` made in some process. The arguments come from that
-    /// process, and are only known to lie within the reservation and overlap no earlier segment.
+    /// Maps what `create` made in some process: for reading alone, unless the pool is
+    /// [writable](PoolSpec::writable). The arguments come from that process, and are only known to
+    /// lie within the reservation and overlap no earlier segment.
     fn open(&self, offset: usize, len: usize, fd: BorrowedFd<'_>) -> Result<Box<dyn Segment>>;
 }
 
@@ -105,6 +175,20 @@ pub trait Fence: Send {
     /// Whether the work before it is done, without waiting. An error means that it has stopped,
     /// unfinished.
     fn poll(&mut self) -> Result<bool>;
+}
+
+/// Polls until every fence has passed or failed, and returns the first failure.
+pub(crate) fn wait_for(fences: Vec<Box<dyn Fence>>) -> Result<()> {
+    let (start, mut outcome) = (Instant::now(), Ok(()));
+    for mut fence in fences {
+        while !fence.poll().unwrap_or_else(|error| {
+            outcome = std::mem::replace(&mut outcome, Ok(())).and(Err(error));
+            true
+        }) {
+            completion::pause(start.elapsed());
+        }
+    }
+    outcome
 }
 
 /// How a domain reaches another's memory.
@@ -166,6 +250,11 @@ impl DomainId {
     /// `host`, `cuda`, `sim`, or another crate's name for its devices.
     pub fn family(&self) -> &str {
         if self.is_host() { "host" } else { &self.family }
+    }
+
+    /// What tells devices of one family apart.
+    pub fn uuid(&self) -> [u8; 16] {
+        self.uuid
     }
 
     /// Whether this is [`DomainId::HOST`].

@@ -5,10 +5,12 @@ use std::{any::TypeId, fmt, marker::PhantomData, sync::Arc, time::Duration};
 use super::{Publisher, Subscriber, receiver::Receiver, relay::Relay};
 use crate::{
     Allocator, Domain, Error, Host, Kind, MessageType, Node, Result, Role, Tags, TlsfAllocator,
-    Untyped, limits,
+    Untyped,
+    domain::PoolSpec,
+    limits,
     link::{Inbox, OutletSettings, Registration, Source, SourceSettings, topic_name},
     node::{COURTESY, Endpoint},
-    os,
+    os::{self, bell::Bell},
     status::Counters,
 };
 
@@ -41,6 +43,9 @@ struct Settings {
     pool_limit: usize,
     reserve: usize,
     allocator: Option<Box<dyn Allocator>>,
+    is_lendable: bool,
+    /// Where it sleeps, if that is shared with another endpoint.
+    bell: Option<Bell>,
 }
 
 impl Node {
@@ -87,6 +92,8 @@ impl Settings {
             pool_limit: limits::DEFAULT_POOL,
             reserve: 0,
             allocator: None,
+            is_lendable: false,
+            bell: None,
         }
     }
 
@@ -112,6 +119,10 @@ impl Settings {
         registration.validate().map(|()| Arc::new(registration))
     }
 
+    fn bell(&self) -> Result<Bell> {
+        self.bell.clone().map_or_else(Bell::new, Ok)
+    }
+
     fn source(
         &mut self,
         (owner, counters): (&Arc<Registration>, &Arc<Counters>),
@@ -119,7 +130,10 @@ impl Settings {
         lossless: Option<Duration>,
     ) -> Result<Arc<Source>> {
         let allocator = self.allocator.take().unwrap_or_else(|| Box::new(TlsfAllocator::default()));
-        let outlet = OutletSettings { history, pool_limit: self.pool_limit, allocator };
+        let pool =
+            PoolSpec { memory: owner.domain, len: self.pool_limit, writable: self.is_lendable };
+        let outlet = OutletSettings { history, pool, allocator };
+        let lossless = lossless.map(|wait| self.bell().map(|bell| (wait, bell))).transpose()?;
         let domain = (self.domain.clone(), self.node.device(&self.domain)?);
         let settings = SourceSettings { outlet, reserve: self.reserve, lossless };
         Source::new(owner.clone(), counters.clone(), domain, settings)
@@ -129,8 +143,7 @@ impl Settings {
 impl<T: Kind + ?Sized, D> PublisherBuilder<T, D> {
     /// Where its loans are. The default is [`Host`].
     pub fn domain<E: Domain + Clone>(self, domain: &E) -> PublisherBuilder<T, E> {
-        let settings = self.settings.in_domain(Arc::new(domain.clone()));
-        PublisherBuilder { settings, lossless: self.lossless, _types: PhantomData }
+        self.erased_domain(&(Arc::new(domain.clone()) as _))
     }
 
     /// Keeps the last so many messages for subscribers that come later. The default is none.
@@ -174,6 +187,29 @@ impl<T: Kind + ?Sized, D> PublisherBuilder<T, D> {
         self
     }
 
+    /// Lets its loans be [lent](crate::Lender) to workers. Its memory then has no seal against
+    /// writing, so what keeps a subscriber's loan whole is the types, and no longer the kernel too.
+    pub fn lendable(mut self) -> Self {
+        self.settings.is_lendable = true;
+        self
+    }
+
+    pub(crate) fn bell(mut self, bell: &Bell) -> Self {
+        self.settings.bell = Some(bell.clone());
+        self
+    }
+
+    pub(crate) fn erased_domain<E>(self, domain: &Arc<dyn Domain>) -> PublisherBuilder<T, E> {
+        let settings = self.settings.in_domain(domain.clone());
+        PublisherBuilder { settings, lossless: self.lossless, _types: PhantomData }
+    }
+
+    /// A source that is on no topic, for loans that are never published.
+    pub(crate) fn build_source(mut self) -> Result<Arc<Source>> {
+        let registration = self.settings.register::<T>()?;
+        self.settings.source((&registration, &Arc::default()), 0, None)
+    }
+
     /// Joins the topic. Every subscriber whose own `build` has returned is linked when this does,
     /// even one that is stopped. Only if 64 other nodes have come to a stopped one since it last
     /// ran is it given a second, listed as [refused](crate::EndpointStatus::refused), and linked
@@ -215,7 +251,16 @@ impl<T: Kind + ?Sized, D> SubscriberBuilder<T, D> {
         self.with(Arc::new(Host), false)
     }
 
-    fn with<E>(self, domain: Arc<dyn Domain>, wants_bodies: bool) -> SubscriberBuilder<T, E> {
+    pub(crate) fn bell(mut self, bell: &Bell) -> Self {
+        self.settings.bell = Some(bell.clone());
+        self
+    }
+
+    pub(crate) fn with<E>(
+        self,
+        domain: Arc<dyn Domain>,
+        wants_bodies: bool,
+    ) -> SubscriberBuilder<T, E> {
         let Self { settings, spin, patience, .. } = self;
         let mut settings = settings.in_domain(domain);
         settings.registration.wants_bodies = wants_bodies;
@@ -292,9 +337,11 @@ impl<T: Kind + ?Sized, D> SubscriberBuilder<T, D> {
         // Offers stay in the ring until they are withdrawn, which is what its history is for.
         let offers = || self.settings.source((&registration, &counters), limits::DEPTH, None);
         let source = registration.relays().then(offers).transpose()?;
+        let bell = self.settings.bell()?;
         let Settings { node, domain, .. } = self.settings;
         let domain = (domain.clone(), node.device(&domain)?);
-        let inbox = Inbox::new(registration.clone(), counters.clone(), domain, node.exchange())?;
+        let inbox =
+            Inbox::new(registration.clone(), counters.clone(), domain, (node.exchange(), bell));
         let relay = source.clone().map(|source| Relay::new(source, self.patience));
         let endpoint = Endpoint { registration, counters, source, inbox: Some(inbox.clone()) };
         let membership = node.join(endpoint)?;

@@ -35,7 +35,7 @@ impl<T: Kind + ?Sized, D: CudaDomain> Loan<T, D> {
     /// The stream is ordered after the domain's, and the memory is kept until all that is queued on
     /// it before the loan is dropped has run.
     pub fn ptr_on(&self, stream: &Arc<CudaStream>) -> Result<CUdeviceptr> {
-        self.domain().adopt(self.body(), stream, false).map(|()| *self.body().address())
+        self.domain().adopt(self.body(), stream, false).map(|()| self.body().address())
     }
 }
 
@@ -45,7 +45,7 @@ impl<T: Kind + ?Sized, D: CudaDomain> LoanMut<T, D> {
     /// The stream is ordered after the loan's earlier uses, and the message appears when all that
     /// is queued on it before `publish` has run.
     pub fn ptr_mut_on(&mut self, stream: &Arc<CudaStream>) -> Result<CUdeviceptr> {
-        self.domain().adopt(self.body(), stream, true).map(|()| *self.body().address())
+        self.domain().adopt(self.body(), stream, true).map(|()| self.body().address())
     }
 }
 
@@ -63,7 +63,7 @@ macro_rules! readable {
 
         impl<T: Kind + ?Sized, D: CudaDomain> DevicePtr<T::Element> for $loan<T, D> {
             fn device_ptr<'a>(&'a self, stream: &'a CudaStream) -> (CUdeviceptr, SyncOnDrop<'a>) {
-                (*self.body().address(), self.domain().enter(self.body(), stream, $writes))
+                (self.body().address(), self.domain().enter(self.body(), stream, $writes))
             }
         }
 
@@ -75,7 +75,7 @@ macro_rules! readable {
             fn arg(&mut self, loan: &'b $loan<T, D>) -> &mut Self {
                 let domain = loan.domain();
                 drop(domain.enter(loan.body(), domain.stream(), $writes));
-                self.arg(loan.body().address())
+                self.arg(&loan.body().address)
             }
         }
     };

@@ -4,7 +4,7 @@
 //! here first.
 
 use std::{
-    any::TypeId,
+    any::{Any, TypeId},
     ptr,
     sync::{
         Arc,
@@ -30,6 +30,8 @@ pub(super) struct Feed<T: Kind + ?Sized> {
     pub(super) reader: Reader,
     /// Whether the source was known to have ended before the latest look at its ring.
     pub(super) closed: bool,
+    /// What the subscriber's owner keeps for as long as this publisher is read.
+    pub(super) memo: Option<Arc<dyn Any + Send + Sync>>,
     message_type: Option<Arc<MessageType>>,
     views: Views,
     /// One for each hold that has been in use, at its index.
@@ -58,6 +60,7 @@ impl<T: Kind + ?Sized> Feed<T> {
         Self {
             reader: Reader::new(inlet.ring.clone(), inlet.page.clone(), depth),
             closed: false,
+            memo: None,
             message_type: inlet.offer.message_type.clone().map(Arc::new),
             views: Views::default(),
             slots: Vec::new(),
@@ -400,7 +403,8 @@ impl<T: Kind + ?Sized> Feed<T> {
             PoolKind::Bodies => self.views.bodies.end(),
             PoolKind::Notes => self.views.notes.end(),
         };
-        let may_come = offset >= mapped && offset.saturating_add(len) <= self.inlet.pool(pool).1;
+        let may_come =
+            offset >= mapped && offset.saturating_add(len) <= self.inlet.pool(pool).len as u64;
         if found.is_none() && !may_come {
             return Err(Error::invalid("it lies outside its publisher's memory"));
         }

@@ -4,6 +4,7 @@ use std::{
     fmt,
     marker::PhantomData,
     mem::{self, ManuallyDrop},
+    os::fd::OwnedFd,
     sync::{
         Arc,
         atomic::{
@@ -145,6 +146,14 @@ impl<T: Kind + ?Sized, D> Loan<T, D> {
     /// subscriber learns what it has.
     pub fn message_type(&self) -> &MessageType {
         self.share.message_type.as_ref().expect("a publisher's link has a type")
+    }
+}
+
+impl<T: Kind + ?Sized> Loan<T, Host> {
+    /// The descriptor that a request or response was [sent with](crate::Client::send_with), once.
+    pub fn take_descriptor(&self) -> Option<OwnedFd> {
+        self.share.inlet.origin.check().ok()?;
+        self.share.inlet.take_enclosure(self.header().sequence())
     }
 }
 

@@ -16,15 +16,15 @@ use crate::{
 /// gives the memory back, once any such work is done. It may outlive its publisher and its node.
 #[must_use = "a loan does nothing until it is published"]
 pub struct LoanMut<T: Kind + ?Sized, D = Host> {
-    pub(super) lent: Local<Lent>,
+    pub(crate) lent: Local<Lent>,
     pub(super) info: T::Info,
     _domain: PhantomData<fn(D)>,
 }
 
-pub(super) struct Lent {
+pub(crate) struct Lent {
     pub(super) source: Arc<Source>,
     /// `None` once it is published.
-    pub(super) draft: Option<Box<Draft>>,
+    pub(crate) draft: Option<Box<Draft>>,
 }
 
 impl Drop for Lent {
@@ -42,13 +42,22 @@ impl<T: Kind + ?Sized, D> LoanMut<T, D> {
         Self { lent, info, _domain: PhantomData }
     }
 
+    /// A loan of memory that is not of the source's pool.
+    pub(crate) fn borrowed(source: Arc<Source>, draft: Box<Draft>, info: T::Info) -> Self {
+        Self::new(Local::new(Lent { source, draft: Some(draft) }), info)
+    }
+
+    pub(crate) fn source(&self) -> &Arc<Source> {
+        &self.lent.source
+    }
+
     #[inline]
-    fn draft(&self) -> &Draft {
+    pub(crate) fn draft(&self) -> &Draft {
         self.lent.draft.as_ref().expect("publishing consumes the loan")
     }
 
     #[inline]
-    fn draft_mut(&mut self) -> &mut Draft {
+    pub(crate) fn draft_mut(&mut self) -> &mut Draft {
         self.lent.draft.as_mut().expect("publishing consumes the loan")
     }
 

@@ -6,6 +6,7 @@ pub(crate) mod cudarc;
 mod feed;
 mod loan;
 mod loan_mut;
+mod parts;
 mod publisher;
 mod receiver;
 mod relay;
@@ -26,6 +27,7 @@ pub use loan_mut::LoanMut;
 pub use publisher::{PublishError, Publisher};
 pub use subscriber::Subscriber;
 pub use wait_set::{WaitSet, Waitable};
+pub(crate) use {loan_mut::Lent, receiver::DEVICE_SPIN, wait_set::sealed};
 
 use crate::Domain;
 

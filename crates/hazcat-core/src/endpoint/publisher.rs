@@ -10,7 +10,7 @@ use std::{
 use super::{LoanMut, loan_mut::Lent};
 use crate::{
     EndpointStatus, Error, Host, Info, Kind, Message, Result, Untyped, limits,
-    link::Source,
+    link::{Extras, Source},
     node::Membership,
     os::{fork::Local, lock},
 };
@@ -154,18 +154,32 @@ impl<T: Kind + ?Sized, D> Publisher<T, D> {
     /// subscriber made no room in time or keeps the pool of downloads full. The error has the loan,
     /// unchanged.
     #[inline]
-    pub fn publish(&mut self, mut loan: LoanMut<T, D>) -> Result<(), PublishError<T, D>> {
-        match self.send(&mut loan) {
-            Ok(()) => {
+    pub fn publish(&mut self, loan: LoanMut<T, D>) -> Result<(), PublishError<T, D>> {
+        self.publish_with(loan, Extras::default()).map(drop)
+    }
+
+    /// Returns the message's sequence number.
+    #[inline]
+    pub(crate) fn publish_with(
+        &mut self,
+        mut loan: LoanMut<T, D>,
+        extras: Extras<'_>,
+    ) -> Result<u64, PublishError<T, D>> {
+        match self.send(&mut loan, extras) {
+            Ok(sequence) => {
                 *self.inner.next() = Some(loan.lent);
-                Ok(())
+                Ok(sequence)
             }
-            Err(error) => Err(PublishError(Box::new((error, loan)))),
+            Err(error) => Err(PublishError::new(error, loan)),
         }
     }
 
+    pub(crate) fn source(&self) -> &Arc<Source> {
+        &self.inner.source
+    }
+
     #[inline]
-    fn send(&mut self, loan: &mut LoanMut<T, D>) -> Result<()> {
+    fn send(&mut self, loan: &mut LoanMut<T, D>, extras: Extras<'_>) -> Result<u64> {
         self.inner.origin.check()?;
         let Inner { source, note, .. } = &mut *self.inner;
         if !Arc::ptr_eq(source, &loan.lent.source) {
@@ -185,7 +199,7 @@ impl<T: Kind + ?Sized, D> Publisher<T, D> {
         let info = note.len().saturating_sub(1 + frame_id.len());
         limits::check("the bytes of a message's info", info, 0, limits::INFO)?;
         let note = if note.len() > 1 { &note[..] } else { &[] };
-        source.publish(&mut loan.lent.draft, note)
+        source.publish(&mut loan.lent.draft, note, extras)
     }
 
     /// Waits until every message published so far is there for subscribers to take. On the host
@@ -230,11 +244,15 @@ impl<T: ?Sized, D> fmt::Debug for Publisher<T, D> {
     }
 }
 
-/// Why [`Publisher::publish`] failed, with the loan that was not published. `?` turns it into an
-/// [`Error`].
+/// Why a loan could not be published, sent or lent, with that loan. `?` turns it into an [`Error`].
 pub struct PublishError<T: Kind + ?Sized, D = Host>(Box<(Error, LoanMut<T, D>)>);
 
 impl<T: Kind + ?Sized, D> PublishError<T, D> {
+    #[cold]
+    pub(crate) fn new(error: Error, loan: LoanMut<T, D>) -> Self {
+        Self(Box::new((error, loan)))
+    }
+
     /// The cause.
     pub fn error(&self) -> &Error {
         &self.0.0

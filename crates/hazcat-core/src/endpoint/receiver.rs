@@ -14,7 +14,7 @@ use super::{
 use crate::{Error, Kind, Result, link::Inbox, node::Membership, os::bell::Deadline};
 
 /// The longest that a subscriber polls for a device before it sleeps.
-const DEVICE_SPIN: Duration = Duration::from_millis(2);
+pub(crate) const DEVICE_SPIN: Duration = Duration::from_millis(2);
 
 pub(super) struct Receiver<T: Kind + ?Sized> {
     /// Declared first, so that sources stop sending before the links are let go.
@@ -59,8 +59,7 @@ impl<T: Kind + ?Sized> Receiver<T> {
         deadline: Deadline,
     ) -> Result<Option<Share<T::Info>>> {
         let mut end = None;
-        while (self.relay.as_ref().is_some_and(Relay::is_waiting)
-            || self.feeds.iter().any(Feed::is_imminent))
+        while self.is_imminent()
             && !end.get_or_insert_with(|| Deadline::after(DEVICE_SPIN)).passed()
             && !deadline.passed()
         {
@@ -90,6 +89,26 @@ impl<T: Kind + ?Sized> Receiver<T> {
                 return Ok(found);
             }
         }
+    }
+
+    pub(super) fn feed(&mut self, publisher: u64) -> Option<&mut Feed<T>> {
+        self.feeds.iter_mut().find(|feed| feed.source() == publisher)
+    }
+
+    pub(super) fn forget_memos(&mut self) {
+        self.feeds.iter_mut().for_each(|feed| feed.memo = None);
+    }
+
+    /// Whether some message has come that cannot be taken yet.
+    pub(super) fn is_behind(&self) -> bool {
+        self.relay.as_ref().is_some_and(Relay::is_waiting)
+            || self.feeds.iter().any(|feed| feed.reader.cursor() < feed.reader.ring.head())
+    }
+
+    /// Whether a device is about to finish a message.
+    pub(super) fn is_imminent(&self) -> bool {
+        self.relay.as_ref().is_some_and(Relay::is_waiting)
+            || self.feeds.iter().any(Feed::is_imminent)
     }
 
     /// Changes whenever there is something new to announce a sleep to.

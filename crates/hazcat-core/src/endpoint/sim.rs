@@ -5,7 +5,7 @@ use std::{convert::Infallible, slice};
 use super::{Loan, LoanMut};
 use crate::{
     Kind, Result,
-    domain::Body,
+    domain::{Body, CpuWrite},
     sim::{Sim, SimStream},
 };
 
@@ -25,7 +25,7 @@ impl Operand {
     /// It is called in the kernel that the operand was entered for, and `E` is its element.
     unsafe fn read<'a, E>(self) -> &'a [E] {
         // SAFETY: see `Operand`. It is of a `Loan`, which nobody writes.
-        unsafe { slice::from_raw_parts(SimStream::pointer(self.address).cast(), self.len) }
+        unsafe { slice::from_raw_parts(Sim::pointer(self.address).cast(), self.len) }
     }
 
     /// # Safety
@@ -33,7 +33,7 @@ impl Operand {
     /// As for `read`, and the operand is of a `LoanMut`.
     unsafe fn write<'a, E>(self) -> &'a mut [E] {
         // SAFETY: see `Operand`. `enter` ordered this kernel after all earlier ones on the loan.
-        unsafe { slice::from_raw_parts_mut(SimStream::pointer(self.address).cast(), self.len) }
+        unsafe { slice::from_raw_parts_mut(Sim::pointer(self.address).cast(), self.len) }
     }
 }
 
@@ -85,6 +85,6 @@ impl SimStream {
         if !self.is(domain.stream()) {
             let Ok(_) = body.record(|other| self.is(other), || Ok::<_, Infallible>(self.clone()));
         }
-        Operand { address: *body.address(), len }
+        Operand { address: body.address(), len }
     }
 }

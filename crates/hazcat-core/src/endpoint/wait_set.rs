@@ -41,10 +41,10 @@ pub struct WaitSet {
     rang: Vec<bool>,
 }
 
-/// What a [`WaitSet`] can wait for: any [`Subscriber`].
+/// What a [`WaitSet`] can wait for: any [`Subscriber`] or [`Server`](crate::Server).
 pub trait Waitable: sealed::Waitable {}
 
-mod sealed {
+pub(crate) mod sealed {
     use super::{BorrowedFd, Duration, Result};
 
     pub trait Waitable {
@@ -80,6 +80,22 @@ impl<T: Kind + ?Sized, D> sealed::Waitable for Subscriber<T, D> {
     }
 }
 
+impl<W: Waitable + ?Sized> Waitable for &mut W {}
+
+impl<W: sealed::Waitable + ?Sized> sealed::Waitable for &mut W {
+    fn is_ready(&mut self, before_sleep: bool, rang: bool) -> Result<bool> {
+        (**self).is_ready(before_sleep, rang)
+    }
+
+    fn bell(&self) -> BorrowedFd<'_> {
+        (**self).bell()
+    }
+
+    fn spin(&self) -> Duration {
+        (**self).spin()
+    }
+}
+
 impl WaitSet {
     /// A wait set. It takes no resources of the system.
     pub fn new() -> Self {
@@ -97,6 +113,19 @@ impl WaitSet {
     pub fn wait(
         &mut self,
         subscribers: &mut [&mut dyn Waitable],
+        timeout: Option<Duration>,
+    ) -> Result<Option<usize>> {
+        self.wait_slice(subscribers, timeout)
+    }
+
+    /// Like [`wait`](Self::wait), for subscribers that are all of one type.
+    ///
+    /// # Errors
+    ///
+    /// As for `wait`.
+    pub fn wait_slice(
+        &mut self,
+        subscribers: &mut [impl Waitable],
         timeout: Option<Duration>,
     ) -> Result<Option<usize>> {
         let deadline = timeout.map_or(Deadline::NEVER, Deadline::after);
@@ -125,7 +154,7 @@ impl WaitSet {
 
     fn find(
         &mut self,
-        subscribers: &mut [&mut dyn Waitable],
+        subscribers: &mut [impl Waitable],
         before_sleep: bool,
     ) -> Result<Option<usize>> {
         for _ in 0..subscribers.len() {

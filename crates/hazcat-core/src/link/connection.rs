@@ -53,7 +53,7 @@ impl Connection {
     pub(crate) fn send(&self, frame: &Frame, fds: impl IntoIterator<Item = Arc<OwnedFd>>) {
         let link = match frame {
             Frame::Link(offer) => Some((offer.link, true)),
-            Frame::Segment { link, .. } => Some((*link, false)),
+            Frame::Segment { link, .. } | Frame::Enclosure { link, .. } => Some((*link, false)),
             _ => None,
         };
         self.post(wire::encode(frame), fds.into_iter().collect(), link);

@@ -32,6 +32,9 @@ pub(crate) trait Exchange: Send + Sync {
     /// Handles what has arrived on a connection now, on the caller's thread.
     fn catch_up(&self, connection: &Connection);
 
+    /// The same for every connection, those not yet accepted too.
+    fn catch_up_all(&self);
+
     /// Rings a bell at a later time.
     fn ring_at(&self, time: Instant, bell: &Bell);
 }
@@ -76,21 +79,21 @@ impl Inbox {
         owner: Arc<Registration>,
         counters: Arc<Counters>,
         (domain, device): (Arc<dyn Domain>, Option<Device>),
-        exchange: Arc<dyn Exchange>,
-    ) -> Result<Arc<Self>> {
-        Ok(Arc::new(Self {
+        (exchange, bell): (Arc<dyn Exchange>, Bell),
+    ) -> Arc<Self> {
+        Arc::new(Self {
             owner,
             domain,
             device,
             counters,
             exchange,
-            bell: Bell::new()?,
+            bell,
             releasing: AtomicUsize::new(0),
             starved: AtomicBool::new(false),
             news: AtomicBool::new(false),
             mail: Mutex::default(),
             answered: Condvar::new(),
-        }))
+        })
     }
 
     #[inline]
@@ -114,6 +117,11 @@ impl Inbox {
     /// The links that are alive.
     pub(crate) fn inlets(&self) -> Vec<Arc<Inlet>> {
         lock(&self.mail).links.iter().filter_map(|(_, inlet)| inlet.upgrade()).collect()
+    }
+
+    /// The latest link from `source`, if it is alive.
+    pub(crate) fn inlet(&self, source: u64) -> Option<Arc<Inlet>> {
+        lock(&self.mail).links.iter().rfind(|(id, _)| *id == source)?.1.upgrade()
     }
 
     pub(crate) fn holds(&self) -> usize {
@@ -176,8 +184,7 @@ impl Inbox {
         (pool, extent): (PoolKind, Extent),
         fd: OwnedFd,
     ) -> Result<()> {
-        let inlet = lock(&self.mail).links.iter().rfind(|(id, _)| *id == source).cloned();
-        if let Some(inlet) = inlet.and_then(|(_, inlet)| inlet.upgrade()) {
+        if let Some(inlet) = self.inlet(source) {
             inlet.add_segment(pool, extent, fd)?;
             self.notify(lock(&self.mail));
         }

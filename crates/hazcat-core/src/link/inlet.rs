@@ -12,16 +12,14 @@ use std::{
     },
 };
 
-use memmap2::MmapRaw;
-
 use super::{
     Connection, Inbox,
-    outlet::BOARD_WORDS,
+    outlet::{BOARD_WORDS, Note},
     wire::{Frame, LinkOffer, PoolKind},
 };
 use crate::{
-    Error, Host, Result,
-    domain::{Access, DomainId, host::HostMemory},
+    Domain, Error, Host, Result,
+    domain::{Access, PoolSpec, Segment},
     limits,
     os::{
         bell::Bell,
@@ -52,6 +50,8 @@ pub(crate) struct Inlet {
     arrivals: Mutex<VecDeque<Arrival>>,
     /// One for each kind of pool. Apart from `arrivals`, so that a slow driver never holds up the node's thread.
     mapped: Mutex<[Mappings; 2]>,
+    /// Descriptors that belong to messages, by sequence number. The oldest give way.
+    enclosures: Mutex<VecDeque<(u64, OwnedFd)>>,
 }
 
 struct Arrival {
@@ -60,10 +60,10 @@ struct Arrival {
     memory: Memory,
 }
 
-/// Host memory is mapped as it comes, which frees its descriptor. All that needs a driver is left
+/// Memory for the CPU is mapped as it comes, which frees its descriptor. All that needs a driver is left
 /// to the subscriber's thread.
 enum Memory {
-    Host(Arc<MmapRaw>),
+    Opened(Box<dyn Segment>),
     Unopened(OwnedFd),
 }
 
@@ -110,6 +110,7 @@ impl Inlet {
             None => None,
         };
         let bell = offer.lossless.then(|| fds.next().and_then(Bell::adopt).ok_or_else(lacking));
+        let pools = [(inbox.domain.clone(), offer.pool()), (Arc::new(Host), Note::pool())];
         Ok(Self {
             source_bell: bell.transpose()?,
             offer,
@@ -122,7 +123,8 @@ impl Inlet {
             connection: connection.clone(),
             closed: AtomicBool::new(false),
             arrivals: Mutex::default(),
-            mapped: Mutex::new([inbox.domain.clone(), Arc::new(Host)].map(Mappings::new)),
+            mapped: Mutex::new(pools.map(|(domain, pool)| Mappings::new(domain, pool))),
+            enclosures: Mutex::default(),
         })
     }
 
@@ -147,25 +149,38 @@ impl Inlet {
         self.ring.promised().saturating_sub(self.page.cursor())
     }
 
-    /// The memory and the limit of one of the source's pools.
-    pub(crate) fn pool(&self, kind: PoolKind) -> (DomainId, u64) {
+    /// One of the source's pools.
+    pub(crate) fn pool(&self, kind: PoolKind) -> PoolSpec {
         match kind {
-            PoolKind::Bodies => (self.offer.memory, self.offer.span),
-            PoolKind::Notes => (DomainId::HOST, limits::DEFAULT_POOL as u64),
+            PoolKind::Bodies => self.offer.pool(),
+            PoolKind::Notes => Note::pool(),
         }
     }
 
-    pub(super) fn add_segment(&self, pool: PoolKind, extent: Extent, fd: OwnedFd) -> Result<()> {
-        let (memory, span) = self.pool(pool);
-        let Extent { offset, len } = extent;
-        if len == 0 || len > span || offset > span - len || !offset.is_multiple_of(4096) {
-            return Err(Error::invalid("it sent a segment that lies outside its pool"));
+    pub(crate) fn enclose(&self, sequence: u64, fd: OwnedFd) {
+        let mut enclosures = lock(&self.enclosures);
+        enclosures.push_back((sequence, fd));
+        if enclosures.len() > limits::CALLS {
+            enclosures.pop_front();
         }
+    }
+
+    /// The descriptor that came with a message, which was sent before that was published.
+    pub(crate) fn take_enclosure(&self, sequence: u64) -> Option<OwnedFd> {
+        self.inbox.exchange.catch_up(&self.connection);
+        let mut enclosures = lock(&self.enclosures);
+        let index = enclosures.iter().position(|(known, _)| *known == sequence)?;
+        enclosures.remove(index).map(|(_, fd)| fd)
+    }
+
+    pub(super) fn add_segment(&self, pool: PoolKind, extent: Extent, fd: OwnedFd) -> Result<()> {
+        let spec = self.pool(pool);
+        extent.check(spec.len as u64)?;
+        let is_for_cpu = pool == PoolKind::Notes || self.inbox.device.is_none();
+        let open = || Host.reserve(spec)?.open(0, extent.len as usize, fd.as_fd());
         // A failure to map is met again by `import`, which has somebody to tell.
-        let map =
-            memory.is_host().then(|| memory::open(fd.as_fd(), len as usize, Peers::Read, true));
-        let memory = match map {
-            Some(Ok(map)) => Memory::Host(Arc::new(map)),
+        let memory = match (is_for_cpu && spec.memory.is_host()).then(open) {
+            Some(Ok(segment)) => Memory::Opened(segment),
             _ => Memory::Unopened(fd),
         };
         let mut arrivals = lock(&self.arrivals);
@@ -182,32 +197,19 @@ impl Inlet {
                 PoolKind::Bodies => &mut views.bodies,
                 PoolKind::Notes => &mut views.notes,
             };
-            if arrival.extent.offset < view.end() {
+            let extent = arrival.extent;
+            if extent.offset < view.end() {
                 return Err(Error::invalid("it sent segments that overlap"));
             }
-            match self.open(&arrival) {
-                Ok(address) => view.insert(arrival.extent, address),
-                Err(error) => {
-                    lock(&self.arrivals).push_front(arrival);
-                    return Err(error);
-                }
-            }
+            let mapped = &mut lock(&self.mapped)[arrival.pool as usize];
+            let address = match arrival.memory {
+                Memory::Opened(segment) => mapped.keep(segment),
+                Memory::Unopened(ref fd) => mapped
+                    .open(extent, fd.as_fd())
+                    .inspect_err(|_| lock(&self.arrivals).push_front(arrival))?,
+            };
+            view.insert(extent, address);
         }
-    }
-
-    fn open(&self, Arrival { pool, extent, memory }: &Arrival) -> Result<u64> {
-        let mapped = &mut lock(&self.mapped)[*pool as usize];
-        let segment = match memory {
-            Memory::Host(map) => HostMemory(mapped.domain.clone()).register(map.clone(), false)?,
-            Memory::Unopened(fd) => {
-                let (memory, span) = self.pool(*pool);
-                let reservation = mapped.reservation(memory, span as usize)?;
-                reservation.open(extent.offset as usize, extent.len as usize, fd.as_fd())?
-            }
-        };
-        let address = segment.address();
-        mapped.segments.push(segment);
-        Ok(address)
     }
 }
 

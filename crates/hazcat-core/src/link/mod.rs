@@ -20,5 +20,5 @@ pub(crate) use inbox::{Exchange, Inbox};
 pub(crate) use inlet::{Inlet, Views};
 pub(crate) use outlet::{Note, OutletSettings};
 pub(crate) use registration::{Registration, check_name, topic_name};
-pub(crate) use source::{Draft, Source, SourceSettings};
+pub(crate) use source::{Draft, Extras, Owner, Source, SourceSettings};
 pub use tags::Tags;

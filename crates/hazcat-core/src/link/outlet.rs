@@ -8,7 +8,7 @@ use super::{
 };
 use crate::{
     Domain, Error, Holder, Host, Result,
-    domain::{Access, DomainId, host::pointer},
+    domain::{Access, DomainId, PoolSpec, host::pointer},
     limits,
     os::{
         bell::Bell,
@@ -17,7 +17,7 @@ use crate::{
         now_ns,
     },
     pool::{Allocator, Block, Pool, TlsfAllocator},
-    queue::{Board, Entry, Page, Ring, Terms, Writer},
+    queue::{Board, Entry, Member, Page, Ring, Terms, Writer},
     status::Counters,
 };
 
@@ -45,6 +45,10 @@ pub(crate) struct Note {
 impl Note {
     pub(crate) const MAX: usize = 1 + limits::NAME + limits::INFO;
 
+    pub(crate) fn pool() -> PoolSpec {
+        PoolSpec::new(DomainId::HOST, limits::DEFAULT_POOL)
+    }
+
     #[inline]
     pub(crate) fn of(entry: &Entry) -> Self {
         Self { offset: entry.note >> 24, len: (entry.note & 0xff_ffff) as usize }
@@ -53,7 +57,7 @@ impl Note {
 
 pub(crate) struct OutletSettings {
     pub(crate) history: usize,
-    pub(crate) pool_limit: usize,
+    pub(crate) pool: PoolSpec,
     pub(crate) allocator: Box<dyn Allocator>,
 }
 
@@ -92,6 +96,8 @@ pub(super) struct Peer {
     pub(super) sink: u64,
     pub(super) node: String,
     wants_bodies: bool,
+    /// The first position that was claimed while it was linked.
+    start: u64,
     /// Its board, and its seat there.
     seat: Option<(DomainId, u8)>,
     bell: Option<Bell>,
@@ -102,12 +108,12 @@ fn slots_for(retained: u64) -> u64 {
 }
 
 impl Outlet {
-    /// An outlet whose bodies are in `memory`, as `domain` addresses it.
+    /// An outlet whose bodies `domain` addresses.
     pub(super) fn new(
         owner: Arc<Registration>,
         counters: Arc<Counters>,
-        (domain, memory): (Arc<dyn Domain>, DomainId),
-        OutletSettings { history, pool_limit, allocator }: OutletSettings,
+        domain: Arc<dyn Domain>,
+        OutletSettings { history, pool, allocator }: OutletSettings,
     ) -> Result<Self> {
         let slots = slots_for(history as u64);
         let (words, backed) = (Ring::words(Ring::MAX_SLOTS), Ring::words(slots as usize));
@@ -115,8 +121,8 @@ impl Outlet {
         let notes = Box::new(TlsfAllocator::default());
         Ok(Self {
             writer: Writer::new(Ring::new(words), slots, history as u64),
-            bodies: Pool::new(domain, memory, pool_limit, allocator),
-            notes: Pool::new(Arc::new(Host), DomainId::HOST, limits::DEFAULT_POOL, notes),
+            bodies: Pool::new(domain, pool, allocator),
+            notes: Pool::new(Arc::new(Host), Note::pool(), notes),
             owner,
             counters,
             ring,
@@ -139,6 +145,22 @@ impl Outlet {
     /// How many readers have not left.
     pub(super) fn readers(&self) -> usize {
         self.writer.members().iter().filter(|member| member.is_active()).count()
+    }
+
+    /// Whether a reader that was linked when `position` was claimed has not left.
+    pub(super) fn is_heard(&self, position: u64) -> bool {
+        self.writer
+            .members()
+            .iter()
+            .any(|member| member.peer.start <= position && member.is_active())
+    }
+
+    /// Sends the readers a descriptor that belongs to the message with this sequence number.
+    pub(super) fn enclose(&self, sequence: u64, fd: &Arc<OwnedFd>) {
+        for Member { peer, .. } in self.writer.members() {
+            let link = self.link_id(peer);
+            peer.connection.send(&Frame::Enclosure { link, sequence }, [fd.clone()]);
+        }
     }
 
     /// Makes a link and sends it. It stands from now on, whether or not the sink is running.
@@ -173,6 +195,7 @@ impl Outlet {
             wants_bodies: sink.wants_bodies,
             seat: seat.map(|(_, seat)| (sink.domain, seat)),
             bell: None,
+            start: self.writer.claimed(),
         };
         let offer = LinkOffer {
             link: self.link_id(&peer),

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use super::Registration;
 use crate::{
     EndpointStatus, Error, MessageType, Refusal, Result,
-    domain::{Access, DomainId},
+    domain::{Access, DomainId, PoolSpec},
     limits,
     pool::Extent,
 };
@@ -84,6 +84,11 @@ pub(crate) enum Frame {
         pool: PoolKind,
         extent: Extent,
     },
+    /// Source to sink, with a descriptor that belongs to a message. It precedes that message's entry.
+    Enclosure {
+        link: LinkId,
+        sequence: u64,
+    },
     /// Source to sink: nothing more will be published.
     Closed(LinkId),
     /// Source to sink, in place of a whole link that never left the outbox: so many were missed.
@@ -125,6 +130,12 @@ pub(crate) struct LinkOffer {
     pub(crate) span: u64,
     pub(crate) lossless: bool,
     pub(crate) seat: Option<u8>,
+}
+
+impl LinkOffer {
+    pub(crate) fn pool(&self) -> PoolSpec {
+        PoolSpec::new(self.memory, self.span as usize)
+    }
 }
 
 pub(crate) fn encode(value: &impl Serialize) -> Vec<u8> {

@@ -3,15 +3,16 @@
 use std::{
     collections::VecDeque,
     convert::Infallible,
-    ptr::{self, NonNull},
-    slice,
+    ptr, slice,
     sync::{Arc, Mutex},
 };
 
 use super::script::Reach;
 use crate::{
     Domain, DomainId, Result,
-    domain::{self, Access, Body, Direction, Fence, Reservation, Segment, Transfer},
+    domain::{
+        self, Access, Body, Direction, Fence, HostPages, PoolSpec, Reservation, Segment, Transfer,
+    },
     os::lock,
     sim::{Sim, SimStream},
 };
@@ -180,13 +181,13 @@ unsafe impl Domain for Gated {
         self.reach.clone()
     }
 
-    fn reserve(&self, len: usize) -> Result<Box<dyn Reservation>> {
-        self.memory.reserve(len)
+    fn reserve(&self, pool: PoolSpec) -> Result<Box<dyn Reservation>> {
+        self.memory.reserve(pool)
     }
 
-    unsafe fn register(&self, memory: NonNull<[u8]>, writable: bool) -> Result<Box<dyn Segment>> {
+    unsafe fn register(&self, pages: HostPages<'_>) -> Result<Box<dyn Segment>> {
         // SAFETY: the caller's promise is passed on.
-        unsafe { self.memory.register(memory, writable) }
+        unsafe { self.memory.register(pages) }
     }
 
     unsafe fn copy(&self, transfer: Transfer) -> Result<Box<dyn Fence>> {

@@ -77,6 +77,10 @@ impl Exchange for Hub {
         self.board().serve(connection.token);
     }
 
+    fn catch_up_all(&self) {
+        self.board().serve_all();
+    }
+
     fn ring_at(&self, time: Instant, bell: &Bell) {
         lock(&self.0.alarms).push((time, Arc::downgrade(&bell.0)));
         self.0.bell.ring();

@@ -191,14 +191,14 @@ impl Switchboard {
     /// Tries again all that a shortage stopped.
     pub(super) fn retry(&mut self) {
         self.retry_at = None;
-        self.accept();
-        self.lines
-            .keys()
-            .copied()
-            .collect::<Vec<_>>()
-            .into_iter()
-            .for_each(|token| self.serve(token));
+        self.serve_all();
         self.short &= self.retry_at.is_some();
+    }
+
+    pub(super) fn serve_all(&mut self) {
+        self.accept();
+        let tokens: Vec<_> = self.lines.keys().copied().collect();
+        tokens.into_iter().for_each(|token| self.serve(token));
     }
 
     pub(super) fn retry_soon(&mut self) {
@@ -346,6 +346,11 @@ impl Switchboard {
                         fds.pop().ok_or_else(lacking)?,
                     )?;
                 }
+            }
+            Frame::Enclosure { link, sequence } => {
+                let fd = fds.pop().ok_or_else(lacking)?;
+                let inlet = self.inbox(link.sink).and_then(|inbox| inbox.inlet(link.source));
+                inlet.inspect(|inlet| inlet.enclose(sequence, fd));
             }
             Frame::Closed(link) => {
                 self.inbox(link.sink).inspect(|inbox| inbox.close(connection, Some(link.source)));

@@ -29,3 +29,19 @@ hint!(
     /// Takes a line from the cores that have read it.
     will_write, "prefetchw [{}]", "prfm pstl1keep, [{}]"
 );
+
+/// Sends on the writes that the CPU has gathered for a device's memory, ahead of any later ones.
+/// Rust's fences do not order such writes.
+#[inline]
+pub fn flush_writes() {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: it only orders stores.
+    unsafe {
+        asm!("sfence", options(nostack, preserves_flags))
+    };
+    #[cfg(target_arch = "aarch64")]
+    // SAFETY: as above.
+    unsafe {
+        asm!("dsb st", options(nostack, preserves_flags))
+    };
+}

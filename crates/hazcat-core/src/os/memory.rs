@@ -39,6 +39,12 @@ pub(crate) fn create(
     backed: usize,
     peers: Peers,
 ) -> Result<(MmapRaw, OwnedFd)> {
+    let (map, fd) = create_unsealed(name, len, backed)?;
+    seal(&fd, peers).map(|()| (map, fd))
+}
+
+/// Like `create`, but it can still be mapped for writing, until [`seal`].
+pub(crate) fn create_unsealed(name: &str, len: usize, backed: usize) -> Result<(MmapRaw, OwnedFd)> {
     const ACTION: &str = "create shared memory";
     // Past this limit the kernel would send SIGXFSZ.
     if getrlimit(Resource::Fsize).current.is_some_and(|limit| len as u64 > limit) {
@@ -52,10 +58,14 @@ pub(crate) fn create(
     retry_on_intr(|| ftruncate(&fd, len as u64)).during(ACTION)?;
     back(&fd, 0..backed)?;
     let map = options(len, backed == len).map_raw(&fd).during(ACTION)?;
-    let mut seals = SealFlags::SHRINK | SealFlags::GROW | SealFlags::SEAL;
-    seals.set(SealFlags::FUTURE_WRITE, peers == Peers::Read);
-    fcntl_add_seals(&fd, seals).during("seal shared memory, which needs Linux 5.1")?;
+    fcntl_add_seals(&fd, SealFlags::SHRINK | SealFlags::GROW).during(ACTION)?;
     Ok((map, fd))
+}
+
+pub(crate) fn seal(fd: &OwnedFd, peers: Peers) -> Result<()> {
+    let mut seals = SealFlags::SEAL;
+    seals.set(SealFlags::FUTURE_WRITE, peers == Peers::Read);
+    fcntl_add_seals(fd, seals).during("seal shared memory, which needs Linux 5.1")
 }
 
 /// Gives a range real pages, so that a full machine is an error here and not a fault later.

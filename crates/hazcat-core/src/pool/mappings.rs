@@ -1,33 +1,58 @@
 //! The segments of a pool that are mapped in this process, whether it is ours or a peer's.
 
-use std::{any::Any, mem, sync::Arc};
+use std::{
+    any::Any,
+    mem,
+    os::fd::{BorrowedFd, OwnedFd},
+    sync::Arc,
+};
 
+use super::Extent;
 use crate::{
-    Domain, DomainId, Host, Result,
-    domain::{Reservation, Segment, completion::unless_exiting, host::HostMemory},
+    Domain, Host, Result,
+    domain::{PoolSpec, Reservation, Segment, completion::unless_exiting},
     os,
 };
 
 pub(crate) struct Mappings {
-    pub(crate) segments: Vec<Box<dyn Segment>>,
-    pub(crate) domain: Arc<dyn Domain>,
+    pub(crate) pool: PoolSpec,
+    segments: Vec<Box<dyn Segment>>,
+    domain: Arc<dyn Domain>,
     /// Made with the first segment.
     reservation: Option<Box<dyn Reservation>>,
 }
 
 impl Mappings {
-    pub(crate) fn new(domain: Arc<dyn Domain>) -> Self {
-        Self { segments: Vec::new(), domain, reservation: None }
+    pub(crate) fn new(domain: Arc<dyn Domain>, pool: PoolSpec) -> Self {
+        Self { pool, segments: Vec::new(), domain, reservation: None }
     }
 
-    /// The addresses at which the domain maps a pool of `len` bytes whose memory is `memory`.
-    pub(crate) fn reservation(&mut self, memory: DomainId, len: usize) -> Result<&dyn Reservation> {
-        let reservation = match self.reservation.take() {
-            Some(reservation) => reservation,
-            None if memory.is_host() => Box::new(HostMemory(self.domain.clone())),
-            None => self.domain.reserve(len)?,
-        };
+    fn reservation(&mut self) -> Result<&dyn Reservation> {
+        let reservation =
+            self.reservation.take().map_or_else(|| self.pool.reserve(&self.domain), Ok)?;
         Ok(&**self.reservation.insert(reservation))
+    }
+
+    /// Makes a segment, and returns its address.
+    pub(crate) fn create(&mut self, Extent { offset, len }: Extent) -> Result<(u64, OwnedFd)> {
+        let (segment, fd) = self.reservation()?.create(offset as usize, len as usize)?;
+        Ok((self.keep(segment), fd))
+    }
+
+    /// Maps a peer's segment, which lies within the pool and overlaps no other.
+    pub(crate) fn open(
+        &mut self,
+        Extent { offset, len }: Extent,
+        fd: BorrowedFd<'_>,
+    ) -> Result<u64> {
+        let segment = self.reservation()?.open(offset as usize, len as usize, fd)?;
+        Ok(self.keep(segment))
+    }
+
+    pub(crate) fn keep(&mut self, segment: Box<dyn Segment>) -> u64 {
+        let address = segment.address();
+        self.segments.push(segment);
+        address
     }
 }
 

@@ -20,7 +20,7 @@ pub use ring::RingAllocator;
 pub use tlsf::TlsfAllocator;
 pub(crate) use view::{Extent, View};
 
-use crate::{Domain, DomainId, Result, limits};
+use crate::{Domain, DomainId, Result, domain::PoolSpec, limits};
 
 /// So that small messages are reclaimed in batches, a segment has room for this many, as far as
 /// `BATCH_ROOM` allows.
@@ -31,9 +31,7 @@ pub(crate) const MAX_SEGMENTS: usize = 256;
 
 pub(crate) struct Pool {
     mappings: Mappings,
-    memory: DomainId,
     granularity: usize,
-    limit: usize,
     allocator: Box<dyn Allocator>,
     view: View,
     segments: Vec<Owned>,
@@ -43,28 +41,32 @@ pub(crate) struct Pool {
     blocks: usize,
 }
 
+#[derive(Clone)]
 pub(crate) struct Owned {
     pub(crate) extent: Extent,
     pub(crate) fd: Arc<OwnedFd>,
 }
 
+/// What the segments of `memory` that `domain` makes are multiples of.
+pub(crate) fn granularity(domain: &dyn Domain, memory: DomainId) -> usize {
+    let unit = if memory.is_host() { rustix::param::page_size() } else { domain.granularity() };
+    // The least common multiple of the two, of which the second is a power of two.
+    let unit = unit.max(1);
+    unit << limits::ALIGN.ilog2().saturating_sub(unit.trailing_zeros())
+}
+
 impl Pool {
-    /// An empty pool of `memory`, as `domain` addresses it. The limit is rounded up to a segment.
+    /// An empty pool, as `domain` addresses it. Its length is its limit, rounded up to a segment.
     pub(crate) fn new(
         domain: Arc<dyn Domain>,
-        memory: DomainId,
-        limit: usize,
+        pool: PoolSpec,
         allocator: Box<dyn Allocator>,
     ) -> Self {
-        let unit = if memory.is_host() { rustix::param::page_size() } else { domain.granularity() };
-        // The least common multiple of the two, of which the second is a power of two.
-        let unit = unit.max(1);
-        let granularity = unit << limits::ALIGN.ilog2().saturating_sub(unit.trailing_zeros());
+        let granularity = granularity(&*domain, pool.memory);
+        let len = pool.len.next_multiple_of(granularity);
         Self {
-            mappings: Mappings::new(domain),
-            memory,
+            mappings: Mappings::new(domain, PoolSpec { len, ..pool }),
             granularity,
-            limit: limit.next_multiple_of(granularity),
             allocator,
             view: View::default(),
             segments: Vec::new(),
@@ -76,11 +78,15 @@ impl Pool {
     }
 
     pub(crate) fn memory(&self) -> DomainId {
-        self.memory
+        self.spec().memory
+    }
+
+    pub(crate) fn spec(&self) -> PoolSpec {
+        self.mappings.pool
     }
 
     pub(crate) fn limit(&self) -> usize {
-        self.limit
+        self.spec().len
     }
 
     #[inline]
@@ -133,7 +139,7 @@ impl Pool {
 
     /// Adds a segment with room for a block of `len` bytes, unless the limit forbids it.
     pub(crate) fn grow(&mut self, len: usize) -> Result<Option<&Owned>> {
-        let room = self.limit - self.size;
+        let room = self.limit() - self.size;
         if len > room || self.segments.len() == MAX_SEGMENTS {
             return Ok(None);
         }
@@ -149,13 +155,11 @@ impl Pool {
     }
 
     fn add_segment(&mut self, len: usize) -> Result<()> {
-        let reservation = self.mappings.reservation(self.memory, self.limit)?;
-        let (segment, fd) = reservation.create(self.size, len)?;
         let extent = Extent { offset: self.size as u64, len: len as u64 };
-        self.view.insert(extent, segment.address());
+        let (address, fd) = self.mappings.create(extent)?;
+        self.view.insert(extent, address);
         self.allocator.add(self.size, len);
         self.segments.push(Owned { extent, fd: Arc::new(fd) });
-        self.mappings.segments.push(segment);
         self.size += len;
         Ok(())
     }

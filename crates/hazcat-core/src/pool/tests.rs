@@ -76,7 +76,7 @@ proptest! {
         sizes in prop::collection::vec(1..2000usize, 1..40),
     ) {
         let allocator = Box::new(TlsfAllocator::default());
-        let mut pool = Pool::new(Arc::new(Host), DomainId::HOST, limit, allocator);
+        let mut pool = Pool::new(Arc::new(Host), crate::domain::PoolSpec::new(DomainId::HOST, limit), allocator);
         for len in sizes.into_iter().map(|units| units * 64) {
             if pool.allocate(len, 64).is_none() {
                 let room = pool.limit() - pool.size();

@@ -2,11 +2,24 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::{Error, Result};
+
 /// Where a segment lies among its pool's offsets.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Extent {
     pub(crate) offset: u64,
     pub(crate) len: u64,
+}
+
+impl Extent {
+    /// Refuses a peer's segment that a pool of `span` bytes cannot have.
+    pub(crate) fn check(self, span: u64) -> Result<()> {
+        let Self { offset, len } = self;
+        if len == 0 || len > span || offset > span - len || !offset.is_multiple_of(4096) {
+            return Err(Error::invalid("it sent a segment that lies outside its pool"));
+        }
+        Ok(())
+    }
 }
 
 /// The segments of one pool that are mapped here, each with its address.
@@ -28,7 +41,13 @@ impl View {
         })
     }
 
-    /// The first offset past the mapped segments.
+    pub(crate) fn overlaps(&self, new: Extent) -> bool {
+        self.0
+            .iter()
+            .any(|(old, _)| old.offset < new.offset + new.len && new.offset < old.offset + old.len)
+    }
+
+    /// The first offset past the mapped segments, if they were inserted in order.
     pub(crate) fn end(&self) -> u64 {
         self.0.last().map_or(0, |(extent, _)| extent.offset + extent.len)
     }

@@ -25,4 +25,4 @@ mod writer;
 pub(crate) use board::{Board, Claim};
 pub(crate) use layout::{Entry, Page, Ring};
 pub(crate) use reader::{Found, Look, Losses, Reader};
-pub(crate) use writer::{Terms, Writer};
+pub(crate) use writer::{Member, Terms, Writer};

@@ -25,7 +25,7 @@ mod stream;
 use std::{
     fmt,
     os::fd::{BorrowedFd, OwnedFd},
-    ptr::{self, NonNull},
+    ptr,
     sync::{
         Arc,
         atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed},
@@ -40,7 +40,8 @@ pub use stream::SimStream;
 use crate::{
     Error, Result,
     domain::{
-        Access, Direction, Domain, DomainId, Fence, Reservation, Segment, Transfer,
+        Access, CpuWrite, Direction, Domain, DomainId, Fence, HostPages, PoolSpec, Reservation,
+        Segment, Transfer,
         host::{self, At},
     },
     os::memory::{self, Peers},
@@ -64,6 +65,7 @@ pub struct SimBuilder {
     index: u32,
     delay: Duration,
     memory: usize,
+    is_integrated: bool,
     reach: Vec<(DomainId, Access)>,
 }
 
@@ -92,8 +94,14 @@ impl SimBuilder {
         self
     }
 
-    /// Reads host memory in place, as an integrated GPU does.
+    /// Has no memory but the host's, as an integrated GPU. Nothing is then copied, either way.
     pub fn integrated(mut self) -> Self {
+        self.is_integrated = true;
+        self
+    }
+
+    /// Has memory of its own, but reads the host's in place.
+    pub fn reads_host(mut self) -> Self {
         self.reach.push((DomainId::HOST, Access::InPlace));
         self
     }
@@ -107,7 +115,7 @@ impl SimBuilder {
     /// Starts the device.
     pub fn build(self) -> Result<Sim> {
         let chip = Arc::new(Chip {
-            id: identity(self.index),
+            id: if self.is_integrated { DomainId::HOST } else { identity(self.index) },
             settings: self,
             allocated: AtomicUsize::new(0),
             faulted: AtomicBool::new(false),
@@ -124,7 +132,8 @@ impl Sim {
 
     /// Settings for the device with this index.
     pub fn builder(index: u32) -> SimBuilder {
-        SimBuilder { index, delay: Duration::ZERO, memory: usize::MAX, reach: Vec::new() }
+        let (delay, reach) = (Duration::ZERO, Vec::new());
+        SimBuilder { index, delay, memory: usize::MAX, is_integrated: false, reach }
     }
 
     /// The stream that this domain's loans belong to.
@@ -173,12 +182,12 @@ unsafe impl Domain for Sim {
         self.chip.settings.reach.clone()
     }
 
-    fn reserve(&self, _len: usize) -> Result<Box<dyn Reservation>> {
-        Ok(Box::new(Memory(self.chip.clone())))
+    fn reserve(&self, pool: PoolSpec) -> Result<Box<dyn Reservation>> {
+        Ok(Box::new(Memory(self.chip.clone(), pool.peers())))
     }
 
-    unsafe fn register(&self, memory: NonNull<[u8]>, _writable: bool) -> Result<Box<dyn Segment>> {
-        Ok(Box::new(At(memory.cast::<u8>().expose_provenance().get() as u64)))
+    unsafe fn register(&self, pages: HostPages<'_>) -> Result<Box<dyn Segment>> {
+        Ok(Box::new(At(pages.bytes.cast::<u8>().expose_provenance().get() as u64)))
     }
 
     unsafe fn copy(&self, transfer: Transfer) -> Result<Box<dyn Fence>> {
@@ -198,6 +207,13 @@ unsafe impl Domain for Sim {
     }
 }
 
+// SAFETY: its memory is mapped here, at the address without its mark.
+unsafe impl CpuWrite for Sim {
+    fn pointer(address: u64) -> *mut u8 {
+        pointer(address)
+    }
+}
+
 impl fmt::Debug for Sim {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         out.debug_tuple("Sim").field(&self.chip.settings).finish()
@@ -209,7 +225,7 @@ fn pointer(address: u64) -> *mut u8 {
     host::pointer(address & !DEVICE_BIT)
 }
 
-struct Memory(Arc<Chip>);
+struct Memory(Arc<Chip>, Peers);
 
 struct Mapped {
     map: MmapRaw,
@@ -233,13 +249,13 @@ impl Reservation for Memory {
         if before + len > self.0.settings.memory {
             return Err(Error::device(self.0.id, format!("out of memory for {len} more bytes")));
         }
-        let (map, fd) = memory::create("hazcat-sim", len, len, Peers::Read)?;
+        let (map, fd) = memory::create("hazcat-sim", len, len, self.1)?;
         Ok((Box::new(Mapped { map, _charge: Some(charge) }), fd))
     }
 
     fn open(&self, _offset: usize, len: usize, fd: BorrowedFd<'_>) -> Result<Box<dyn Segment>> {
         self.0.check()?;
-        Ok(Box::new(Mapped { map: memory::open(fd, len, Peers::Read, false)?, _charge: None }))
+        Ok(Box::new(Mapped { map: memory::open(fd, len, self.1, false)?, _charge: None }))
     }
 }
 

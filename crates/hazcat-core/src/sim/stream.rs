@@ -99,11 +99,6 @@ impl SimStream {
         Arc::ptr_eq(&self.0, &other.0)
     }
 
-    /// The CPU's pointer for an address that this device knows.
-    pub(crate) fn pointer(address: u64) -> *mut u8 {
-        super::pointer(address)
-    }
-
     pub(super) fn fence(&self) -> Box<dyn Fence> {
         Box::new(self.point())
     }

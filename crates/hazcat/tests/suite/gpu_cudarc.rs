@@ -19,7 +19,7 @@ fn loans_work_in_copies_on_the_callers_default_stream() {
     let world = World::new();
     let stream = CudaContext::new(0).unwrap().default_stream();
     let (node, gpu) = (world.node("both"), Cuda::new(stream.clone()).unwrap());
-    assert!(gpu.has_fast_uploads());
+    assert!(gpu.features().registers_read_only);
     let mut out = node.publisher::<[f32]>("/t").domain(&gpu).build().unwrap();
     let mut back = node.subscriber::<[f32]>("/t").domain(&gpu).build().unwrap();
     let mut loan = out.loan_slice(3).unwrap();

@@ -116,13 +116,13 @@ fn over_aligned_types_are_aligned_everywhere<D: Device>() {
     let mut on_device = node.subscriber::<[Wide]>("/t").domain(device.domain()).build().unwrap();
     for len in [1, 0, 3, 2] {
         let (a, b) = (from_host.loan_slice(len).unwrap(), from_device.loan_slice(len).unwrap());
-        let mut addresses = vec![*a.body().address(), *b.body().address()];
+        let mut addresses = vec![a.body().address(), b.body().address()];
         from_host.publish(a).unwrap();
         from_device.publish(b).unwrap();
         for _ in 0..2 {
             addresses.extend([
-                *next(&mut on_host).body().address(),
-                *next(&mut on_device).body().address(),
+                next(&mut on_host).body().address(),
+                next(&mut on_device).body().address(),
             ]);
         }
         assert!(addresses.iter().all(|address| address % 1024 == 0), "{addresses:x?}");

@@ -5,13 +5,17 @@
 //! (which links and unlinks) and the device's (which finishes what was pending).
 
 mod deferred;
+mod lending;
 mod offers;
 
 use std::{
     hint,
+    os::fd::OwnedFd,
     sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError, atomic::Ordering::Relaxed},
     time::Duration,
 };
+
+pub(crate) use lending::Owner;
 
 use super::{
     Connection, Registration,
@@ -21,7 +25,7 @@ use super::{
 };
 use crate::{
     Domain, Error, Header, Result,
-    domain::{Body, DomainId, Fence, completion::Device},
+    domain::{Body, DomainId, Fence, PoolSpec, completion::Device},
     limits,
     os::{
         bell::{Bell, Deadline},
@@ -41,8 +45,17 @@ pub(crate) struct SourceSettings {
     pub(crate) outlet: OutletSettings,
     /// Bytes of pool to make at once.
     pub(crate) reserve: usize,
-    /// How long `publish` waits for lossless subscribers, if it does.
-    pub(crate) lossless: Option<Duration>,
+    /// How long `publish` waits for lossless subscribers, if it does, and where. The bell also rings
+    /// when they come and go.
+    pub(crate) lossless: Option<(Duration, Bell)>,
+}
+
+/// What a call's messages have beyond a topic's.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Extras<'a> {
+    /// A response has its request's number, and not the next of its own.
+    pub(crate) sequence: Option<u64>,
+    pub(crate) descriptor: Option<&'a Arc<OwnedFd>>,
 }
 
 pub(crate) struct Source {
@@ -77,6 +90,8 @@ pub(crate) struct Draft {
     pub(crate) lent: usize,
     /// The address of the slot that it will most likely go in.
     slot: u64,
+    /// Set if the memory is another process's, and not of this pool.
+    pub(crate) owner: Option<Box<dyn Owner>>,
 }
 
 impl Draft {
@@ -88,6 +103,7 @@ impl Draft {
             block: None,
             lent: 0,
             slot: 0,
+            owner: None,
         })
     }
 
@@ -109,17 +125,16 @@ impl Source {
         (domain, device): (Arc<dyn Domain>, Option<Device>),
         SourceSettings { outlet, reserve, lossless }: SourceSettings,
     ) -> Result<Arc<Self>> {
-        limits::check("a pool's limit", outlet.pool_limit, 1, limits::POOL)?;
-        limits::check("the bytes reserved in a pool", reserve, 0, outlet.pool_limit)?;
-        let memory = (domain.clone(), owner.domain);
-        let mut main = Outlet::new(owner.clone(), counters.clone(), memory, outlet)?;
+        limits::check("a pool's limit", outlet.pool.len, 1, limits::POOL)?;
+        limits::check("the bytes reserved in a pool", reserve, 0, outlet.pool.len)?;
+        let mut main = Outlet::new(owner.clone(), counters.clone(), domain.clone(), outlet)?;
         if reserve > 0 {
             main.grow(PoolKind::Bodies, reserve)?;
         }
         let least = if device.is_some() { 256 } else { 64 };
         let source = Self {
             align: owner.message_type.as_ref().map_or(least, |known| known.align().max(least)),
-            lossless: lossless.map(|wait| Bell::new().map(|bell| (wait, bell))).transpose()?,
+            lossless,
             state: Mutex::new(State { main, mirror: None, fault: None, drafts: Vec::new() }),
             settled: Condvar::new(),
             owner,
@@ -139,9 +154,10 @@ impl Source {
             return Ok(());
         }
         let bell = self.lossless.as_ref().map(|(_, bell)| bell);
+        let linked = |(): &()| bell.into_iter().for_each(Bell::ring);
         let State { main, mirror, .. } = &mut *state;
         if let Some(access) = sink.access(self.owner.domain) {
-            return main.link(to, sink, access, bell);
+            return main.link(to, sink, access, bell).inspect(linked);
         }
         let (Some(device), Some(access)) = (&self.device, sink.access(DomainId::HOST)) else {
             return Err(Error::invalid(format!(
@@ -154,12 +170,11 @@ impl Source {
             None => {
                 let settings = OutletSettings {
                     history: main.writer.history() as usize,
-                    pool_limit: main.bodies.limit().min(limits::POOL),
+                    pool: PoolSpec::new(DomainId::HOST, main.bodies.limit().min(limits::POOL)),
                     allocator: Box::new(TlsfAllocator::default()),
                 };
-                let memory = (self.domain.clone(), DomainId::HOST);
-                let outlet =
-                    Outlet::new(self.owner.clone(), self.counters.clone(), memory, settings);
+                let (owner, counters) = (self.owner.clone(), self.counters.clone());
+                let outlet = Outlet::new(owner, counters, self.domain.clone(), settings);
                 mirror.insert(Mirror::new(outlet?))
             }
         };
@@ -169,7 +184,7 @@ impl Source {
             let source = self.clone();
             device.completer.after(Vec::new(), move |_| source.progress(&mut lock(&source.state)));
         }
-        mirror.outlet.link(to, sink, access, bell)
+        mirror.outlet.link(to, sink, access, bell).inspect(linked)
     }
 
     pub(crate) fn set_doorbell(&self, sink: u64, bell: &Bell) {
@@ -195,6 +210,15 @@ impl Source {
 
     pub(crate) fn readers(&self) -> usize {
         lock(&self.state).outlets().map(|outlet| outlet.readers()).sum()
+    }
+
+    /// Whether a subscriber that could get the message with this number has not left.
+    pub(crate) fn is_heard(&self, sequence: u64) -> bool {
+        let state = lock(&self.state);
+        // While a mirror has a reader, both rings move on together.
+        let behind = |outlet: &Outlet| state.main.writer.claimed() - outlet.writer.claimed();
+        let mut outlets = state.mirror.iter().map(|mirror| &mirror.outlet).chain([&state.main]);
+        outlets.any(|it| sequence.checked_sub(behind(it)).is_some_and(|at| it.is_heard(at)))
     }
 
     /// Takes back all that can be, so that the counters are exact.
@@ -231,6 +255,9 @@ impl Source {
     /// Takes back a draft that was not published, once no device can be using it.
     pub(crate) fn discard(self: &Arc<Self>, mut draft: Box<Draft>) {
         let fences = self.device.as_ref().map(|device| draft.body.fences(&*device.domain));
+        if let Some(owner) = draft.owner.take() {
+            return self.give_back(owner, fences);
+        }
         let free = move |source: &Arc<Self>, state: &mut State, _| {
             state.main.discard(Record { body: draft.block.take(), note: None });
             state.drafts.push(draft);
@@ -244,14 +271,15 @@ impl Source {
 
     /// Publishes the draft in `loan`, which is of this source. After an error it is still there.
     /// After success, any draft there is a fresh one of the same length, which spares the next loan
-    /// the lock.
+    /// the lock. Returns the message's sequence number.
     #[inline]
     pub(crate) fn publish(
         self: &Arc<Self>,
         loan: &mut Option<Box<Draft>>,
         note: &[u8],
-    ) -> Result<()> {
-        let Some(draft) = loan else { return Ok(()) };
+        extras: Extras<'_>,
+    ) -> Result<u64> {
+        let draft = loan.as_mut().expect("publishing consumes the loan");
         // The slot travels from the readers that poll it, and the body's last writes land, while the
         // clock is read.
         cache::will_write(draft.slot);
@@ -265,16 +293,20 @@ impl Source {
         if fences.is_some() {
             state.fault.take().map_or(Ok(()), Err)?;
         }
+        let position = state.main.writer.claimed();
         let mut entry = Entry {
             body: draft.block.as_ref().map_or(0, |block| block.offset() as u64),
             len: draft.body.len as u64,
             note: 0,
             origin: self.owner.id,
-            sequence: state.main.writer.claimed(),
+            sequence: extras.sequence.unwrap_or(position),
             published,
             stamp: draft.header.stamp() as u64,
         };
         let note = state.main.write_note(note, &mut entry)?;
+        if let Some(fd) = extras.descriptor {
+            state.outlets().for_each(|outlet| outlet.enclose(entry.sequence, fd));
+        }
         match fences {
             None => state.main.publish(&entry, Record { body: draft.block.take(), note }),
             Some(fences) => self.publish_after(&mut state, fences, entry, (draft, note))?,
@@ -291,10 +323,10 @@ impl Source {
         } else {
             state.drafts.extend(loan.take());
         }
-        self.counters.messages.set(entry.sequence + 1);
+        self.counters.messages.set(position + 1);
         self.counters.last_published.set(entry.published);
         self.report(&state);
-        Ok(())
+        Ok(entry.sequence)
     }
 
     #[cold]

@@ -1,8 +1,8 @@
 #!/usr/bin/env python3
-"""Regenerate bilateral.ptx from bilateral.cu. Needs neither a GPU nor a CUDA toolkit.
+"""Regenerate the .ptx beside each .cu that is named. Needs neither a GPU nor a CUDA toolkit.
 
     pip install nvidia-cuda-nvrtc-cu12==12.0.140
-    examples/src/compile_kernel.py
+    scripts/compile_kernel.py $(git ls-files '*.cu')
 
 A driver refuses PTX from a newer compiler than its own, so this takes NVRTC 12.0, whose
 output every CUDA 12 driver loads.
@@ -15,7 +15,8 @@ from pathlib import Path
 
 PACKAGE = "nvidia-cuda-nvrtc-cu12"
 VERSION = "12.0.140"
-OPTIONS = [b"--gpu-architecture=compute_50", b"--use_fast_math"]
+HEADERS = Path(__file__).resolve().parent.parent / "crates/hazcat-cuda/include"
+OPTIONS = [b"--gpu-architecture=compute_50", b"--use_fast_math", b"-I" + bytes(HEADERS)]
 
 
 def load_nvrtc() -> ctypes.CDLL:
@@ -40,10 +41,8 @@ def fetch(nvrtc: ctypes.CDLL, program: ctypes.c_void_p, what: str) -> str:
     return text.value.decode()
 
 
-def main() -> None:
-    """Compile the kernel beside this script."""
-    source = Path(__file__).with_name("bilateral.cu")
-    nvrtc = load_nvrtc()
+def compile_file(nvrtc: ctypes.CDLL, source: Path) -> None:
+    """Write the PTX of one source beside it."""
     program = ctypes.c_void_p()
     code, name = source.read_bytes(), source.name.encode()
     if nvrtc.nvrtcCreateProgram(ctypes.byref(program), code, name, 0, None, None):
@@ -57,4 +56,6 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    library = load_nvrtc()
+    for argument in sys.argv[1:]:
+        compile_file(library, Path(argument))
