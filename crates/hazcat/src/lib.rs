@@ -84,6 +84,9 @@
 //! | Depth, history, lossless delivery, pools | [`PublisherBuilder`], [`SubscriberBuilder`] |
 //! | Ways to wait | [`Subscriber`], [`WaitSet`] |
 //! | Kinds of message | [`Message`](derive@Message), [`Image`], [`PointCloud2`], [`Tensor`], [`Kind`], [`Untyped`] |
+//! | Requests and responses | [`Server`], [`Client`] |
+//! | Several processes on one buffer | [`Lender`], [`Worker`] |
+//! | A control loop of microseconds | [`control`] |
 //! | Counters, and who is there | [`Node::survey`], [`EndpointStatus`], [`Watcher`] |
 //! | Testing GPU code without a GPU | [`sim`] |
 //! | Another accelerator or allocator | [`domain`], [`Allocator`] |
@@ -93,6 +96,8 @@
 //! | Feature | Adds |
 //! |---|---|
 //! | `cuda` | The module `cuda`. It builds without a CUDA toolkit |
+//! | `mapped` | `cuda::Mapped`, GPU memory that the CPU writes directly |
+//! | `paam` | The module `paam`: the accelerator server and its `Served` domain |
 //! | `tokio` | `Subscriber::recv_async`, and subscribers as streams |
 //! | `half` | `half::f16` and `half::bf16` in messages and tensors |
 //! | `conformance` | The test suite for a [`Domain`] of your own |
@@ -103,3 +108,5 @@ pub use hazcat_core::*;
 #[cfg(feature = "cuda")]
 pub use hazcat_cuda as cuda;
 pub use hazcat_derive::Message;
+#[cfg(feature = "paam")]
+pub use hazcat_paam as paam;

@@ -215,8 +215,15 @@ pub struct Transfer {
     pub len: usize,
 }
 
+impl Transfer {
+    /// A copy of `len` bytes between these addresses.
+    pub fn new(direction: Direction, from: u64, to: u64, len: usize) -> Self {
+        Self { direction, from, to, len }
+    }
+}
+
 /// Which way a [`Transfer`] goes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Direction {
     /// From registered host memory into this domain.
     Upload,

@@ -1,0 +1,172 @@
+//! Calls to the server, and what their failures mean.
+
+use std::{
+    os::fd::OwnedFd,
+    sync::{Arc, Mutex, OnceLock},
+    time::Duration,
+};
+
+use hazcat_core::{Call, Client, Error, Loan, Node, Result, Subscriber, domain::Fence};
+use serde::de::DeserializeOwned;
+
+use crate::{
+    lock,
+    protocol::{self, Chore, Request},
+};
+
+pub(super) struct Line {
+    pub(super) server: String,
+    client: Client<[u8], [u8]>,
+    timeout: Duration,
+    faults: Mutex<Subscriber<[u8]>>,
+    /// Why the server has ended, once that is known.
+    end: OnceLock<String>,
+}
+
+impl Line {
+    pub(super) fn open(
+        node: &Node,
+        server: String,
+        spin: Duration,
+        timeout: Duration,
+    ) -> Result<Arc<Self>> {
+        let faults = Mutex::new(node.subscriber(&protocol::fault_topic(&server)).build()?);
+        let client = node.client(&protocol::service(&server)).spin(spin).build()?;
+        let line = Arc::new(Self { server, client, timeout, faults, end: OnceLock::new() });
+        match line.client.wait_for_server(timeout) {
+            Err(Error::NoServer { .. }) => {
+                Err(line.error("it is not running; start `hazcat serve`"))
+            }
+            other => other.map(|()| line),
+        }
+    }
+
+    pub(super) fn error(&self, reason: &str) -> Error {
+        // The reason may be the server's own words.
+        let reason = reason.replace(char::is_control, " ");
+        Error::device(format!("the accelerator server {:?}", self.server), reason)
+    }
+
+    pub(super) fn has_ended(&self) -> bool {
+        self.end.get().is_some()
+    }
+
+    /// Why the server is gone.
+    fn end(&self) -> &str {
+        self.end.get_or_init(|| match lock(&self.faults).try_recv() {
+            Ok(Some(fault)) => {
+                format!(
+                    "it ended with a fault; connect again when it is restarted: {}",
+                    String::from_utf8_lossy(&fault)
+                )
+            }
+            _ => "it has stopped or died; connect again when it is restarted".into(),
+        })
+    }
+
+    fn send(&self, request: &Request, fd: Option<OwnedFd>) -> Result<Call<[u8]>> {
+        if let Some(end) = self.end.get() {
+            return Err(self.error(end));
+        }
+        let request = protocol::encode(request, |len| self.client.loan_slice(len))?;
+        Ok(match fd {
+            Some(fd) => self.client.send_with(request, fd),
+            None => self.client.send(request),
+        }?)
+    }
+
+    /// The server's verdict, unless it is only the waiting that has failed.
+    fn verdict<T: DeserializeOwned>(
+        &self,
+        response: &Result<Loan<[u8]>>,
+    ) -> Option<Result<T, String>> {
+        match response {
+            Ok(response) => {
+                match protocol::decode(response).unwrap_or_else(|it| Err(it.to_string())) {
+                    // It is a newer server that answers.
+                    Err(reason) if reason == protocol::UNKNOWN => Some(Err(self.end().into())),
+                    verdict => Some(verdict),
+                }
+            }
+            Err(Error::NoServer { .. }) => Some(Err(self.end().into())),
+            Err(_) => None,
+        }
+    }
+
+    /// Has a chore done, and returns its result with the response, which may have a descriptor.
+    pub(super) fn ask<T: DeserializeOwned>(
+        &self,
+        chore: Chore,
+        fd: Option<OwnedFd>,
+    ) -> Result<(T, Loan<[u8]>)> {
+        let response = self.send(&Request::Chore(chore), fd)?.wait(self.timeout);
+        let value = self.verdict(&response).transpose().map_err(|reason| self.error(&reason))?;
+        let response = response?;
+        value.map(|value| (value, response)).ok_or_else(|| self.error("it gave no verdict"))
+    }
+
+    /// Sends a request that has no answer. If that fails, the server frees all in the end anyway.
+    pub(super) fn tell(&self, request: &Request) {
+        let _ = self.send(request, None);
+    }
+
+    /// Starts a launch or a copy.
+    pub(super) fn start(self: &Arc<Self>, request: &Request) -> Result<Arc<Ticket>> {
+        let call = Mutex::new(self.send(request, None)?);
+        Ok(Arc::new(Ticket { line: self.clone(), call, verdict: OnceLock::new() }))
+    }
+}
+
+/// A launch or a copy. It ends only when the server says so, or is gone.
+pub(super) struct Ticket {
+    line: Arc<Line>,
+    call: Mutex<Call<[u8]>>,
+    verdict: OnceLock<Result<(), String>>,
+}
+
+impl Ticket {
+    pub(super) fn has_ended(&self) -> bool {
+        self.verdict.get().is_some()
+    }
+
+    fn outcome(&self) -> Result<bool> {
+        let verdict = self.verdict.get().map(Result::as_ref).transpose();
+        verdict.map(|ended| ended.is_some()).map_err(|reason| self.line.error(reason))
+    }
+
+    fn settle(&self, response: &Result<Loan<[u8]>>) {
+        self.line.verdict(response).into_iter().for_each(|verdict| _ = self.verdict.set(verdict));
+    }
+
+    /// As `Fence::poll`. A thread that is waiting for it will settle it.
+    pub(super) fn poll(&self) -> Result<bool> {
+        if let Ok(mut call) = self.call.try_lock()
+            && !self.has_ended()
+        {
+            call.try_recv().transpose().iter().for_each(|response| self.settle(response));
+        }
+        self.outcome()
+    }
+
+    /// An error means that it failed, if it has ended, and otherwise that waiting did.
+    pub(super) fn wait(&self) -> Result<()> {
+        let mut call = lock(&self.call);
+        if !self.has_ended() {
+            let response = call.wait(Duration::MAX);
+            self.settle(&response);
+            if !self.has_ended() {
+                response?;
+            }
+        }
+        self.outcome().map(drop)
+    }
+}
+
+/// The fence behind a request, or behind none.
+pub(super) struct Behind(pub(super) Option<Arc<Ticket>>);
+
+impl Fence for Behind {
+    fn poll(&mut self) -> Result<bool> {
+        self.0.as_ref().map_or(Ok(true), |ticket| ticket.poll())
+    }
+}

@@ -1,0 +1,166 @@
+//! Memory that the server maps on a client's behalf. Here there are only its addresses.
+
+use std::{
+    fs::File,
+    os::{
+        fd::{BorrowedFd, OwnedFd},
+        unix::fs::FileExt,
+    },
+    slice,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
+};
+
+use hazcat_core::{
+    Domain, DomainId, Error, Kind, Loan, LoanMut, Result,
+    domain::{Body, Direction, PoolSpec, Reservation, Segment, Transfer},
+};
+
+use super::{Served, line::Line};
+use crate::protocol::{Chore, Request};
+
+pub(super) struct Pool {
+    line: Arc<Line>,
+    number: u64,
+    spec: PoolSpec,
+}
+
+struct Mapped {
+    line: Arc<Line>,
+    address: u64,
+}
+
+impl Pool {
+    pub(super) fn new(line: &Arc<Line>, spec: PoolSpec) -> Self {
+        // Relaxed: the numbers need only differ.
+        static POOLS: AtomicU64 = AtomicU64::new(0);
+        Self { line: line.clone(), number: POOLS.fetch_add(1, Relaxed), spec }
+    }
+
+    fn map(
+        &self,
+        offset: usize,
+        len: usize,
+        fd: Option<OwnedFd>,
+    ) -> Result<(Box<dyn Segment>, Loan<[u8]>)> {
+        let chore =
+            Chore::Map { pool: self.number, spec: self.spec, offset, len, is_new: fd.is_none() };
+        let (address, response) = self.line.ask::<u64>(chore, fd)?;
+        let segment = Box::new(Mapped { line: self.line.clone(), address });
+        if !address.is_multiple_of(4096) || address.checked_add(len as u64).is_none() {
+            return Err(self.line.error("it gave an address that no segment can have"));
+        }
+        Ok((segment, response))
+    }
+}
+
+impl Reservation for Pool {
+    fn create(&self, offset: usize, len: usize) -> Result<(Box<dyn Segment>, OwnedFd)> {
+        let (segment, response) = self.map(offset, len, None)?;
+        let lacking = || self.line.error("a segment's descriptor did not come; check `ulimit -n`");
+        Ok((segment, response.take_descriptor().ok_or_else(lacking)?))
+    }
+
+    fn open(&self, offset: usize, len: usize, fd: BorrowedFd<'_>) -> Result<Box<dyn Segment>> {
+        let fd = fd.try_clone_to_owned().map_err(|error| self.line.error(&error.to_string()))?;
+        Ok(self.map(offset, len, Some(fd))?.0)
+    }
+}
+
+impl Drop for Pool {
+    fn drop(&mut self) {
+        if !self.spec.memory.is_host() {
+            self.line.tell(&Request::Unreserve { pool: self.number });
+        }
+    }
+}
+
+impl Segment for Mapped {
+    fn address(&self) -> u64 {
+        self.address
+    }
+}
+
+impl Drop for Mapped {
+    fn drop(&mut self) {
+        self.line.tell(&Request::Unmap { address: self.address });
+    }
+}
+
+impl Served {
+    /// Sets a loan to `elements`, after all launches so far, and waits for that.
+    ///
+    /// It maps memory each time, so it is for set-up and tests. For a stream of data, subscribe to
+    /// a topic of the host.
+    ///
+    /// # Errors
+    ///
+    /// If the lengths differ, and as for [`synchronize`](Self::synchronize).
+    pub fn write<T: Kind + ?Sized>(
+        &self,
+        loan: &mut LoanMut<T, Self>,
+        elements: &[T::Element],
+    ) -> Result<()> {
+        // SAFETY: a `Message` has no padding, so all its bytes are initialised.
+        let bytes =
+            unsafe { slice::from_raw_parts(elements.as_ptr().cast(), size_of_val(elements)) };
+        self.staged(loan.body(), bytes.len(), |file, host| {
+            file.write_all_at(bytes, 0).map_err(Error::invalid)?;
+            self.start_copy(Transfer::new(
+                Direction::Upload,
+                host,
+                loan.body().address(),
+                bytes.len(),
+            ))?
+            .wait()
+        })
+    }
+
+    /// Copies a loan to `elements`, and waits for that. It is as slow as [`write`](Self::write).
+    ///
+    /// # Errors
+    ///
+    /// As for `write`.
+    pub fn read<T: Kind + ?Sized>(
+        &self,
+        loan: &Loan<T, Self>,
+        elements: &mut [T::Element],
+    ) -> Result<()> {
+        // SAFETY: as above, and any bytes are a valid `Message`.
+        let bytes = unsafe {
+            slice::from_raw_parts_mut(elements.as_mut_ptr().cast(), size_of_val(elements))
+        };
+        self.staged(loan.body(), bytes.len(), |file, host| {
+            self.start_copy(Transfer::new(
+                Direction::Download,
+                loan.body().address(),
+                host,
+                bytes.len(),
+            ))?
+            .wait()?;
+            file.read_exact_at(bytes, 0).map_err(Error::invalid)
+        })
+    }
+
+    /// Runs `copy` with host memory for a body: as a file, and at the server's address.
+    fn staged(
+        &self,
+        body: &Body,
+        len: usize,
+        copy: impl FnOnce(File, u64) -> Result<()>,
+    ) -> Result<()> {
+        if len != body.size() {
+            return Err(Error::invalid(format!("the loan has {} bytes, not {len}", body.size())));
+        } else if len == 0 {
+            return Ok(());
+        }
+        self.synchronize()?;
+        let mut pool = PoolSpec::new(DomainId::HOST, len.next_multiple_of(64 << 10));
+        pool.writable = true;
+        let (segment, fd) =
+            pool.reserve(&(Arc::new(self.clone()) as Arc<dyn Domain>))?.create(0, pool.len)?;
+        copy(fd.into(), segment.address())
+    }
+}

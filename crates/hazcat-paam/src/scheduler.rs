@@ -1,0 +1,96 @@
+//! Which request of one accelerator starts next.
+//!
+//! There are two levels. Each bucket is a queue of the device, whose hardware puts a higher one
+//! first. A bucket is given one request at a time, so that the order within it is decided here, by
+//! chain priority. A client's own requests keep their order.
+
+/// Where a request belongs now.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Place {
+    /// `None` for best-effort work that runs beside other such work, below all buckets.
+    pub(crate) bucket: Option<usize>,
+    /// `None` for best-effort work.
+    pub(crate) priority: Option<i64>,
+}
+
+pub(crate) struct Scheduler<J> {
+    /// With their clients, oldest first.
+    waiting: Vec<(u64, J)>,
+    running: Vec<(u64, Place)>,
+    /// Scratch: the clients whose next request has been considered.
+    seen: Vec<u64>,
+}
+
+impl<J> Default for Scheduler<J> {
+    fn default() -> Self {
+        Self { waiting: Vec::new(), running: Vec::new(), seen: Vec::new() }
+    }
+}
+
+impl<J> Scheduler<J> {
+    pub(crate) fn push(&mut self, client: u64, job: J) {
+        self.waiting.push((client, job));
+    }
+
+    pub(crate) fn waiting(&self, client: u64) -> usize {
+        self.waiting.iter().filter(|(other, _)| *other == client).count()
+    }
+
+    /// The most urgent request that can start. Call `finish` when it has ended.
+    pub(crate) fn start(&mut self, place: impl Fn(&J) -> Place) -> Option<(J, Place)> {
+        self.seen.clear();
+        self.seen.extend(self.running.iter().map(|(client, _)| client));
+        let mut best: Option<(usize, Place)> = None;
+        for (index, (client, job)) in self.waiting.iter().enumerate() {
+            if !self.seen.contains(client) {
+                self.seen.push(*client);
+                let place = place(job);
+                let is_taken = self
+                    .running
+                    .iter()
+                    .any(|(_, it)| it.bucket.is_some() && it.bucket == place.bucket);
+                if !is_taken && best.is_none_or(|(_, best)| place.priority > best.priority) {
+                    best = Some((index, place));
+                }
+            }
+        }
+        let (index, place) = best?;
+        let (client, job) = self.waiting.remove(index);
+        self.running.push((client, place));
+        Some((job, place))
+    }
+
+    pub(crate) fn finish(&mut self, client: u64) {
+        self.running.retain(|(other, _)| *other != client);
+    }
+
+    /// Drops the waiting requests for which `keep` does not hold.
+    pub(crate) fn retain(&mut self, keep: impl Fn(&J) -> bool) {
+        self.waiting.retain(|(_, job)| keep(job));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_bucket_runs_one_request_by_priority_and_best_effort_runs_one_for_each_client() {
+        let place = |job: &&str| match job.as_bytes() {
+            [b'b', ..] => Place { bucket: None, priority: None },
+            [.., level] => {
+                Place { bucket: Some((*level < b'5').into()), priority: Some((*level).into()) }
+            }
+            [] => unreachable!(),
+        };
+        let mut scheduler = Scheduler::default();
+        let jobs = [(0, "b1"), (0, "b2"), (1, "b3"), (2, "p1"), (3, "p2"), (3, "q2"), (4, "p9")];
+        jobs.into_iter().for_each(|(client, job)| scheduler.push(client, job));
+        let mut after = |finished| {
+            scheduler.finish(finished);
+            Vec::from_iter(std::iter::from_fn(|| scheduler.start(place)).map(|(job, _)| job))
+        };
+        assert_eq!(after(9), ["p9", "p2", "b1", "b3"]);
+        assert_eq!([after(4), after(3), after(3), after(0)], [&[][..], &["q2"], &["p1"], &["b2"]]);
+    }
+}

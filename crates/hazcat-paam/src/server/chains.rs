@@ -1,0 +1,260 @@
+//! The chains that are admitted, and whether they keep to what they declared.
+
+use std::{
+    sync::{Arc, Mutex, Weak},
+    time::Duration,
+};
+
+use hazcat_core::{Error, Result};
+
+use crate::{
+    ChainStatus,
+    admission::{Chain, Model, System},
+    lock,
+    protocol::Membership,
+    scheduler::Place,
+};
+
+/// A chain is demoted at its third overrun without so many good requests in a row among them.
+const STRIKES: u32 = 3;
+const PARDON: u32 = 100;
+
+pub(super) struct Chains {
+    /// Without chains.
+    platform: System,
+    /// A chain lasts as long as any client has it.
+    admitted: Vec<Weak<Admitted>>,
+    /// Those that the server was started with, which last for good.
+    standing: Vec<Arc<Admitted>>,
+}
+
+pub(super) struct Admitted {
+    chain: Chain,
+    ledger: Mutex<Ledger>,
+}
+
+#[derive(Default)]
+struct Ledger {
+    /// For each accelerator, if it uses it.
+    allowances: Vec<Option<Allowance>>,
+    requests: u64,
+    overruns: u64,
+    deadline_misses: u64,
+    last_missed: Option<Duration>,
+    strikes: u32,
+    good_run: u32,
+}
+
+/// What the analysis has granted a chain on one accelerator. Times are seconds.
+struct Allowance {
+    bucket: usize,
+    longest: f64,
+    each_period: f64,
+    /// What it has used and the periods since have not paid off. Lemma 1 allows two periods' worth.
+    debt: f64,
+    updated: Duration,
+}
+
+impl Admitted {
+    /// `None` if it is demoted.
+    pub(super) fn place(&self, accelerator: usize) -> Option<Place> {
+        let ledger = lock(&self.ledger);
+        let allowance =
+            ledger.allowances[accelerator].as_ref().filter(|_| ledger.strikes < STRIKES)?;
+        Some(Place { bucket: Some(allowance.bucket), priority: Some(self.chain.priority) })
+    }
+
+    /// Books a request that has ended `now`, having had the accelerator for so long.
+    pub(super) fn book(
+        &self,
+        accelerator: usize,
+        used: Duration,
+        released: Duration,
+        now: Duration,
+    ) {
+        let ledger = &mut *lock(&self.ledger);
+        ledger.requests += 1;
+        if now.saturating_sub(released) > self.chain.deadline()
+            && ledger.last_missed != Some(released)
+        {
+            ledger.deadline_misses += 1;
+            ledger.last_missed = Some(released);
+        }
+        let Some(it) = &mut ledger.allowances[accelerator] else { return };
+        let periods = now.saturating_sub(it.updated).div_duration_f64(self.chain.period);
+        let debt = (it.debt - periods * it.each_period).max(0.0) + used.as_secs_f64();
+        let has_overrun = used.as_secs_f64() > it.longest || debt > 2.0 * it.each_period;
+        (it.debt, it.updated) = (debt.min(2.0 * it.each_period), now);
+        ledger.overruns += u64::from(has_overrun);
+        if ledger.strikes < STRIKES {
+            ledger.good_run = if has_overrun { 0 } else { ledger.good_run.saturating_add(1) };
+            ledger.strikes =
+                if ledger.good_run >= PARDON { 0 } else { ledger.strikes + u32::from(has_overrun) };
+            if ledger.strikes == STRIKES {
+                tracing::warn!(chain = ?self.chain.name, "it keeps overrunning, and is now best-effort");
+            }
+        }
+    }
+}
+
+impl Chains {
+    pub(super) fn new(mut platform: System) -> Result<Self> {
+        platform.bounds()?;
+        let standing = std::mem::take(&mut platform.chains);
+        let mut chains = Self { platform, admitted: Vec::new(), standing: Vec::new() };
+        chains.standing = chains.admit(standing)?;
+        Ok(chains)
+    }
+
+    pub(super) fn find_accelerator(&self, name: Option<&str>) -> Result<usize> {
+        let known = Vec::from_iter(self.platform.accelerators.iter().map(|it| &*it.name));
+        known.iter().position(|known| name.is_none_or(|name| name == *known)).ok_or_else(|| {
+            Error::invalid(format!(
+                "the server has no accelerator {:?}, only {known:?}",
+                name.unwrap_or_default()
+            ))
+        })
+    }
+
+    fn living(&mut self) -> Vec<Arc<Admitted>> {
+        self.admitted.retain(|it| it.strong_count() > 0);
+        self.admitted.iter().filter_map(Weak::upgrade).collect()
+    }
+
+    fn system(&self, chains: &[Arc<Admitted>]) -> System {
+        System {
+            chains: chains.iter().map(|it| it.chain.clone()).collect(),
+            ..self.platform.clone()
+        }
+    }
+
+    /// Admits chains only if they, and all that are admitted already, meet their deadlines.
+    fn admit(&mut self, new: Vec<Chain>) -> Result<Vec<Arc<Admitted>>> {
+        let admitted = |chain| Arc::new(Admitted { chain, ledger: Mutex::default() });
+        let new: Vec<_> = new.into_iter().map(admitted).collect();
+        let all = [self.living(), new.clone()].concat();
+        let system = self.system(&all);
+        let model = Model::new(&system)?;
+        let bounds = model.bounds();
+        let misses = bounds.iter().filter(|it| !it.meets_deadline()).map(|it| {
+            let (name, deadline, excess) = (&it.name, it.deadline, it.bound - it.deadline);
+            format!("{name:?} would miss its deadline of {deadline:?} by at least {excess:?}")
+        });
+        let misses = Vec::from_iter(misses).join(", and ");
+        if !misses.is_empty() {
+            let names =
+                Vec::from_iter(new.iter().map(|it| format!("{:?}", it.chain.name))).join(", ");
+            return Err(Error::invalid(format!(
+                "cannot admit {names}: {misses}; ask for less time, less often, or change the priorities"
+            )));
+        }
+        // Buckets change only here, so a chain's leaving makes no other's bound worse.
+        for ((chain, buckets), requests) in all.iter().zip(&model.buckets).zip(&model.requests) {
+            let allowance = |(at, bucket): (usize, &Option<usize>)| {
+                let there = requests.iter().filter(|it| it.accelerator == at);
+                let times = there.map(|it| (it.inflated + it.overhead) as f64 / 1e9);
+                let (longest, each_period) = (times.clone().fold(0.0, f64::max), times.sum());
+                bucket.map(|bucket| Allowance {
+                    bucket,
+                    longest,
+                    each_period,
+                    debt: 0.0,
+                    updated: Duration::ZERO,
+                })
+            };
+            lock(&chain.ledger).allowances = buckets.iter().enumerate().map(allowance).collect();
+        }
+        self.admitted.extend(new.iter().map(Arc::downgrade));
+        Ok(new)
+    }
+
+    /// The chain of a new client of an accelerator.
+    pub(super) fn enter(
+        &mut self,
+        membership: Membership,
+        accelerator: usize,
+    ) -> Result<Option<Arc<Admitted>>> {
+        let (name, declared) = match membership {
+            Membership::BestEffort => return Ok(None),
+            Membership::Join(name) => (name, None),
+            Membership::Declare(chain) => (chain.name.clone(), Some(*chain)),
+        };
+        let known = self.living().into_iter().find(|it| it.chain.name == name);
+        let refuse = |problem: &str| Error::invalid(format!("the chain {name:?} {problem}"));
+        let chain = match (known, declared) {
+            (None, None) => {
+                return Err(refuse("is not admitted; declare it, or list it in the server's file"));
+            }
+            (None, Some(chain)) => self.admit(vec![chain])?.remove(0),
+            (Some(known), Some(chain)) if known.chain != chain => {
+                return Err(refuse(
+                    "is admitted with other figures; declare the same, or only join it",
+                ));
+            }
+            (Some(known), _) => known,
+        };
+        let mut ledger = lock(&chain.ledger);
+        if ledger.allowances[accelerator].is_none() {
+            let name = &self.platform.accelerators[accelerator].name;
+            return Err(refuse(&format!(
+                "declares no request to {name:?}; name that accelerator in it"
+            )));
+        }
+        // A standing chain that all its clients had left starts afresh, as a declared one would.
+        if Arc::strong_count(&chain) == 2 && self.standing.iter().any(|it| Arc::ptr_eq(it, &chain))
+        {
+            ledger.strikes = 0;
+        }
+        drop(ledger);
+        Ok(Some(chain))
+    }
+
+    pub(super) fn status(&mut self) -> Result<Vec<ChainStatus>> {
+        let all = self.living();
+        let status = |(bound, chain): (_, &Arc<Admitted>)| {
+            let Ledger { requests, overruns, deadline_misses, strikes, .. } = *lock(&chain.ledger);
+            ChainStatus {
+                bound,
+                requests,
+                overruns,
+                deadline_misses,
+                is_demoted: strikes >= STRIKES,
+            }
+        };
+        Ok(self.system(&all).bounds()?.into_iter().zip(&all).map(status).collect())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::admission::{Callback, Costs};
+
+    const MS: Duration = Duration::from_millis(1);
+
+    /// Books requests, each so long and so long after the last, for a chain of 2 ms in every 10.
+    fn book(requests: impl IntoIterator<Item = (u32, u32)>) -> (u64, u64, bool) {
+        let chain = Chain::new("c", 1, 10 * MS, [Callback::new(MS, [2 * MS])]);
+        let costs = Costs::new(1, Duration::ZERO, Duration::ZERO);
+        let mut chains = Chains::new(System::new(costs, [chain])).unwrap();
+        let mut now = Duration::from_secs(1);
+        for (used, gap) in requests {
+            now += gap * MS;
+            chains.standing[0].book(0, used * MS, now - used * MS, now);
+        }
+        let status = chains.status().unwrap().remove(0);
+        assert_eq!(chains.standing[0].place(0).is_none(), status.is_demoted);
+        (status.overruns, status.deadline_misses, status.is_demoted)
+    }
+
+    #[test]
+    fn a_chain_is_demoted_for_requests_that_keep_being_too_long_or_too_many() {
+        assert_eq!(book([(2, 10); 500]), (0, 0, false));
+        assert_eq!(book([(2, 2), (2, 18)].repeat(50)), (0, 0, false));
+        assert_eq!(book([(3, 20), (11, 20)]), (2, 1, false));
+        assert_eq!(book([(3, 20); 3]), (3, 0, true));
+        assert!(book([(2, 4); 10]).2);
+        let seldom = [&[(3, 30)][..], &[(2, 11); 100]].concat().repeat(5);
+        assert_eq!(book(seldom), (5, 0, false));
+    }
+}

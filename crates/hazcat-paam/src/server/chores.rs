@@ -1,0 +1,132 @@
+//! The requests that may take long: admission, loading code, and mapping memory.
+
+use std::{
+    os::fd::{AsFd, OwnedFd},
+    sync::{Arc, mpsc::Receiver},
+};
+
+use hazcat_core::{Error, Reply, Result, domain::PoolSpec, limits};
+
+use super::{
+    answer,
+    chains::Chains,
+    session::{Mapped, Seat, Session, Slow, Trash},
+};
+use crate::{
+    accelerator::AnyAccelerator,
+    lock,
+    protocol::{Chore, Membership, Welcome},
+};
+
+/// A chore, its client, the descriptor that came with it, and the way back.
+pub(super) type Errand = (Chore, u64, Option<OwnedFd>, Reply<[u8]>);
+
+pub(super) struct Chores {
+    pub(super) accelerators: Vec<Arc<dyn AnyAccelerator>>,
+    pub(super) chains: Chains,
+    pub(super) trash: Trash,
+}
+
+impl Chores {
+    pub(super) fn run(mut self, errands: Receiver<Errand>) {
+        for (chore, client, fd, reply) in errands {
+            let session = Session::of(&reply);
+            match chore {
+                Chore::Hello { accelerator, membership } => {
+                    let welcome =
+                        self.greet((client, &reply.session()), accelerator.as_deref(), membership);
+                    answer(reply, welcome, None);
+                }
+                Chore::Load { code, name } => {
+                    answer(
+                        reply,
+                        session.and_then(|it| self.load(&it, code.as_deref(), &name)),
+                        None,
+                    );
+                }
+                Chore::Map { pool, spec, offset, len, is_new } => {
+                    let mapped = session.and_then(|session| {
+                        if is_new == fd.is_some() {
+                            return Err(Error::invalid(
+                                "a segment's descriptor did not come; check `ulimit -n`",
+                            ));
+                        }
+                        self.map(&session, (pool, spec), (offset, len), fd)
+                    });
+                    match mapped {
+                        Ok((address, fd)) => answer(reply, Ok(address), fd),
+                        Err(error) => answer(reply, Err::<u64, _>(error), None),
+                    }
+                }
+                Chore::Status => answer(reply, session.and_then(|_| self.chains.status()), None),
+            }
+        }
+    }
+
+    fn greet(
+        &mut self,
+        (id, seat): (u64, &Seat),
+        accelerator: Option<&str>,
+        membership: Membership,
+    ) -> Result<Welcome> {
+        let accelerator = self.chains.find_accelerator(accelerator)?;
+        let chain = self.chains.enter(membership, accelerator)?;
+        let device = &self.accelerators[accelerator];
+        let queue = Slow::new(device.queue(device.levels() - 1)?, &self.trash);
+        let welcome =
+            Welcome { id: queue.id(), granularity: queue.granularity(), reach: queue.reach() };
+        let session = Arc::new(Session { id, accelerator, chain, queue, holdings: <_>::default() });
+        seat.set(session).map(|()| welcome).map_err(|_| Error::invalid("a client connects once"))
+    }
+
+    fn load(&self, session: &Session, code: Option<&str>, name: &str) -> Result<usize> {
+        let kernel =
+            Slow::new(self.accelerators[session.accelerator].load(code, name)?, &self.trash);
+        let kernels = &mut lock(&session.holdings).kernels;
+        kernels.push(kernel);
+        Ok(kernels.len() - 1)
+    }
+
+    /// Opens a segment or, without a descriptor, makes one.
+    fn map(
+        &self,
+        session: &Session,
+        (pool, spec): (u64, PoolSpec),
+        (offset, len): (usize, usize),
+        fd: Option<OwnedFd>,
+    ) -> Result<(u64, Option<OwnedFd>)> {
+        let domain = &**session.queue;
+        let known = lock(&session.holdings).pools.get(&pool).cloned();
+        let is_own = spec.memory == domain.id();
+        let is_reached =
+            spec.memory.is_host() || domain.reach().iter().any(|(it, _)| *it == spec.memory);
+        let fits =
+            len > 0 && len <= spec.len && offset <= spec.len - len && spec.len <= 2 * limits::POOL;
+        if !(fits && (is_own || (is_reached && fd.is_some())))
+            || known.as_ref().is_some_and(|it| it.0 != spec)
+        {
+            return Err(Error::invalid(format!(
+                "{len} bytes at {offset} are no segment of {spec:?}"
+            )));
+        }
+        let reservation = match known {
+            Some((_, reservation)) => reservation,
+            None => Slow::new(spec.reserve(domain)?, &self.trash),
+        };
+        let (segment, made) = match fd {
+            Some(fd) => (reservation.open(offset, len, fd.as_fd())?, None),
+            None => reservation.create(offset, len).map(|(segment, fd)| (segment, Some(fd)))?,
+        };
+        let (address, segment) = (segment.address(), Slow::new(segment, &self.trash));
+        let is_for_copies = spec.memory.is_host() && !is_own;
+        let mapped =
+            Mapped { segment, len, is_writable: spec.writable || made.is_some(), is_for_copies };
+        let mut holdings = lock(&session.holdings);
+        holdings.segments.insert(address, mapped);
+        // Host memory has no addresses to keep.
+        if !spec.memory.is_host() {
+            holdings.pools.insert(pool, (spec, reservation));
+        }
+        Ok((address, made))
+    }
+}

@@ -1,0 +1,203 @@
+//! The server. One thread schedules, one does the chores that may take long, and one frees memory,
+//! which a driver may hold up behind running kernels.
+
+mod chains;
+mod chores;
+mod dispatch;
+mod session;
+
+use std::{
+    fmt,
+    os::fd::OwnedFd,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+        mpsc,
+    },
+    thread::{self, JoinHandle},
+    time::Duration,
+};
+
+use hazcat_core::{Error, Node, Reply, Result};
+use serde::Serialize;
+
+use self::{chains::Chains, chores::Chores, dispatch::Dispatcher};
+use crate::{
+    Accelerator,
+    accelerator::AnyAccelerator,
+    admission::{Costs, System},
+    protocol::{self, DEFAULT_NAME},
+};
+
+/// The worst that the PAAM paper saw, for a server that is given no measured costs.
+const PREEMPTION: Duration = Duration::from_micros(130);
+const OVERHEAD: Duration = Duration::from_micros(150);
+
+/// Settings for a [`Server`].
+#[must_use]
+pub struct ServerBuilder {
+    node: Node,
+    name: String,
+    accelerators: Vec<(String, Arc<dyn AnyAccelerator>)>,
+    system: Option<System>,
+    spin: Duration,
+}
+
+/// A running server. Dropping it waits for the requests that have started, and fails all others.
+///
+/// It keeps one core busy while any request runs. The [crate's page](crate) has an example.
+pub struct Server {
+    /// Relaxed: it says nothing of other memory.
+    stop: Arc<AtomicBool>,
+    dispatcher: Option<JoinHandle<Result<()>>>,
+}
+
+impl ServerBuilder {
+    /// The name by which clients ask for it. The default is `default`.
+    pub fn name(self, name: impl Into<String>) -> Self {
+        Self { name: name.into(), ..self }
+    }
+
+    /// Adds an accelerator. The first is the one that clients get unless they name another.
+    pub fn accelerator(mut self, name: impl Into<String>, accelerator: impl Accelerator) -> Self {
+        self.accelerators.push((name.into(), Arc::new(accelerator)));
+        self
+    }
+
+    /// Gives the accelerators' measured costs, and chains to admit at the start, for clients to
+    /// [join](crate::ServedBuilder::join). No accelerator gets more buckets than it has levels for.
+    ///
+    /// Without costs, a preemption is taken to cost 130 µs, a request 150 µs, and best-effort work
+    /// nothing.
+    pub fn system(self, system: System) -> Self {
+        Self { system: Some(system), ..self }
+    }
+
+    /// Makes it poll for so long after its last request before it sleeps. The default is 2 ms.
+    pub fn spin(self, spin: Duration) -> Self {
+        Self { spin, ..self }
+    }
+
+    /// The system as it really is.
+    fn real_system(&mut self) -> Result<System> {
+        let mut system =
+            self.system.take().unwrap_or(System { accelerators: vec![], chains: vec![] });
+        let mut given = std::mem::take(&mut system.accelerators);
+        for (index, (name, accelerator)) in self.accelerators.iter().enumerate() {
+            let buckets = (accelerator.levels() - 1).max(1);
+            let preemption = if accelerator.levels() > 1 { PREEMPTION } else { Duration::ZERO };
+            let found =
+                given.iter().position(|it| it.name == *name || (index == 0 && it.name.is_empty()));
+            let costs =
+                found.map_or(Costs::new(buckets, preemption, OVERHEAD), |at| given.remove(at));
+            system.accelerators.push(Costs {
+                name: name.clone(),
+                buckets: costs.buckets.min(buckets),
+                ..costs
+            });
+        }
+        given.first().map_or(Ok(system), |Costs { name, .. }| {
+            Err(Error::invalid(format!("there are costs for {name:?}, but no such accelerator")))
+        })
+    }
+
+    /// Starts to serve, on threads of its own.
+    ///
+    /// # Errors
+    ///
+    /// If it has no accelerator, a server of its name is running, or a chain cannot be admitted.
+    pub fn start(mut self) -> Result<Server> {
+        let chains = Chains::new(self.real_system()?)?;
+        let accelerators: Vec<_> = self.accelerators.into_iter().map(|(_, it)| it).collect();
+        let (chores, to_do) = mpsc::channel();
+        let (trash, to_free) = mpsc::channel();
+        let fault = self.node.publisher(&protocol::fault_topic(&self.name)).build()?;
+        let calls = self.node.server(&protocol::service(&self.name)).spin(self.spin).build()?;
+        let dispatcher = Dispatcher::new(calls, fault, &accelerators, chores)?;
+        spawn("hazcat-free", move || to_free.into_iter().for_each(drop))?;
+        spawn("hazcat-chores", move || Chores { accelerators, chains, trash }.run(to_do))?;
+        let stop = Arc::<AtomicBool>::default();
+        let theirs = stop.clone();
+        let dispatcher = spawn("hazcat-dispatch", move || dispatcher.run(&theirs))?;
+        Ok(Server { stop, dispatcher: Some(dispatcher) })
+    }
+}
+
+fn spawn<T: Send + 'static>(
+    name: &str,
+    work: impl FnOnce() -> T + Send + 'static,
+) -> Result<JoinHandle<T>> {
+    let thread = thread::Builder::new().name(name.into()).spawn(work);
+    thread.map_err(|error| {
+        Error::invalid(format!("cannot start a thread: {error}; raise `ulimit -u`"))
+    })
+}
+
+/// An error in words for a client, which names the device itself.
+fn reason(error: Error) -> String {
+    match error {
+        Error::Device { reason, .. } => reason,
+        other => other.to_string(),
+    }
+}
+
+/// Sends the outcome of a call.
+fn answer(reply: Reply<[u8]>, outcome: Result<impl Serialize>, fd: Option<OwnedFd>) {
+    let outcome = outcome.map_err(reason);
+    let sent = protocol::encode(&outcome, |len| reply.loan_slice(len)).and_then(|response| {
+        Ok(match fd {
+            Some(fd) => reply.send_with(response, fd),
+            None => reply.send(response),
+        }?)
+    });
+    if let Err(error) = sent {
+        tracing::warn!(%error, "a client could not be answered");
+    }
+}
+
+impl Server {
+    /// Settings for a server in this node.
+    pub fn builder(node: &Node) -> ServerBuilder {
+        let (node, name, spin) = (node.clone(), DEFAULT_NAME.into(), Duration::from_millis(2));
+        ServerBuilder { node, name, accelerators: Vec::new(), system: None, spin }
+    }
+
+    /// Whether it has not met a fault.
+    pub fn is_running(&self) -> bool {
+        self.dispatcher.as_ref().is_some_and(|thread| !thread.is_finished())
+    }
+
+    /// Serves until a fault, and returns that. A GPU's context is then of no more use, so let the
+    /// process exit and be started again.
+    ///
+    /// # Errors
+    ///
+    /// The fault, which every client has been told.
+    pub fn wait(mut self) -> Result<()> {
+        self.join()
+    }
+
+    fn join(&mut self) -> Result<()> {
+        let ended = self.dispatcher.take().map_or(Ok(Ok(())), JoinHandle::join);
+        ended.unwrap_or_else(|_| Err(Error::invalid("an accelerator's own code panicked")))
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        self.stop.store(true, Relaxed);
+        let _ = self.join();
+    }
+}
+
+impl fmt::Debug for ServerBuilder {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.debug_tuple("ServerBuilder").field(&self.name).finish()
+    }
+}
+
+impl fmt::Debug for Server {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.debug_struct("Server").field("is_running", &self.is_running()).finish()
+    }
+}
