@@ -258,7 +258,9 @@ callbacks = [{ cpu_us = 2000, accelerator_us = [10000] }]
         assert_eq!(x("priority = 3", "priority = 3\nblock_us = 50"), 3350);
         assert_eq!(x("buckets = 3", "buckets = 3\nbest_effort_us = 700"), 4050);
         // Z's callback is 2000 on the CPU and 29,750 for its request.
-        assert_eq!(x("period_us", "executor = 'one'\nperiod_us"), 31_750 + 3350);
+        let shared = EXAMPLE.replace("priority = 1", "priority = 1\nexecutor = 'e'");
+        let shared = shared.replace("priority = 2", "priority = 2\nexecutor = 'e'");
+        assert_eq!(bounds(&shared).unwrap()[1], 31_750 + 2000 + 15_500);
         // Y is preempted by two instances of X: 1000 and its overhead, or all its wait if it spins.
         assert_eq!(with("period_us", "core = 0\nperiod_us").unwrap()[1], 13_100 + 2 * 1150);
         assert_eq!(with("period_us", "core = 0\nspins = true\nperiod_us").unwrap()[1], 19_800);
