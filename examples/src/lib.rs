@@ -1,5 +1,6 @@
-//! The image processing that the examples and the benchmarks share. None of it uses Hazcat.
+//! The computations that the examples and the benchmarks share. None of it uses Hazcat.
 
+pub mod control;
 pub mod filter;
 pub mod scene;
 mod shape;
