@@ -16,7 +16,7 @@ use crate::{
     domain::Access,
     limits,
     link::{Draft, Owner, Source, wire},
-    os::lock,
+    os::{fork::Origin, lock},
     pool::{Mappings, View},
     service::encoded,
 };
@@ -25,11 +25,23 @@ use crate::{
 ///
 /// The domain must use the loan's memory where it is: [`Host`] and `Pinned` workers share a loan of
 /// either, and `Cuda` workers one on their GPU. [`Lender`](crate::Lender) has an example.
+///
+/// Dropping it waits for the device work on parts that are finished, and fails any other part.
 pub struct Worker<T: ?Sized, D = Host> {
     orders: Server<[u8], [u8]>,
     /// Gives the parts their domain. Its own pool stays empty.
     source: Arc<Source>,
+    origin: Origin,
     _types: PhantomData<fn(&T, D) -> &T>,
+}
+
+impl<T: ?Sized, D> Drop for Worker<T, D> {
+    /// The answers get to their lenders before those hear of the end.
+    fn drop(&mut self) {
+        if !self.origin.is_inherited() {
+            self.source.wait_for_returns();
+        }
+    }
 }
 
 /// Some elements of a loan, which are this process's alone until it gives them back.
@@ -117,7 +129,12 @@ impl<T: Kind + ?Sized, D> WorkerBuilder<T, D> {
     /// If a name is not valid, or the team has a living worker of that name.
     pub fn build(self) -> Result<Worker<T, D>> {
         let orders = self.node.server(&self.service?).spin(self.spin).build()?;
-        Ok(Worker { orders, source: self.parts.build_source()?, _types: PhantomData })
+        Ok(Worker {
+            orders,
+            source: self.parts.build_source()?,
+            origin: Origin::here(),
+            _types: PhantomData,
+        })
     }
 }
 

@@ -1,6 +1,9 @@
 //! Blocks that other processes write: at the source that owns them, and at one that borrows.
 
-use std::any::Any;
+use std::{
+    any::Any,
+    sync::{Arc, atomic::Ordering::Relaxed},
+};
 
 use super::{Draft, Source};
 use crate::{
@@ -44,10 +47,22 @@ impl Source {
     }
 
     #[cold]
-    pub(super) fn give_back(&self, owner: Box<dyn Owner>, fences: Option<Vec<Box<dyn Fence>>>) {
-        match self.device.as_ref().zip(fences) {
-            Some((device, fences)) => device.completer.after(fences, |done| owner.give_back(done)),
-            None => owner.give_back(Ok(())),
-        }
+    pub(super) fn give_back(
+        self: &Arc<Self>,
+        owner: Box<dyn Owner>,
+        fences: Option<Vec<Box<dyn Fence>>>,
+    ) {
+        let Some(fences) = fences else { return owner.give_back(Ok(())) };
+        self.after(fences, |source, _, outcome| {
+            owner.give_back(outcome);
+            source.settled.notify_all();
+        });
+    }
+
+    /// Waits until every borrowed draft that was dropped has been given back.
+    pub(crate) fn wait_for_returns(&self) {
+        // Relaxed: it goes down only under the lock.
+        let is_busy = |_: &mut _| self.counters.pending_fences.load(Relaxed) > 0;
+        drop(self.settled.wait_while(lock(&self.state), is_busy));
     }
 }
