@@ -129,7 +129,11 @@ impl<O: Message> Actuator<O> {
     /// [`Error::NoServer`] once the controller has stopped or died. Open the loop again.
     #[inline]
     pub fn try_recv(&mut self) -> Result<Option<(u32, O)>> {
-        self.read().map_or_else(|| self.end.check_controller().map(|()| None), |new| Ok(Some(new)))
+        if let Some(new) = self.read() {
+            return Ok(Some(new));
+        }
+        // The last answer may have come between that look and the controller's end.
+        self.end.check_controller().map(|()| None).or_else(|gone| self.read().map(Some).ok_or(gone))
     }
 
     /// Spins until there is a new answer, or returns `None` after `timeout`.
@@ -147,9 +151,10 @@ impl<O: Message> Actuator<O> {
                     found => return Ok(found),
                 }
             }
-            self.end.check_controller()?;
-            if deadline.get_or_insert_with(|| Deadline::after(timeout)).passed() {
-                return Ok(None);
+            let found = self.try_recv()?;
+            if found.is_some() || deadline.get_or_insert_with(|| Deadline::after(timeout)).passed()
+            {
+                return Ok(found);
             }
         }
     }
