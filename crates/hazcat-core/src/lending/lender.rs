@@ -96,12 +96,19 @@ impl<T: Kind + ?Sized> Lender<T> {
         loan: LoanMut<T, D>,
         parts: impl IntoIterator<Item = (impl AsRef<str>, Range<usize>)>,
     ) -> Result<Round<'_, T, D>, PublishError<T, D>> {
-        self.abandoned.retain_mut(|round| !round.is_over());
+        self.reclaim();
         let parts = parts.into_iter().map(|(name, range)| Ok((self.find(name.as_ref())?, range)));
         match parts.collect::<Result<_>>().and_then(|parts| orders(&loan, parts)) {
             Ok((orders, descriptor)) => Ok(Round::start(self, loan, orders, descriptor)),
             Err(error) => Err(PublishError::new(error, loan)),
         }
+    }
+
+    /// Returns to its pool the memory of each failed round whose workers have all answered since.
+    ///
+    /// Every round begins so. Call it when the pool is too full to start one.
+    pub fn reclaim(&mut self) {
+        self.abandoned.retain_mut(|round| !round.is_over());
     }
 
     /// The index of a worker that is there.

@@ -21,7 +21,7 @@ const TURN: Duration = Duration::from_millis(2);
 /// A loan whose parts are with workers, from [`Lender::lend`].
 ///
 /// If the round fails or is dropped, its loan is lost, and its memory is set aside. That goes back
-/// to the pool, at a later `lend`, only if every worker answers in the end. A dead worker's kernels
+/// [to the pool](Lender::reclaim) only if every worker answers in the end. A dead worker's kernels
 /// may run on, so what it had stays unused until the publisher is dropped.
 #[must_use = "dropping a round loses its loan"]
 pub struct Round<'a, T: Kind + ?Sized, D = Host> {
@@ -166,6 +166,7 @@ impl<T: Kind + ?Sized, D> Drop for Round<'_, T, D> {
         if let Some(loan) = self.loan.take() {
             let calls = self.parts.drain(..).map(|(.., call)| call).collect();
             self.lender.abandoned.push(Abandoned { loan: loan.lent, calls });
+            self.lender.reclaim();
         }
     }
 }
