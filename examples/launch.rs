@@ -1,23 +1,20 @@
-//! Starts the four roles and sees that they end together. This is a convenience and no part of the
-//! pipeline: the roles share no memory or connection through it.
+//! Starts an example's roles and sees that they end together. This is a convenience and no part of
+//! the example: the roles share no memory or connection through it.
 
 use std::os::unix::process::CommandExt;
 use std::process::{self, Child, Command};
 use std::{env, io, thread, time::Duration};
 
 use anyhow::{Context, Result, bail};
-use clap::ValueEnum;
 use rustix::process::{Signal, getpid, getppid, set_parent_process_death_signal};
 
-use crate::args::Role;
-
-pub fn run() -> Result<()> {
+/// Runs `PROGRAM ROLE NAMESPACE ARGUMENTS...` for each role, until all have ended or one has failed.
+pub fn run(example: &str, roles: impl IntoIterator<Item: Into<String>>) -> Result<()> {
     // Containers that share a directory can repeat a process id, but not at the same instant.
-    let namespace = format!("/pipeline_{}_{}", process::id(), hazcat::monotonic_now().as_nanos());
+    let namespace = format!("/{example}_{}_{}", process::id(), hazcat::monotonic_now().as_nanos());
     let mut running = Vec::new();
-    for &role in Role::value_variants() {
-        let child =
-            spawn(role, &namespace).with_context(|| format!("cannot start {}", role.name()))?;
+    for role in roles.into_iter().map(Into::into) {
+        let child = spawn(&role, &namespace).with_context(|| format!("cannot start {role}"))?;
         running.push(Running { role, child });
     }
 
@@ -27,7 +24,7 @@ pub fn run() -> Result<()> {
             match child.try_wait()? {
                 None => all_done = false,
                 Some(status) if status.success() => {}
-                Some(status) => bail!("{} failed ({status})", role.name()),
+                Some(status) => bail!("{role} failed ({status})"),
             }
         }
         if all_done {
@@ -38,9 +35,9 @@ pub fn run() -> Result<()> {
 }
 
 /// Runs this program again in one role. The kernel kills it if this process dies, for any reason.
-fn spawn(role: Role, namespace: &str) -> io::Result<Child> {
+fn spawn(role: &str, namespace: &str) -> io::Result<Child> {
     let mut command = Command::new(env::current_exe()?);
-    command.args([role.name(), namespace]).args(env::args_os().skip(1));
+    command.args([role, namespace]).args(env::args_os().skip(1));
     let launcher = getpid();
     let die_with_launcher = move || {
         set_parent_process_death_signal(Some(Signal::KILL))?;
@@ -52,7 +49,7 @@ fn spawn(role: Role, namespace: &str) -> io::Result<Child> {
 
 /// A role that is killed when dropped. Hazcat needs no clean-up after that.
 struct Running {
-    role: Role,
+    role: String,
     child: Child,
 }
 

@@ -17,6 +17,7 @@
 mod args;
 mod camera;
 mod filter;
+#[path = "../launch.rs"]
 mod launch;
 mod picture;
 mod report;
@@ -26,12 +27,12 @@ mod topics;
 use std::process::ExitCode;
 
 use args::{Args, Role};
-use clap::Parser;
+use clap::{Parser, ValueEnum};
 
 fn main() -> ExitCode {
     let args = Args::parse();
     let result = match args.role {
-        None => launch::run(),
+        None => launch::run("pipeline", Role::value_variants().iter().map(|role| role.name())),
         Some(Role::Camera) => camera::run(&args),
         Some(Role::Filter1) => filter::run(&args, Role::Filter1, topics::RAW, topics::ONCE),
         Some(Role::Filter2) => filter::run(&args, Role::Filter2, topics::ONCE, topics::TWICE),

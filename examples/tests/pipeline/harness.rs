@@ -41,9 +41,14 @@ impl Sandbox {
     }
 
     pub fn command_with_gpu(&self, args: &str) -> Command {
+        self.example("pipeline", args)
+    }
+
+    /// Any of the examples, which may use a GPU.
+    pub fn example(&self, name: &str, args: &str) -> Command {
         let test = env::current_exe().unwrap();
-        let example = test.parent().unwrap().with_file_name("examples").join("pipeline");
-        assert!(example.exists(), "no {example:?}: run `cargo build --example pipeline`");
+        let example = test.parent().unwrap().with_file_name("examples").join(name);
+        assert!(example.exists(), "no {example:?}: run `cargo build --example {name}`");
         let mut command = Command::new(example);
         command.args(args.split_whitespace());
         command.current_dir(self.0.path()).env("HAZCAT_DIR", self.path("hazcat"));

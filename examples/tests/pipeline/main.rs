@@ -1,4 +1,4 @@
-//! Runs the `pipeline` example as a user would.
+//! Runs the `pipeline` example, and in `others` the rest, as a user would.
 //!
 //! `cargo test -p hazcat-examples` builds the example too, but not with `--test`, `--all-targets`
 //! or a test's name before `--`. The ignored tests need outside data (`data_`) or a GPU (`gpu_`):
@@ -9,5 +9,6 @@
 mod harness;
 mod input;
 mod opencv;
+mod others;
 mod processes;
 mod results;
