@@ -3,7 +3,7 @@
 use std::{sync::Arc, thread, time::Duration};
 
 use hazcat::{
-    Kind, Loan, LoanMut,
+    CudaDomain, Kind, Loan, LoanMut,
     conformance::Subject,
     cuda::{
         Cuda,
@@ -74,8 +74,8 @@ impl Device for Sim {
     }
 }
 
-pub struct Gpu {
-    pub cuda: Cuda,
+pub struct Gpu<D = Cuda> {
+    pub cuda: D,
     wait: CudaFunction,
     copy: CudaFunction,
 }
@@ -83,7 +83,15 @@ pub struct Gpu {
 pub const ONE_THREAD: LaunchConfig =
     LaunchConfig { grid_dim: (1, 1, 1), block_dim: (1, 1, 1), shared_mem_bytes: 0 };
 
-impl Gpu {
+impl<D: CudaDomain> Gpu<D> {
+    pub fn new(cuda: hazcat::Result<D>) -> Self {
+        let cuda = cuda.unwrap();
+        let kernels = Ptx::from_src(include_str!("kernels.ptx"));
+        let module = cuda.stream().context().load_module(kernels).unwrap();
+        let [wait, copy] = ["wait", "copy"].map(|name| module.load_function(name).unwrap());
+        Self { cuda, wait, copy }
+    }
+
     pub fn stream(&self) -> &Arc<CudaStream> {
         self.cuda.stream()
     }
@@ -105,24 +113,24 @@ impl Gpu {
     }
 }
 
-impl Subject for Gpu {
-    type Domain = Cuda;
+impl<D: CudaDomain + Clone> Subject for Gpu<D> {
+    type Domain = D;
 
-    fn domain(&self) -> &Cuda {
+    fn domain(&self) -> &D {
         &self.cuda
     }
 
-    fn write<T: Kind<Element = u8> + ?Sized>(&self, to: &mut LoanMut<T, Cuda>, bytes: &[u8]) {
+    fn write<T: Kind<Element = u8> + ?Sized>(&self, to: &mut LoanMut<T, D>, bytes: &[u8]) {
         self.stream().memcpy_htod(bytes, to).unwrap();
     }
 
-    fn read<T: Kind<Element = u8> + ?Sized>(&self, from: &Loan<T, Cuda>) -> Vec<u8> {
+    fn read<T: Kind<Element = u8> + ?Sized>(&self, from: &Loan<T, D>) -> Vec<u8> {
         let bytes = self.stream().clone_dtoh(from).unwrap();
         self.stream().synchronize().unwrap();
         bytes
     }
 
-    fn copy(&self, from: &Loan<[u8], Cuda>, to: &mut LoanMut<[u8], Cuda>) {
+    fn copy(&self, from: &Loan<[u8], D>, to: &mut LoanMut<[u8], D>) {
         let len = from.len().min(to.len());
         let mut launch = self.stream().launch_builder(&self.copy);
         // SAFETY: the kernel takes two pointers and a length that both bodies have.
@@ -139,11 +147,7 @@ impl Subject for Gpu {
 
 impl Device for Gpu {
     fn open() -> Self {
-        let cuda = Cuda::open(0).unwrap();
-        let kernels = Ptx::from_src(include_str!("kernels.ptx"));
-        let module = cuda.stream().context().load_module(kernels).unwrap();
-        let [wait, copy] = ["wait", "copy"].map(|name| module.load_function(name).unwrap());
-        Self { cuda, wait, copy }
+        Self::new(Cuda::open(0))
     }
 
     fn copy_late_elsewhere(

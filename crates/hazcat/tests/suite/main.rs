@@ -8,14 +8,18 @@ mod harness;
 mod intercept;
 
 mod conformance;
+mod control;
 mod copies;
 mod device_faults;
+mod domains;
 mod gpu_cudarc;
+mod lending;
 mod limits;
 mod messages;
 mod processes;
 mod real_time;
 mod scale;
+mod services;
 mod storm;
 mod topics;
 mod waiting;
