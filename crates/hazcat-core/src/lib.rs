@@ -2,7 +2,8 @@
 //! crate; a crate that adds a memory domain depends on it directly.
 //!
 //! Imports point one way: `control` and `lending`, `service`, `endpoint`, `node`, `link`, then
-//! `queue`, `pool` and `message`, then `domain`, then `os`. `docs/design.md` in the repository explains how they work together.
+//! `queue`, `pool` and `message`, then `domain`, then `os`. `docs/design.md` in the repository
+//! explains how they work together.
 
 #![cfg_attr(docsrs, feature(doc_cfg))]
 

@@ -130,7 +130,8 @@ impl Reservation for Reserved {
         let allocate =
             || unsafe { fetch(|handle| sys::cuMemCreate(handle, len, &kind, 0)) }.map(Allocation);
         let clear_and_export = |allocation: &Allocation, address| {
-            // SAFETY: the range is new, and mapped for writing. The export writes a new descriptor, which nothing else owns.
+            // SAFETY: the range is new, and mapped for writing. The export writes a new descriptor,
+            // which nothing else owns.
             unsafe {
                 gpu.clear(address, len)?;
                 let export = |fd: *mut RawFd| {

@@ -17,7 +17,8 @@ use crate::{Cuda, aliases, cuda::Memory, driver};
 /// On a discrete GPU each access of a kernel crosses the bus, so it suits data that is read once.
 ///
 /// The CPU's access to a loan first waits for the streams that it has been used on. So take
-/// `data_mut()` once, and do not index a used loan in a loop.
+/// `data_mut()` once, and do not index a used loan in a loop. Give cudarc's copies the loan itself,
+/// never a slice of it: they do not wait for memory that is registered, and nothing would record them.
 ///
 /// ```no_run
 /// use hazcat::{Node, cuda::Pinned};
