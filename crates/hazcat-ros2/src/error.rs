@@ -3,7 +3,7 @@
 /// A result with this crate's [`Error`].
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
-/// Why an endpoint could not be made. What goes wrong later on ROS's side is logged, once.
+/// Why an endpoint could not be made, or a call failed. What else goes wrong in ROS is logged.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {

@@ -26,8 +26,9 @@
 //! # Ok(()) }
 //! ```
 //!
-//! [`RosKind`] lists the types. The crate's program, `hazcat-ros2`, bridges the topics of Hazcat
-//! nodes that know nothing of ROS. `docs/ros2.md` in the repository explains both.
+//! [`RosKind`] lists the types, and [`service`] joins services. The crate's program, `hazcat-ros2`,
+//! bridges the topics of Hazcat nodes that know nothing of ROS. `docs/ros2.md` in the repository
+//! explains them all.
 
 mod bell;
 #[cfg(feature = "bridge")]
@@ -41,6 +42,7 @@ mod node;
 mod publisher;
 mod rcl;
 mod route;
+pub mod service;
 mod subscriber;
 
 pub use {

@@ -10,3 +10,6 @@ mod nodes;
 mod pipeline;
 mod qos;
 mod ros;
+// The saved bindings lack `std_srvs`.
+#[cfg(not(feature = "doc-only"))]
+mod services;

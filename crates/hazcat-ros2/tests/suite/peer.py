@@ -54,6 +54,8 @@ class Peer:
         self.node = rclpy.create_node("peer", enable_rosout=False, start_parameter_services=False)
         self.publishers = {}
         self.queues = {}
+        self.clients = {}
+        self.calls = []
         self.leaving = False
         self.spinner = threading.Thread(target=self.spin, daemon=True)
         self.spinner.start()
@@ -96,6 +98,22 @@ class Peer:
 
     def subscriptions_of(self, topic):
         return self.node.count_subscribers(topic)
+
+    def serve_negation(self, service):
+        def negate(request, response):
+            return fill(response, {"success": not request.data, "message": "from rclpy"})
+
+        self.node.create_service(load("std_srvs/srv/SetBool"), service, negate)
+
+    def call(self, service, kind, fields):
+        if service not in self.clients:
+            self.clients[service] = self.node.create_client(load(kind), service)
+        self.clients[service].wait_for_service()
+        self.calls.append(self.clients[service].call_async(fill(load(kind).Request(), fields)))
+        return len(self.calls) - 1
+
+    def response(self, call):
+        return plain(self.calls[call].result())
 
     def leave(self):
         self.leaving = True
