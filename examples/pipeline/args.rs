@@ -40,12 +40,14 @@ pub struct Args {
     pub json: bool,
 }
 
-#[derive(Clone, Copy, ValueEnum)]
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub enum Role {
     Camera,
     Filter1,
     Filter2,
     Sink,
+    /// Only for `--device served`
+    Server,
 }
 
 impl Role {
@@ -55,11 +57,12 @@ impl Role {
             Self::Filter1 => "filter1",
             Self::Filter2 => "filter2",
             Self::Sink => "sink",
+            Self::Server => "server",
         }
     }
 }
 
-#[derive(Clone, Copy, ValueEnum)]
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub enum Device {
     /// The GPU if there is one, else the CPU
     Auto,
@@ -69,6 +72,8 @@ pub enum Device {
     Sim,
     /// The first CUDA device
     Cuda,
+    /// Through an accelerator server, which has the GPU if there is one
+    Served,
 }
 
 impl Args {

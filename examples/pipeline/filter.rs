@@ -1,6 +1,9 @@
 //! Filters frames from one topic to another, in host or device memory.
 
+use std::time::Duration;
+
 use anyhow::{Context, Result, ensure};
+use hazcat::paam::{LaunchConfig, Served};
 use hazcat::{Domain, Encoding, Host, Image, Loan, LoanMut, Node, cuda::Cuda, sim::Sim};
 use hazcat_examples::{Shape, filter};
 
@@ -8,10 +11,12 @@ use crate::args::{Args, Device, Role};
 use crate::{say, topics};
 
 pub fn run(args: &Args, role: Role, from: &str, to: &str) -> Result<()> {
-    let stage = Stage { name: role.name(), from: args.topic(from), to: args.topic(to) };
+    let node = Node::new(role.name())?;
+    let stage = Stage { node, name: role.name(), from: args.topic(from), to: args.topic(to) };
     match args.device {
         Device::Cpu => on_cpu(&stage),
         Device::Sim => on_sim(&stage),
+        Device::Served => on_server(&stage, &args.topic(topics::SERVER)),
         Device::Cuda => on_gpu(&stage, &Cuda::open(0).context("no GPU to use (try --device cpu)")?),
         Device::Auto => match Cuda::open(0) {
             Ok(gpu) => on_gpu(&stage, &gpu),
@@ -32,6 +37,19 @@ fn on_gpu(stage: &Stage, gpu: &Cuda) -> Result<()> {
     })
 }
 
+fn on_server(stage: &Stage, server: &str) -> Result<()> {
+    let served = Served::builder(&stage.node).server(server).timeout(Duration::MAX).connect()?;
+    let kernel = served.load(filter::PTX, filter::KERNEL)?;
+    stage.relay("the accelerator server", &served, |frame, smooth, shape| {
+        let cudarc::driver::LaunchConfig { grid_dim, block_dim, shared_mem_bytes } =
+            filter::config(&shape);
+        let launch = served.launch_builder(&kernel).arg(frame).arg(smooth);
+        let launch = launch.value(&[shape.width, shape.height, shape.step]);
+        // SAFETY: `relay` made sure that `shape` fits both loans.
+        Ok(unsafe { launch.launch(LaunchConfig { grid_dim, block_dim, shared_mem_bytes }) }?)
+    })
+}
+
 fn on_sim(stage: &Stage) -> Result<()> {
     let sim = Sim::new(0)?;
     stage.relay("a simulated device", &sim, |frame, smooth, shape| {
@@ -47,6 +65,7 @@ fn on_cpu(stage: &Stage) -> Result<()> {
 }
 
 struct Stage {
+    node: Node,
     name: &'static str,
     from: String,
     to: String,
@@ -60,7 +79,7 @@ impl Stage {
         domain: &D,
         apply: impl Fn(&Loan<Image, D>, &mut LoanMut<Image, D>, Shape) -> Result<()>,
     ) -> Result<()> {
-        let node = Node::new(self.name)?;
+        let node = &self.node;
         let mut input = node.subscriber::<Image>(&self.from).domain(domain).build()?;
         let mut output = node.publisher::<Image>(&self.to).domain(domain).history(1).build()?;
         say(self.name, format!("running on {place}"));

@@ -21,22 +21,30 @@ mod filter;
 mod launch;
 mod picture;
 mod report;
+mod server;
 mod sink;
 mod topics;
 
 use std::process::ExitCode;
 
-use args::{Args, Role};
+use args::{Args, Device, Role};
 use clap::{Parser, ValueEnum};
 
 fn main() -> ExitCode {
     let args = Args::parse();
     let result = match args.role {
-        None => launch::run("pipeline", Role::value_variants().iter().map(|role| role.name())),
+        None => {
+            let is_needed = |role: &&Role| **role != Role::Server || args.device == Device::Served;
+            launch::run(
+                "pipeline",
+                Role::value_variants().iter().filter(is_needed).map(|role| role.name()),
+            )
+        }
         Some(Role::Camera) => camera::run(&args),
         Some(Role::Filter1) => filter::run(&args, Role::Filter1, topics::RAW, topics::ONCE),
         Some(Role::Filter2) => filter::run(&args, Role::Filter2, topics::ONCE, topics::TWICE),
         Some(Role::Sink) => sink::run(&args),
+        Some(Role::Server) => server::run(&args),
     };
     let Err(error) = result else { return ExitCode::SUCCESS };
     say(args.role.map_or("pipeline", Role::name), format!("error: {error:#}"));

@@ -7,7 +7,10 @@ use anyhow::{Context, Result, ensure};
 use hazcat::{Role, Survey};
 use serde_json::json;
 
-use crate::{args::Args, topics};
+use crate::{
+    args::{Args, Device},
+    topics,
+};
 
 pub struct Report {
     device: String,
@@ -45,7 +48,7 @@ impl Report {
         devices.dedup();
         latencies.sort();
         Ok(Self {
-            device: devices.join("+"),
+            device: if args.device == Device::Served { "served".into() } else { devices.join("+") },
             frames: latencies.len(),
             missed,
             copies_per_frame: copies as f64 / received as f64,

@@ -18,6 +18,8 @@ pub const TWICE: &str = "twice";
 pub const PLAN: &str = "plan";
 /// A [`Seen`] for each frame, from the sink to the camera.
 pub const SEEN: &str = "seen";
+/// The accelerator server's name.
+pub const SERVER: &str = "server";
 
 #[derive(hazcat::Message)]
 #[repr(C)]

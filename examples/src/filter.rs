@@ -12,4 +12,4 @@ mod cpu;
 mod gpu;
 
 pub use cpu::cpu;
-pub use gpu::Gpu;
+pub use gpu::{Gpu, KERNEL, PTX, config};

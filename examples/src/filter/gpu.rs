@@ -9,12 +9,27 @@ use cudarc::nvrtc::Ptx;
 
 use crate::Shape;
 
+/// The compiled kernel.
+pub const PTX: &str = include_str!("../bilateral.ptx");
+/// Its name there. It takes a source, a destination and a [`Shape`].
+pub const KERNEL: &str = "bilateral";
+
 // These two match `bilateral.cu`.
 const TILE: u32 = 32;
 const ROWS_PER_THREAD: u32 = 4;
 
 // SAFETY: `Shape` is three `u32` in `repr(C)` order, as `bilateral.cu` declares it.
 unsafe impl DeviceRepr for Shape {}
+
+/// How to launch the kernel on an image that is not empty.
+pub fn config(shape: &Shape) -> LaunchConfig {
+    // A grid's second dimension ends at 65,535, so the tiles are numbered along its first.
+    LaunchConfig {
+        grid_dim: (shape.width.div_ceil(TILE) * shape.height.div_ceil(TILE), 1, 1),
+        block_dim: (TILE, TILE / ROWS_PER_THREAD, 1),
+        shared_mem_bytes: 0,
+    }
+}
 
 /// The kernel, loaded and bound to a stream.
 #[derive(Clone, Debug)]
@@ -26,9 +41,8 @@ pub struct Gpu {
 impl Gpu {
     /// Loads the kernel into the stream's context. It ships as PTX, so the driver is enough.
     pub fn new(stream: &Arc<CudaStream>) -> Result<Self, DriverError> {
-        let module =
-            stream.context().load_module(Ptx::from_src(include_str!("../bilateral.ptx")))?;
-        Ok(Self { stream: stream.clone(), kernel: module.load_function("bilateral")? })
+        let module = stream.context().load_module(Ptx::from_src(PTX))?;
+        Ok(Self { stream: stream.clone(), kernel: module.load_function(KERNEL)? })
     }
 
     /// Queues the filter on the stream and returns without waiting for it.
@@ -51,16 +65,10 @@ impl Gpu {
         if shape.is_empty() {
             return Ok(());
         }
-        // A grid's second dimension ends at 65,535, so the tiles are numbered along its first.
-        let config = LaunchConfig {
-            grid_dim: (shape.width.div_ceil(TILE) * shape.height.div_ceil(TILE), 1, 1),
-            block_dim: (TILE, TILE / ROWS_PER_THREAD, 1),
-            shared_mem_bytes: 0,
-        };
         let mut launch = self.stream.launch_builder(&self.kernel);
         launch.arg(src).arg(dst).arg(shape);
         // SAFETY: these are the kernel's three parameters. It touches only the pixels that `shape`
         // describes, and the caller vouches for those.
-        unsafe { launch.launch(config) }.map(drop)
+        unsafe { launch.launch(config(shape)) }.map(drop)
     }
 }

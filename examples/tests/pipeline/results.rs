@@ -22,6 +22,26 @@ fn a_simulated_device_needs_two_copies() {
 }
 
 #[test]
+fn a_server_needs_two_copies() {
+    filters_the_scene_twice("served", 2);
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn gpu_through_the_server_gives_the_very_same_picture() {
+    let [served, direct] = ["served", "cuda"].map(|device| {
+        let sandbox = Sandbox::new();
+        let mut command =
+            sandbox.command_with_gpu(&format!("--device {device} --size 1283x721 --json"));
+        let outcome = Run::start(&mut command).finish();
+        outcome.assert_report(device, 100, 2);
+        assert!(!outcome.stderr.contains("no GPU"), "{outcome:#?}");
+        sandbox.image("pipeline.png")
+    });
+    assert_within(0, &served, &direct);
+}
+
+#[test]
 fn without_a_gpu_it_takes_the_cpu_and_says_so() {
     let outcome = Sandbox::new().run("--size 16x16");
     assert!(outcome.status.success(), "{outcome:#?}");
