@@ -29,7 +29,8 @@ use crate::{Result, os::memory::Peers};
 /// A kind of memory that messages can live in.
 ///
 /// Endpoints take a clone of the value that they are given, so clones must be cheap and share one
-/// queue of work. Methods are called from any thread.
+/// queue of work. Methods are called from any thread, some under a lock that the endpoint's node
+/// needs. So a domain that uses Hazcat itself must have a node of its own for that.
 ///
 /// # Safety
 ///

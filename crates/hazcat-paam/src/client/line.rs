@@ -30,6 +30,9 @@ impl Line {
         spin: Duration,
         timeout: Duration,
     ) -> Result<Arc<Self>> {
+        // A node of its own. A domain is called under its endpoints' locks, for which their node's
+        // thread may be waiting, and a call needs a node's thread.
+        let node = Node::builder(node.name()).directory(node.directory()).build()?;
         let faults = Mutex::new(node.subscriber(&protocol::fault_topic(&server)).build()?);
         let client = node.client(&protocol::service(&server)).spin(spin).build()?;
         let line = Arc::new(Self { server, client, timeout, faults, end: OnceLock::new() });
