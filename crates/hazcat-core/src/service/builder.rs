@@ -1,6 +1,11 @@
 //! The settings of servers and clients, and the topics that they share.
 
-use std::{fmt, marker::PhantomData, sync::Arc, time::Duration};
+use std::{
+    fmt,
+    marker::PhantomData,
+    sync::{Arc, Mutex},
+    time::Duration,
+};
 
 use super::{Client, Server, line::Line};
 use crate::{
@@ -165,7 +170,7 @@ impl<Q: Kind + ?Sized, R: Kind + ?Sized, D> ServerBuilder<Q, R, D> {
     }
 }
 
-impl<Q: Kind + ?Sized, R: Kind + ?Sized, D> ClientBuilder<Q, R, D> {
+impl<Q: Kind + ?Sized, R: Kind + ?Sized, D: 'static> ClientBuilder<Q, R, D> {
     /// Joins the service, whether or not it has a server yet.
     ///
     /// # Errors
@@ -183,7 +188,9 @@ impl<Q: Kind + ?Sized, R: Kind + ?Sized, D> ClientBuilder<Q, R, D> {
         // Beside the calls in flight, there may be late responses to those that were given up.
         let responses =
             responses.depth(4 * limits::CALLS).holds(settings.holds.saturating_add(limits::CALLS));
-        let line = Line::new(&settings, source, (responses.build()?, sign), bell);
+        let requests = Arc::new(Mutex::new(requests));
+        let line =
+            Line::new(&settings, (source, requests.clone()), (responses.build()?, sign), bell);
         Ok(Client::new(requests, line))
     }
 }

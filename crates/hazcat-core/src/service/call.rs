@@ -8,8 +8,7 @@ use crate::{Host, Kind, Loan, Result};
 /// A request that has been sent, from [`Client::send`](crate::Client::send).
 ///
 /// It ends in a response, in [`NoServer`](crate::Error::NoServer) as soon as its server is gone, or
-/// by being dropped. It may move to another thread, and outlive its client, though the server may
-/// then not answer.
+/// by being dropped. It may move to another thread, and outlive its client.
 #[must_use = "dropping a call discards its response"]
 pub struct Call<R: Kind + ?Sized, D = Host> {
     line: Arc<Line<R, D>>,

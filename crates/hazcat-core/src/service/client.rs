@@ -20,15 +20,15 @@ use crate::{
 /// outlasts its server: when another starts, calls go to that. [`Server`](crate::Server) has an
 /// example.
 pub struct Client<Q: Kind + ?Sized, R: Kind + ?Sized, D = Host> {
-    requests: Mutex<Publisher<Q, D>>,
+    requests: Arc<Mutex<Publisher<Q, D>>>,
     line: Arc<Line<R, D>>,
 }
 
 loans!([R: Kind + ?Sized, D] Client<T, R, D>, Client<[T], R, D>, Client<T, R, D>);
 
 impl<Q: Kind + ?Sized, R: Kind + ?Sized, D> Client<Q, R, D> {
-    pub(super) fn new(requests: Publisher<Q, D>, line: Arc<Line<R, D>>) -> Self {
-        Self { requests: Mutex::new(requests), line }
+    pub(super) fn new(requests: Arc<Mutex<Publisher<Q, D>>>, line: Arc<Line<R, D>>) -> Self {
+        Self { requests, line }
     }
 
     /// As [`Publisher::loan_sized`].

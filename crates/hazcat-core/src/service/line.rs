@@ -34,6 +34,8 @@ const POLLS: usize = 256;
 pub(super) struct Line<R: Kind + ?Sized, D> {
     pub(super) service: String,
     pub(super) requests: Arc<Source>,
+    /// That source's publisher. Once it has left, nothing more would be heard of the server.
+    _publisher: Arc<dyn Send + Sync>,
     pub(super) bell: Bell,
     pub(super) origin: Origin,
     spin: Duration,
@@ -84,14 +86,23 @@ impl<R: Kind + ?Sized, D> State<R, D> {
 impl<R: Kind + ?Sized, D> Line<R, D> {
     pub(super) fn new(
         settings: &Settings,
-        requests: Arc<Source>,
+        (requests, _publisher): (Arc<Source>, Arc<dyn Send + Sync>),
         (responses, _sign): (Subscriber<R, D>, Subscriber<R, InfoOnly>),
         bell: Bell,
     ) -> Arc<Self> {
         let calls = Vec::with_capacity(limits::CALLS);
         let state = Mutex::new(State { responses, calls, beds: Vec::new() });
         let (service, spin) = (settings.name.clone(), settings.spin);
-        Arc::new(Self { service, requests, bell, origin: Origin::here(), spin, state, _sign })
+        Arc::new(Self {
+            service,
+            requests,
+            _publisher,
+            bell,
+            origin: Origin::here(),
+            spin,
+            state,
+            _sign,
+        })
     }
 
     #[inline]
