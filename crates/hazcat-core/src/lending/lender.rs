@@ -42,12 +42,14 @@ use crate::{Client, Error, Info, Kind, LoanMut, Node, PublishError, Result, doma
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 pub struct Lender<T: ?Sized> {
-    pub(super) workers: Vec<(String, Client<[u8], [u8]>)>,
+    pub(super) workers: Vec<(String, OrderClient)>,
     /// For each worker, the segments that it is known to have: their pool's owner, and their offset.
     pub(super) mapped: Vec<HashSet<(u64, u64)>>,
     pub(super) abandoned: Vec<Abandoned>,
     _kind: PhantomData<fn(&T)>,
 }
+
+type OrderClient = Client<[u8], [u8]>;
 
 impl Node {
     /// A lender to these workers of a team, which may start before or after it. A team is named as

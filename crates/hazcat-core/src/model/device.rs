@@ -11,10 +11,11 @@ use super::script::Reach;
 use crate::{
     Domain, DomainId, Result,
     domain::{
-        self, Access, Body, Direction, Fence, HostPages, PoolSpec, Reservation, Segment, Transfer,
+        self, Access, Body, CpuWrite, Direction, Fence, HostPages, PoolSpec, Reservation, Segment,
+        Transfer,
     },
     os::lock,
-    sim::{Sim, SimStream},
+    sim::Sim,
 };
 
 /// Some bytes of a message, in any domain. They are its number, over and over.
@@ -29,7 +30,7 @@ const SALT: u64 = 0x5a17_c0de_1234_5678;
 
 impl Bytes {
     pub(super) fn of(body: &Body) -> Self {
-        Self { address: *body.address(), len: body.size() }
+        Self { address: body.address(), len: body.size() }
     }
 
     fn pattern(self, message: usize) -> Vec<u8> {
@@ -41,11 +42,11 @@ impl Bytes {
     fn read(self) -> Vec<u8> {
         // SAFETY: the bytes are a loan's or a transfer's, which Hazcat keeps mapped until the work
         // on them is done, and only the driver's thread touches bodies.
-        unsafe { slice::from_raw_parts(SimStream::pointer(self.address), self.len) }.to_vec()
+        unsafe { slice::from_raw_parts(Sim::pointer(self.address), self.len) }.to_vec()
     }
 
     pub(super) fn write(self, message: usize) {
-        let to = SimStream::pointer(self.address);
+        let to = Sim::pointer(self.address);
         // SAFETY: as for `read`. They are a draft's or a copy's, and so mapped for writing.
         unsafe { ptr::copy_nonoverlapping(self.pattern(message).as_ptr(), to, self.len) };
     }

@@ -276,8 +276,6 @@ fn a_killed_server_fails_its_calls_and_the_next_one_takes_over() {
 fn a_dropped_server_fails_its_calls_even_while_it_holds_their_requests() {
     let world = World::new();
     let mut server = server(&world.node("server"));
-    let mut call = ask(&client(&world.node("gone")), 0);
-    drop(take(&mut server));
     let client = client(&world.node("client"));
     let mut held = ask(&client, 1);
     let _taken = take(&mut server);
@@ -286,7 +284,22 @@ fn a_dropped_server_fails_its_calls_even_while_it_holds_their_requests() {
         drop(server);
         assert!(matches!(waiter.join().unwrap(), Err(Error::NoServer { .. })));
     });
-    assert_gone(&mut call);
+}
+
+#[test]
+fn calls_outlive_their_client() {
+    let world = World::new();
+    let (mut server, client) = (server(&world.node("server")), client(&world.node("client")));
+    let [mut answered, mut orphaned] = [1, 2].map(|number| ask(&client, number));
+    drop(client);
+    let [first, second] = [(); 2].map(|()| take(&mut server));
+    assert!(first.1.has_client());
+    double(first);
+    drop(second);
+    assert_eq!(*answered.wait(TIMEOUT).unwrap(), 2);
+    assert!(server.recv_timeout(MOMENT).unwrap().is_none());
+    drop(server);
+    assert_gone(&mut orphaned);
 }
 
 #[test]
