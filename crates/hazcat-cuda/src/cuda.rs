@@ -60,7 +60,7 @@ pub(crate) enum Memory {
     Device,
     Host,
     #[cfg(feature = "mapped")]
-    Mapped(Arc<crate::vulkan::Vulkan>),
+    Mapped(&'static crate::vulkan::Vulkan),
 }
 
 impl Memory {

@@ -49,7 +49,7 @@ impl Mapped {
     ///
     /// If Vulkan is missing, or a trial shows that the GPU does not see what the CPU writes.
     pub fn new(stream: Arc<CudaStream>) -> Result<Self> {
-        let choose = |gpu: &Arc<Gpu>| Vulkan::open(gpu.mapped_id()).map(Memory::Mapped);
+        let choose = |gpu: &Arc<Gpu>| Vulkan::get(gpu.mapped_id()).map(Memory::Mapped);
         let mapped = Self(Cuda::probe(stream, choose)?);
         mapped.try_out().map(|()| mapped)
     }
@@ -159,7 +159,7 @@ unsafe impl CpuWrite for Mapped {
 
 pub(crate) struct Pool {
     gpu: Arc<Gpu>,
-    vulkan: Arc<Vulkan>,
+    vulkan: &'static Vulkan,
     is_writable: bool,
 }
 
@@ -177,8 +177,8 @@ impl Segment for Window {
 }
 
 impl Pool {
-    pub(crate) fn new(gpu: Arc<Gpu>, vulkan: &Arc<Vulkan>, pool: PoolSpec) -> Self {
-        Self { gpu, vulkan: vulkan.clone(), is_writable: pool.writable }
+    pub(crate) fn new(gpu: Arc<Gpu>, vulkan: &'static Vulkan, pool: PoolSpec) -> Self {
+        Self { gpu, vulkan, is_writable: pool.writable }
     }
 
     fn window(

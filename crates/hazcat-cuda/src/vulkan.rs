@@ -3,7 +3,7 @@
 use std::{
     mem,
     os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd},
-    sync::Arc,
+    sync::{Mutex, PoisonError},
 };
 
 use ash::{Device, Entry, Instance, khr::external_memory_fd, vk};
@@ -27,8 +27,22 @@ struct Library {
 }
 
 impl Vulkan {
-    /// Opens the GPU that has the UUID of `id`.
-    pub(crate) fn open(id: DomainId) -> Result<Arc<Self>> {
+    /// The GPU that has the UUID of `id`.
+    ///
+    /// Each is opened once, and never closed. Memory is freed on a background thread, and closing
+    /// would unload the driver there, under any other thread that is using it.
+    pub(crate) fn get(id: DomainId) -> Result<&'static Self> {
+        static OPEN: Mutex<Vec<&Vulkan>> = Mutex::new(Vec::new());
+        let mut open = OPEN.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(known) = open.iter().find(|known| known.id == id) {
+            return Ok(known);
+        }
+        let new = Box::leak(Box::new(Self::open(id)?));
+        open.push(new);
+        Ok(new)
+    }
+
+    fn open(id: DomainId) -> Result<Self> {
         let refuse = |reason: &str| Error::device(id, format!("{reason}; or use `Pinned`"));
         let failure = |error| refuse(&format!("Vulkan does not start ({error}); check its driver"));
         let application = vk::ApplicationInfo::default().api_version(vk::API_VERSION_1_1);
@@ -70,7 +84,7 @@ impl Vulkan {
                 .enabled_extension_names(&extensions);
             let device = instance.create_device(gpu, &settings, None).map_err(failure)?;
             let descriptors = external_memory_fd::Device::new(instance, &device);
-            Ok(Arc::new(Self { id, device, descriptors, kind, _library: library }))
+            Ok(Self { id, device, descriptors, kind, _library: library })
         }
     }
 
@@ -80,7 +94,7 @@ impl Vulkan {
     }
 
     /// New memory, and a descriptor of it.
-    pub(crate) fn allocate(self: &Arc<Self>, len: usize) -> Result<(Allocation, OwnedFd)> {
+    pub(crate) fn allocate(&'static self, len: usize) -> Result<(Allocation, OwnedFd)> {
         let mut export = vk::ExportMemoryAllocateInfo::default().handle_types(OPAQUE);
         let new = self.allocate_with(len, &mut export)?.map(len)?;
         let which = vk::MemoryGetFdInfoKHR::default().memory(new.memory).handle_type(OPAQUE);
@@ -94,7 +108,7 @@ impl Vulkan {
     }
 
     /// What `allocate` made in some process.
-    pub(crate) fn import(self: &Arc<Self>, len: usize, fd: BorrowedFd<'_>) -> Result<Allocation> {
+    pub(crate) fn import(&'static self, len: usize, fd: BorrowedFd<'_>) -> Result<Allocation> {
         let fd = fd.try_clone_to_owned().map_err(|error| Error::device(self.id, error))?;
         let mut import =
             vk::ImportMemoryFdInfoKHR::default().handle_type(OPAQUE).fd(fd.as_raw_fd());
@@ -105,7 +119,7 @@ impl Vulkan {
     }
 
     fn allocate_with(
-        self: &Arc<Self>,
+        &'static self,
         len: usize,
         more: &mut impl vk::ExtendsMemoryAllocateInfo,
     ) -> Result<Allocation> {
@@ -115,26 +129,19 @@ impl Vulkan {
             self.device.allocate_memory(&what.memory_type_index(self.kind).push_next(more), None)
         };
         let memory = memory.map_err(|error| self.error(len, error))?;
-        Ok(Allocation { vulkan: self.clone(), memory, start: 0 })
-    }
-}
-
-impl Drop for Vulkan {
-    fn drop(&mut self) {
-        // SAFETY: every allocation keeps this alive, and no queue was ever used.
-        unsafe { self.device.destroy_device(None) };
+        Ok(Allocation { vulkan: self, memory, start: 0 })
     }
 }
 
 impl Drop for Library {
     fn drop(&mut self) {
-        // SAFETY: its device, if it had one, is destroyed.
+        // SAFETY: it is dropped only if no device could be made.
         unsafe { self.instance.destroy_instance(None) };
     }
 }
 
 pub(crate) struct Allocation {
-    vulkan: Arc<Vulkan>,
+    vulkan: &'static Vulkan,
     memory: vk::DeviceMemory,
     start: usize,
 }
