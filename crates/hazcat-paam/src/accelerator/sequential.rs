@@ -41,9 +41,10 @@ impl Sequential {
         let work = Arc::new(work);
         let start = move |device: &Sim, launch: &Launch| {
             let (work, arguments) = (work.clone(), launch.arguments().to_vec());
-            // SAFETY: this is the work that is queued for that launch.
             device.stream().run(move || {
-                work(&mut Vec::from_iter(arguments.iter().map(|it| unsafe { operand(it) })))
+                // SAFETY: this is the work that is queued for that launch.
+                let operands = arguments.iter().map(|it| unsafe { operand(it) });
+                work(&mut Vec::from_iter(operands));
             })
         };
         self.operations.push((name.into(), Arc::new(start)));

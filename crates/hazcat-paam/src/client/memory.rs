@@ -44,7 +44,7 @@ impl Pool {
         offset: usize,
         len: usize,
         fd: Option<OwnedFd>,
-    ) -> Result<(Box<dyn Segment>, Loan<[u8]>)> {
+    ) -> Result<(Box<Mapped>, Loan<[u8]>)> {
         let chore =
             Chore::Map { pool: self.number, spec: self.spec, offset, len, is_new: fd.is_none() };
         let (address, response) = self.line.ask::<u64>(chore, fd)?;

@@ -52,7 +52,7 @@ pub(super) struct Session {
 
 #[derive(Default)]
 pub(super) struct Holdings {
-    pub(super) pools: HashMap<u64, (PoolSpec, Arc<Slow<Box<dyn Reservation>>>)>,
+    pub(super) pools: HashMap<u64, (PoolSpec, Reserved)>,
     /// By address.
     pub(super) segments: BTreeMap<u64, Mapped>,
     pub(super) kernels: Vec<Arc<Slow<Operation<dyn Domain>>>>,
@@ -67,6 +67,8 @@ pub(super) struct Mapped {
     /// Whether it is host memory that only copies can reach.
     pub(super) is_for_copies: bool,
 }
+
+type Reserved = Arc<Slow<Box<dyn Reservation>>>;
 
 /// A request keeps its memory mapped, even if its client dies.
 pub(super) type Kept = Arc<Slow<Box<dyn Segment>>>;
