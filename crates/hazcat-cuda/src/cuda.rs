@@ -102,15 +102,6 @@ impl Cuda {
         Ok(Self { memory: choose(&gpu)?, gpu, stream })
     }
 
-    /// The same domain on another stream of the context. The two share their streams for copies.
-    ///
-    /// # Errors
-    ///
-    /// If the stream is the per-thread one, or of another context.
-    pub fn with_stream(&self, stream: Arc<CudaStream>) -> Result<Self> {
-        self.gpu.check_stream(&stream).map(|()| Self { stream, ..self.clone() })
-    }
-
     /// The domain of a new stream, in the primary context of the GPU with this ordinal.
     ///
     /// # Errors

@@ -92,7 +92,7 @@ pub enum Argument {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct ChainStatus {
-    /// Its name, and its bound among the chains that are admitted now.
+    /// Its name, and its bound as of the latest admission.
     pub bound: Bound,
     /// Requests that have ended.
     pub requests: u64,

@@ -35,13 +35,15 @@ struct Order {
     has_descriptor: bool,
 }
 
-/// Any of these means that the worker touches the part no more.
+/// Any of these but the last means that the worker touches the part no more.
 #[derive(Serialize, Deserialize)]
 enum Answer {
     Finished,
     /// It has not mapped that segment: order again, with the descriptor.
     Unmapped,
     Failed(String),
+    /// Its device failed. If that is a server which was killed, its kernels may run on.
+    Faulted(String),
 }
 
 fn service(team: &str, worker: &str) -> Result<String> {

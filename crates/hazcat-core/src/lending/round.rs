@@ -45,8 +45,9 @@ impl Abandoned {
     pub(super) fn is_over(&mut self) -> bool {
         let mut is_lost = false;
         self.calls.retain_mut(|call| match call.try_recv() {
-            Ok(answer) => answer.is_none(),
-            Err(_) => {
+            Ok(None) => true,
+            Ok(Some(answer)) if !matches!(wire::decode(&answer), Ok(Answer::Faulted(_))) => false,
+            _ => {
                 is_lost = true;
                 true
             }
@@ -135,6 +136,10 @@ impl<'a, T: Kind + ?Sized, D> Round<'a, T, D> {
             }
             Answer::Unmapped => return Err(self.blame(worker, "it could not take a descriptor")),
             Answer::Failed(reason) => return Err(self.blame(worker, reason.escape_debug())),
+            Answer::Faulted(reason) => {
+                self.loan.iter_mut().for_each(|loan| loan.draft_mut().forfeit());
+                return Err(self.blame(worker, reason.escape_debug()));
+            }
         }
         Ok(())
     }

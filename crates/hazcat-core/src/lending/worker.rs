@@ -79,7 +79,7 @@ impl Owner for Ticket {
         let verdict = match outcome {
             Ok(()) if self.is_finished => Answer::Finished,
             Ok(()) => Answer::Failed("it dropped the part without `finish`".into()),
-            Err(fault) => Answer::Failed(fault.to_string()),
+            Err(fault) => Answer::Faulted(fault.to_string()),
         };
         answer(self.reply, &verdict);
     }

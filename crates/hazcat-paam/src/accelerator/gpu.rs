@@ -83,8 +83,8 @@ impl Accelerator for Gpu {
     fn queue(&self, level: usize) -> Result<Cuda> {
         let priority = self.priorities.clone().nth(level).unwrap_or(*self.priorities.end());
         let stream = self.context().new_stream_with_priority(priority);
-        self.device
-            .with_stream(stream.map_err(|error| failure(&self.device, "make a stream", error))?)
+        // A domain of its own has its own streams for copies, so none waits behind another client's.
+        Cuda::new(stream.map_err(|error| failure(&self.device, "make a stream", error))?)
     }
 
     fn load(&self, code: Option<&str>, name: &str) -> Result<Operation<Cuda>> {

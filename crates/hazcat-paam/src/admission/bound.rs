@@ -280,7 +280,7 @@ callbacks = [{ cpu_us = 2000, accelerator_us = [10000] }]
 
     #[test]
     fn an_overload_ends_in_a_miss() {
-        for period in ["period_us = 2200", "period_us = 0.001"] {
+        for period in ["period_us = 2200", "period_us = 1"] {
             assert!(with("period_us = 20000", period).unwrap()[2] > 100_000);
         }
     }
@@ -291,7 +291,7 @@ callbacks = [{ cpu_us = 2000, accelerator_us = [10000] }]
             ("priority = 2", "priority = 3", r#""Y": "X" has the priority 3 too"#),
             ("name = \"Y\"", "name = \"X\"", "a name of its own"),
             ("period_us = 50000", "period_ms = 50", "unknown field `period_ms`"),
-            ("period_us = 50000", "period_us = 0", "above zero"),
+            ("period_us = 50000", "period_us = 0", "at least 1 µs"),
             ("period_us = 50000", "period_us = -5", "from 0 to an hour"),
             ("period_us = 50000", "period_us = nan", "from 0 to an hour"),
             ("priority = 2", "priority = 2\ndeadline_us = 50001", "at most the period"),

@@ -184,6 +184,10 @@ impl Chain {
             "give it a name of its own".into()
         } else if let Some(rival) = earlier.iter().find(|it| it.priority == self.priority) {
             format!("{:?} has the priority {} too; give each its own", rival.name, self.priority)
+        } else if self.callbacks.iter().any(|it| it.kernels > 1000)
+            || self.period < Duration::from_micros(1)
+        {
+            "its period must be at least 1 µs, and a request have at most 1,000 kernels".into()
         } else if self.deadline().is_zero() || self.deadline() > self.period {
             "its period and deadline must be above zero, and the deadline at most the period".into()
         } else if self.callbacks.is_empty() || requests.clone().count() > 1024 {

@@ -67,10 +67,17 @@ impl Line {
         })
     }
 
-    fn send(&self, request: &Request, fd: Option<OwnedFd>) -> Result<Call<[u8]>> {
-        if let Some(end) = self.end.get() {
-            return Err(self.error(end));
+    /// Fails if the server is known to be gone.
+    pub(super) fn check(&self) -> Result<()> {
+        if self.has_ended() || !self.client.has_server() {
+            Err(self.error(self.end()))
+        } else {
+            Ok(())
         }
+    }
+
+    fn send(&self, request: &Request, fd: Option<OwnedFd>) -> Result<Call<[u8]>> {
+        self.check()?;
         let request = protocol::encode(request, |len| self.client.loan_slice(len))?;
         Ok(match fd {
             Some(fd) => self.client.send_with(request, fd),
@@ -102,7 +109,9 @@ impl Line {
         chore: Chore,
         fd: Option<OwnedFd>,
     ) -> Result<(T, Loan<[u8]>)> {
-        let response = self.send(&Request::Chore(chore), fd)?.wait(self.timeout);
+        // A segment that was mapped after its client gave up would stand in the way for good.
+        let timeout = if matches!(chore, Chore::Map { .. }) { Duration::MAX } else { self.timeout };
+        let response = self.send(&Request::Chore(chore), fd)?.wait(timeout);
         let value = self.verdict(&response).transpose().map_err(|reason| self.error(&reason))?;
         let response = response?;
         value.map(|value| (value, response)).ok_or_else(|| self.error("it gave no verdict"))

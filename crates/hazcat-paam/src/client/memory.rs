@@ -106,7 +106,7 @@ impl Served {
         // SAFETY: a `Message` has no padding, so all its bytes are initialised.
         let bytes =
             unsafe { slice::from_raw_parts(elements.as_ptr().cast(), size_of_val(elements)) };
-        self.staged(loan.body(), bytes.len(), |file, host| {
+        self.staged((loan.domain(), loan.body()), bytes.len(), |file, host| {
             file.write_all_at(bytes, 0).map_err(Error::invalid)?;
             self.start_copy(Transfer::new(
                 Direction::Upload,
@@ -132,7 +132,7 @@ impl Served {
         let bytes = unsafe {
             slice::from_raw_parts_mut(elements.as_mut_ptr().cast(), size_of_val(elements))
         };
-        self.staged(loan.body(), bytes.len(), |file, host| {
+        self.staged((loan.domain(), loan.body()), bytes.len(), |file, host| {
             self.start_copy(Transfer::new(
                 Direction::Download,
                 loan.body().address(),
@@ -147,11 +147,13 @@ impl Served {
     /// Runs `copy` with host memory for a body: as a file, and at the server's address.
     fn staged(
         &self,
-        body: &Body,
+        (domain, body): (&Self, &Body),
         len: usize,
         copy: impl FnOnce(File, u64) -> Result<()>,
     ) -> Result<()> {
-        if len != body.size() {
+        if !Arc::ptr_eq(&self.0, &domain.0) {
+            return Err(Error::invalid("the loan is of another `Served`; use that one"));
+        } else if len != body.size() {
             return Err(Error::invalid(format!("the loan has {} bytes, not {len}", body.size())));
         } else if len == 0 {
             return Ok(());

@@ -90,7 +90,7 @@ impl ServedBuilder {
         Self { spin, ..self }
     }
 
-    /// How long to wait for the server to be there, and later for it to load code or map memory.
+    /// How long to wait for the server to be there, and later for it to admit or to load code.
     /// The default is 10 s.
     pub fn timeout(self, timeout: Duration) -> Self {
         Self { timeout, ..self }
@@ -142,7 +142,9 @@ impl Served {
     /// If one failed, which failed all after it too. Launches work again from now on, unless the
     /// server is gone.
     pub fn synchronize(&self) -> Result<()> {
-        let Some(last) = lock(&self.0.stream).launches.back().cloned() else { return Ok(()) };
+        let Some(last) = lock(&self.0.stream).launches.back().cloned() else {
+            return self.0.line.check();
+        };
         let outcome = last.wait();
         let mut stream = lock(&self.0.stream);
         // If another thread has launched meanwhile, that launch has the failure to report.

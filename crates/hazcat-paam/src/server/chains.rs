@@ -9,7 +9,7 @@ use hazcat_core::{Error, Result};
 
 use crate::{
     ChainStatus,
-    admission::{Chain, Model, System},
+    admission::{Bound, Chain, Model, System},
     lock,
     protocol::Membership,
     scheduler::Place,
@@ -35,6 +35,10 @@ pub(super) struct Admitted {
 
 #[derive(Default)]
 struct Ledger {
+    /// As of the last admission. Chains that have left since can only have lowered it.
+    bound: Duration,
+    /// The longest that a request of its has run.
+    longest: Duration,
     /// For each accelerator, if it uses it.
     allowances: Vec<Option<Allowance>>,
     requests: u64,
@@ -50,6 +54,8 @@ struct Allowance {
     bucket: usize,
     longest: f64,
     each_period: f64,
+    /// The longest best-effort request that the others' bounds allow for, if none is preempted.
+    best_effort: Duration,
     /// What it has used and the periods since have not paid off. Lemma 1 allows two periods' worth.
     debt: f64,
     updated: Duration,
@@ -64,6 +70,14 @@ impl Admitted {
         Some(Place { bucket: Some(allowance.bucket), priority: Some(self.chain.priority) })
     }
 
+    /// Whether it is demoted, and its requests are too long even for best-effort work on an
+    /// accelerator that never preempts.
+    pub(super) fn is_barred(&self, accelerator: usize) -> bool {
+        let Ledger { allowances, strikes, longest, .. } = &*lock(&self.ledger);
+        *strikes >= STRIKES
+            && allowances[accelerator].as_ref().is_some_and(|it| *longest > it.best_effort)
+    }
+
     /// Books a request that has ended `now`, having had the accelerator for so long.
     pub(super) fn book(
         &self,
@@ -74,6 +88,7 @@ impl Admitted {
     ) {
         let ledger = &mut *lock(&self.ledger);
         ledger.requests += 1;
+        ledger.longest = ledger.longest.max(used);
         if now.saturating_sub(released) > self.chain.deadline()
             && ledger.last_missed != Some(released)
         {
@@ -121,19 +136,13 @@ impl Chains {
         self.admitted.iter().filter_map(Weak::upgrade).collect()
     }
 
-    fn system(&self, chains: &[Arc<Admitted>]) -> System {
-        System {
-            chains: chains.iter().map(|it| it.chain.clone()).collect(),
-            ..self.platform.clone()
-        }
-    }
-
     /// Admits chains only if they, and all that are admitted already, meet their deadlines.
     fn admit(&mut self, new: Vec<Chain>) -> Result<Vec<Arc<Admitted>>> {
         let admitted = |chain| Arc::new(Admitted { chain, ledger: Mutex::default() });
         let new: Vec<_> = new.into_iter().map(admitted).collect();
         let all = [self.living(), new.clone()].concat();
-        let system = self.system(&all);
+        let chains = all.iter().map(|it| it.chain.clone()).collect();
+        let system = System { chains, ..self.platform.clone() };
         let model = Model::new(&system)?;
         let bounds = model.bounds();
         let misses = bounds.iter().filter(|it| !it.meets_deadline()).map(|it| {
@@ -149,7 +158,8 @@ impl Chains {
             )));
         }
         // Buckets change only here, so a chain's leaving makes no other's bound worse.
-        for ((chain, buckets), requests) in all.iter().zip(&model.buckets).zip(&model.requests) {
+        for (c, chain) in all.iter().enumerate() {
+            let (buckets, requests) = (&model.buckets[c], &model.requests[c]);
             let allowance = |(at, bucket): (usize, &Option<usize>)| {
                 let there = requests.iter().filter(|it| it.accelerator == at);
                 let times = there.map(|it| (it.inflated + it.overhead) as f64 / 1e9);
@@ -158,11 +168,14 @@ impl Chains {
                     bucket,
                     longest,
                     each_period,
+                    best_effort: system.accelerators[at].best_effort,
                     debt: 0.0,
                     updated: Duration::ZERO,
                 })
             };
-            lock(&chain.ledger).allowances = buckets.iter().enumerate().map(allowance).collect();
+            let mut ledger = lock(&chain.ledger);
+            ledger.allowances = buckets.iter().enumerate().map(allowance).collect();
+            ledger.bound = bounds[c].bound;
         }
         self.admitted.extend(new.iter().map(Arc::downgrade));
         Ok(new)
@@ -203,16 +216,17 @@ impl Chains {
         // A standing chain that all its clients had left starts afresh, as a declared one would.
         if Arc::strong_count(&chain) == 2 && self.standing.iter().any(|it| Arc::ptr_eq(it, &chain))
         {
-            ledger.strikes = 0;
+            (ledger.strikes, ledger.longest) = <_>::default();
         }
         drop(ledger);
         Ok(Some(chain))
     }
 
-    pub(super) fn status(&mut self) -> Result<Vec<ChainStatus>> {
-        let all = self.living();
-        let status = |(bound, chain): (_, &Arc<Admitted>)| {
-            let Ledger { requests, overruns, deadline_misses, strikes, .. } = *lock(&chain.ledger);
+    pub(super) fn status(&mut self) -> Vec<ChainStatus> {
+        let status = |it: &Arc<Admitted>| {
+            let Ledger { bound, requests, overruns, deadline_misses, strikes, .. } =
+                *lock(&it.ledger);
+            let bound = Bound { name: it.chain.name.clone(), bound, deadline: it.chain.deadline() };
             ChainStatus {
                 bound,
                 requests,
@@ -221,7 +235,7 @@ impl Chains {
                 is_demoted: strikes >= STRIKES,
             }
         };
-        Ok(self.system(&all).bounds()?.into_iter().zip(&all).map(status).collect())
+        self.living().iter().map(status).collect()
     }
 }
 
@@ -242,7 +256,7 @@ mod tests {
             now += gap * MS;
             chains.standing[0].book(0, used * MS, now - used * MS, now);
         }
-        let status = chains.status().unwrap().remove(0);
+        let status = chains.status().remove(0);
         assert_eq!(chains.standing[0].place(0).is_none(), status.is_demoted);
         (status.overruns, status.deadline_misses, status.is_demoted)
     }

@@ -2,10 +2,15 @@
 
 use std::{
     os::fd::{AsFd, OwnedFd},
+    panic::{AssertUnwindSafe, catch_unwind},
     sync::{Arc, mpsc::Receiver},
 };
 
-use hazcat_core::{Error, Reply, Result, domain::PoolSpec, limits};
+use hazcat_core::{
+    Error, Reply, Result,
+    domain::{Access, PoolSpec},
+    limits,
+};
 
 use super::{
     answer,
@@ -25,6 +30,12 @@ pub(super) struct Chores {
     pub(super) accelerators: Vec<Arc<dyn AnyAccelerator>>,
     pub(super) chains: Chains,
     pub(super) trash: Trash,
+}
+
+/// An accelerator may be a user's code, whose panic must not end this thread.
+fn guarded<T>(call: impl FnOnce() -> Result<T>) -> Result<T> {
+    let outcome = catch_unwind(AssertUnwindSafe(call));
+    outcome.unwrap_or_else(|_| Err(Error::invalid("the server's accelerator panicked")))
 }
 
 impl Chores {
@@ -58,7 +69,7 @@ impl Chores {
                         Err(error) => answer(reply, Err::<u64, _>(error), None),
                     }
                 }
-                Chore::Status => answer(reply, session.and_then(|_| self.chains.status()), None),
+                Chore::Status => answer(reply, session.map(|_| self.chains.status()), None),
             }
         }
     }
@@ -72,7 +83,7 @@ impl Chores {
         let accelerator = self.chains.find_accelerator(accelerator)?;
         let chain = self.chains.enter(membership, accelerator)?;
         let device = &self.accelerators[accelerator];
-        let queue = Slow::new(device.queue(device.levels() - 1)?, &self.trash);
+        let queue = Slow::new(guarded(|| device.queue(device.levels() - 1))?, &self.trash);
         let welcome =
             Welcome { id: queue.id(), granularity: queue.granularity(), reach: queue.reach() };
         let session = Arc::new(Session { id, accelerator, chain, queue, holdings: <_>::default() });
@@ -80,8 +91,10 @@ impl Chores {
     }
 
     fn load(&self, session: &Session, code: Option<&str>, name: &str) -> Result<usize> {
-        let kernel =
-            Slow::new(self.accelerators[session.accelerator].load(code, name)?, &self.trash);
+        let kernel = Slow::new(
+            guarded(|| self.accelerators[session.accelerator].load(code, name))?,
+            &self.trash,
+        );
         let kernels = &mut lock(&session.holdings).kernels;
         kernels.push(kernel);
         Ok(kernels.len() - 1)
@@ -118,9 +131,15 @@ impl Chores {
             None => reservation.create(offset, len).map(|(segment, fd)| (segment, Some(fd)))?,
         };
         let (address, segment) = (segment.address(), Slow::new(segment, &self.trash));
-        let is_for_copies = spec.memory.is_host() && !is_own;
-        let mapped =
-            Mapped { segment, len, is_writable: spec.writable || made.is_some(), is_for_copies };
+        let is_host = spec.memory.is_host();
+        let is_in_place = is_own || domain.reach().contains(&(spec.memory, Access::InPlace));
+        let mapped = Mapped {
+            segment,
+            len,
+            is_writable: spec.writable || made.is_some(),
+            is_host,
+            is_in_place,
+        };
         let mut holdings = lock(&session.holdings);
         holdings.segments.insert(address, mapped);
         // Host memory has no addresses to keep.

@@ -33,6 +33,9 @@ use crate::{
 /// How often an idle server looks whether it is to stop, and a busy one for dead clients' requests.
 const ROUND: Duration = Duration::from_millis(50);
 
+const BARRED: &str = "its chain keeps overrunning, by more than `best_effort_us` allows for; \
+    declare its real times, and connect again";
+
 pub(super) struct Dispatcher {
     calls: hazcat_core::Server<[u8], [u8]>,
     fault: Publisher<[u8]>,
@@ -271,7 +274,11 @@ impl Lane {
                 continue;
             }
             let queue = place.bucket.map_or(&**job.session.queue, |bucket| &self.buckets[bucket]);
-            let outcome = job.start(&**queue);
+            let Session { chain, accelerator, .. } = &*job.session;
+            let is_barred = place == best_effort
+                && place.bucket.is_some()
+                && chain.as_ref().is_some_and(|chain| chain.is_barred(*accelerator));
+            let outcome = job.start(&**queue, is_barred);
             // Even after an error, since an operation may have queued some of its work.
             let (fence, started) = (queue.fence(), monotonic_now());
             self.running.push(Running {
@@ -288,10 +295,11 @@ impl Lane {
 
 impl Job {
     /// A failure fails the client's later launches too, which may depend on this one.
-    fn start(&self, queue: &dyn Domain) -> Result<()> {
+    fn start(&self, queue: &dyn Domain, is_barred: bool) -> Result<()> {
         let mut holdings = lock(&self.session.holdings);
         let earlier = holdings.failure.take().filter(|_| !self.resumes);
         let failure = earlier.or_else(|| match (&self.kept, holdings.kernels.get(self.kernel)) {
+            _ if is_barred => Some(BARRED.into()),
             (Err(refusal), _) => Some(refusal.to_string()),
             (_, None) => Some("this client has loaded no such kernel".into()),
             (_, Some(kernel)) => {

@@ -32,6 +32,8 @@ use crate::{
 /// The worst that the PAAM paper saw, for a server that is given no measured costs.
 const PREEMPTION: Duration = Duration::from_micros(130);
 const OVERHEAD: Duration = Duration::from_micros(150);
+/// Long for a thread block, since a chain that waits for one is taken to have overrun.
+const BLOCK: Duration = Duration::from_millis(1);
 
 /// Settings for a [`Server`].
 #[must_use]
@@ -67,8 +69,8 @@ impl ServerBuilder {
     /// Gives the accelerators' measured costs, and chains to admit at the start, for clients to
     /// [join](crate::ServedBuilder::join). No accelerator gets more buckets than it has levels for.
     ///
-    /// Without costs, a preemption is taken to cost 130 µs, a request 150 µs, and best-effort work
-    /// nothing.
+    /// Without costs, a preemption is taken to cost 130 µs, a request 150 µs, and a thread
+    /// block of best-effort work 1 ms.
     pub fn system(self, system: System) -> Self {
         Self { system: Some(system), ..self }
     }
@@ -85,11 +87,12 @@ impl ServerBuilder {
         let mut given = std::mem::take(&mut system.accelerators);
         for (index, (name, accelerator)) in self.accelerators.iter().enumerate() {
             let buckets = (accelerator.levels() - 1).max(1);
-            let preemption = if accelerator.levels() > 1 { PREEMPTION } else { Duration::ZERO };
+            let (preemption, block) =
+                if accelerator.levels() > 1 { (PREEMPTION, BLOCK) } else { <_>::default() };
+            let assumed = Costs { block, ..Costs::new(buckets, preemption, OVERHEAD) };
             let found =
                 given.iter().position(|it| it.name == *name || (index == 0 && it.name.is_empty()));
-            let costs =
-                found.map_or(Costs::new(buckets, preemption, OVERHEAD), |at| given.remove(at));
+            let costs = found.map_or(assumed, |at| given.remove(at));
             system.accelerators.push(Costs {
                 name: name.clone(),
                 buckets: costs.buckets.min(buckets),
@@ -111,8 +114,10 @@ impl ServerBuilder {
         let accelerators: Vec<_> = self.accelerators.into_iter().map(|(_, it)| it).collect();
         let (chores, to_do) = mpsc::channel();
         let (trash, to_free) = mpsc::channel();
-        let fault = self.node.publisher(&protocol::fault_topic(&self.name)).build()?;
-        let calls = self.node.server(&protocol::service(&self.name)).spin(self.spin).build()?;
+        // A node of its own, lest it wait for one that a `Served` endpoint of this process holds up.
+        let node = Node::builder(self.node.name()).directory(self.node.directory()).build()?;
+        let fault = node.publisher(&protocol::fault_topic(&self.name)).build()?;
+        let calls = node.server(&protocol::service(&self.name)).spin(self.spin).build()?;
         let dispatcher = Dispatcher::new(calls, fault, &accelerators, chores)?;
         spawn("hazcat-free", move || to_free.into_iter().for_each(drop))?;
         spawn("hazcat-chores", move || Chores { accelerators, chains, trash }.run(to_do))?;

@@ -64,8 +64,9 @@ pub(super) struct Mapped {
     pub(super) segment: Kept,
     pub(super) len: usize,
     pub(super) is_writable: bool,
-    /// Whether it is host memory that only copies can reach.
-    pub(super) is_for_copies: bool,
+    pub(super) is_host: bool,
+    /// Whether kernels can use it, and not only copies.
+    pub(super) is_in_place: bool,
 }
 
 type Reserved = Arc<Slow<Box<dyn Reservation>>>;
@@ -80,12 +81,17 @@ impl Session {
     }
 
     /// The segment in which this client may use a range so.
-    fn find(&self, address: u64, len: usize, writes: bool, is_for_copies: bool) -> Option<Kept> {
+    fn find(
+        &self,
+        address: u64,
+        len: usize,
+        writes: bool,
+        suits: impl Fn(&Mapped) -> bool,
+    ) -> Option<Kept> {
         let holdings = lock(&self.holdings);
         let (start, it) = holdings.segments.range(..=address).next_back()?;
         let room = it.len.checked_sub(usize::try_from(address - start).ok()?)?;
-        let is_allowed =
-            len <= room && (it.is_writable || !writes) && it.is_for_copies == is_for_copies;
+        let is_allowed = len <= room && (it.is_writable || !writes) && suits(it);
         is_allowed.then(|| it.segment.clone())
     }
 
@@ -101,7 +107,7 @@ impl Session {
             return Err(Error::invalid("a launch has at most 256 arguments"));
         }
         let check = |(index, address, len, writes)| {
-            let kept = self.find(address, len, writes, false).ok_or_else(|| {
+            let kept = self.find(address, len, writes, |it| it.is_in_place).ok_or_else(|| {
                 let right = if writes { "write" } else { "read" };
                 Error::invalid(format!("argument {index} is no loan that this client may {right}"))
             })?;
@@ -123,10 +129,15 @@ impl Session {
         &self,
         Transfer { direction, from, to, len, .. }: Transfer,
     ) -> Result<Vec<Kept>> {
-        let is_apart = !self.queue.id().is_host();
-        let from_host = is_apart && direction == Direction::Upload;
-        let to_host = is_apart && direction == Direction::Download;
-        let kept = self.find(from, len, false, from_host).zip(self.find(to, len, true, to_host));
+        let is_integrated = self.queue.id().is_host();
+        let from_host = is_integrated || direction == Direction::Upload;
+        let to_host = is_integrated || direction == Direction::Download;
+        let kept = self.find(from, len, false, |it| it.is_host == from_host).zip(self.find(
+            to,
+            len,
+            true,
+            |it| it.is_host == to_host,
+        ));
         let kept = kept.filter(|_| len > 0 && from.abs_diff(to) >= len as u64);
         kept.map(|(from, to)| vec![from, to])
             .ok_or_else(|| Error::invalid("a copy is not within this client's memory"))
@@ -153,13 +164,14 @@ mod tests {
         let queue = Slow::new(Arc::new(Sim::new(0).unwrap()) as _, &trash);
         let session =
             Session { id: 0, accelerator: 0, chain: None, queue, holdings: <_>::default() };
-        for (at, is_writable, is_for_copies) in
+        for (at, is_writable, is_host) in
             [(100, true, false), (200, false, false), (400, true, true)]
         {
             let segment = Slow::new(Box::new(At(at)) as _, &trash);
-            lock(&session.holdings)
-                .segments
-                .insert(at, Mapped { segment, len: 100, is_writable, is_for_copies });
+            lock(&session.holdings).segments.insert(
+                at,
+                Mapped { segment, len: 100, is_writable, is_host, is_in_place: !is_host },
+            );
         }
         let allows = |loans: &[(u64, usize, bool)]| {
             let loans = loans.iter().map(|&(address, len, writable)| Argument::Loan {

@@ -26,7 +26,7 @@ conformance!(
 fn pass_through_both_kinds_of_node<A: Accelerator, D: hazcat::Domain + Clone>(
     accelerator: fn() -> A,
     open: fn() -> D,
-    copy: fn(&D, &hazcat::Loan<[u8], D>, &mut hazcat::LoanMut<[u8], D>),
+    copy: impl Fn(&D, &hazcat::Loan<[u8], D>, &mut hazcat::LoanMut<[u8], D>),
 ) {
     const LEN: usize = 3_000_000;
     let world = World::new();

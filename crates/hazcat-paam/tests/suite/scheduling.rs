@@ -131,7 +131,10 @@ fn a_refusal_names_the_chain_that_would_miss_and_a_leaving_chain_makes_room() {
 fn a_chain_that_keeps_overrunning_is_counted_and_goes_behind_the_others() {
     let world = World::new();
     let (node, (accelerator, told, open)) = (world.node("node"), gated(0));
-    let _server = serve(&node, accelerator);
+    let mut costs = Costs::new(1, Duration::ZERO, Duration::ZERO);
+    costs.best_effort = TIMEOUT;
+    let server = Server::builder(&node).accelerator("only", accelerator);
+    let _server = server.system(System::new(costs, [])).start().unwrap();
     let greedy = Chain::new("greedy", 9, 50 * TIMEOUT, [Callback::new(MS, [MS / 10])]);
     let [greedy, modest] = [greedy, roomy("modest", 1)]
         .map(|chain| Client::of(Served::builder(&node).chain(chain).connect().unwrap()));
@@ -151,6 +154,19 @@ fn a_chain_that_keeps_overrunning_is_counted_and_goes_behind_the_others() {
     open.send(()).unwrap();
     assert_eq!(take(&told, 2), [1, 9]);
     assert!(!status()[1].is_demoted);
+}
+
+#[test]
+fn an_overrun_that_no_bound_allows_for_and_nothing_preempts_ends_in_refusals() {
+    let world = World::new();
+    let node = world.node("node");
+    let _server = serve(&node, rig::sequential());
+    let chain = Chain::new("greedy", 9, TIMEOUT, [Callback::new(MS, [MS / 10])]);
+    let greedy = Client::of(Served::builder(&node).chain(chain).connect().unwrap());
+    eventually("it is refused", || {
+        greedy.stall(5 * MS);
+        greedy.served.synchronize().is_err_and(|it| it.to_string().contains("keeps overrunning"))
+    });
 }
 
 #[test]
