@@ -49,7 +49,7 @@ pub(super) fn honest(id: u64, lossless: bool) -> Registration {
 #[derive(Clone, Debug)]
 enum Step {
     Packet(Packet),
-    Subscribe(Registration),
+    Subscribe(Box<Registration>),
     Doorbell(Descriptor),
     Page(Vec<Scribble>),
     /// So many messages of this length.
@@ -60,7 +60,7 @@ fn steps() -> impl Strategy<Value = Vec<Step>> {
     let len = prop_oneof![0..200u32, 0..POOL as u32 / 4];
     let step = prop_oneof![
         2 => packet().prop_map(Step::Packet),
-        2 => registration().prop_map(Step::Subscribe),
+        2 => registration().prop_map(|sink| Step::Subscribe(sink.into())),
         1 => descriptor().prop_map(Step::Doorbell),
         5 => scribbles().prop_map(Step::Page),
         5 => (1..30usize, len).prop_map(|(count, len)| Step::Publish(count, len)),
@@ -116,7 +116,7 @@ proptest! {
             mock.received.clear();
             match step {
                 Step::Packet(packet) => mock.send_packet(&packet),
-                Step::Subscribe(sink) => mock.send(&subscribe(sink), &[]),
+                Step::Subscribe(sink) => mock.send(&subscribe(*sink), &[]),
                 Step::Doorbell(kind) => {
                     mock.send(&Frame::Doorbell(link), &Vec::from_iter(kind.or(&Bell::new()?.0)));
                 }
