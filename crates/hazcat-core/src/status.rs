@@ -10,7 +10,7 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
-use crate::{MessageType, Tags, domain::DomainId, os::lock};
+use crate::{MessageType, Tags, domain::DomainId, link::wire, os::lock};
 
 /// Every node in a directory, from [`Node::survey`](crate::Node::survey).
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -18,6 +18,8 @@ use crate::{MessageType, Tags, domain::DomainId, os::lock};
 pub struct Survey {
     /// The nodes, by name.
     pub nodes: Vec<NodeStatus>,
+    /// The format version of the node that asked.
+    pub version: u32,
 }
 
 impl Survey {
@@ -26,7 +28,7 @@ impl Survey {
             node.endpoints.sort_by(|a, b| (&a.topic, a.id).cmp(&(&b.topic, b.id)));
         }
         nodes.sort_by(|a, b| a.name.cmp(&b.name));
-        Self { nodes }
+        Self { nodes, version: wire::VERSION }
     }
 
     /// The names of all topics, sorted.
@@ -56,6 +58,8 @@ pub struct NodeStatus {
     /// not [asked](crate::Watcher::survey). Its endpoints are then listed as they registered, with
     /// all counters zero.
     pub answered: bool,
+    /// Its format version, if it has told it. A stopped node has not.
+    pub version: Option<u32>,
     /// Its publishers and subscribers, by topic.
     pub endpoints: Vec<EndpointStatus>,
     /// Nodes that it would not talk to.
@@ -86,6 +90,10 @@ pub struct EndpointStatus {
     pub message_type: Option<MessageType>,
     /// Where its bodies are.
     pub domain: DomainId,
+    /// The other domains whose bodies it reads without a copy.
+    pub maps: Vec<DomainId>,
+    /// Whether it takes [headers and info alone](crate::SubscriberBuilder::info_only).
+    pub info_only: bool,
     /// A subscriber's depth, or a publisher's history.
     pub depth: usize,
     /// Whether it asks for, or agrees to, lossless delivery.
@@ -102,6 +110,8 @@ pub struct EndpointStatus {
     pub copies: Copies,
     /// Loans that a subscriber holds.
     pub holds: usize,
+    /// How many it may hold.
+    pub hold_limit: usize,
     /// Messages and dropped loans that wait for a device.
     pub pending_fences: u64,
     /// Bytes of memory in its pools.

@@ -92,12 +92,15 @@ impl Registration {
     pub(crate) fn status(&self, counters: &Counters, holds: usize) -> EndpointStatus {
         let messages = counters.messages.get();
         let last = std::time::Duration::from_nanos(counters.last_published.get());
+        let in_place = self.reach.iter().filter(|(_, access)| *access == Access::InPlace);
         EndpointStatus {
             id: self.id,
             topic: self.topic.clone(),
             role: self.role,
             message_type: self.message_type.clone(),
             domain: self.domain,
+            maps: in_place.map(|&(memory, _)| memory).collect(),
+            info_only: !self.wants_bodies,
             depth: self.depth,
             lossless: self.lossless,
             tags: self.tags.clone(),
@@ -106,6 +109,7 @@ impl Registration {
             missed: counters.missed(),
             copies: counters.copies(),
             holds,
+            hold_limit: self.holds,
             // Relaxed: it is only reported.
             pending_fences: counters.pending_fences.load(Relaxed),
             pool_size: counters.pool_size.get(),

@@ -1,6 +1,10 @@
 //! Kinds of message, and how two programs tell that they mean the same one.
 
-use std::{fmt, slice};
+use std::{
+    fmt,
+    hash::{Hash, Hasher},
+    slice,
+};
 
 use serde::{Deserialize, Serialize};
 
@@ -207,6 +211,22 @@ pub struct MessageType {
     size: usize,
     align: usize,
     single: bool,
+    #[serde(default)]
+    schema: Schema,
+}
+
+/// A language, and a text in it. All are equal, since a schema is no part of a type's identity.
+#[derive(Clone, Debug, Default, Eq, Serialize, Deserialize)]
+struct Schema(Option<Box<(String, String)>>);
+
+impl PartialEq for Schema {
+    fn eq(&self, _other: &Self) -> bool {
+        true
+    }
+}
+
+impl Hash for Schema {
+    fn hash<H: Hasher>(&self, _state: &mut H) {}
 }
 
 impl MessageType {
@@ -219,7 +239,29 @@ impl MessageType {
             size: size_of::<K::Element>(),
             align: align_of::<K::Element>(),
             single: false,
+            schema: Schema::default(),
         }
+    }
+
+    /// The same type, with a text in some language (such as `ros2msg`) that tells tools what its
+    /// bytes mean. Types match whatever their schemas.
+    ///
+    /// # Errors
+    ///
+    /// If the layout and the schema together are longer than [`limits::INFO`].
+    pub fn with_schema(self, language: &str, text: &str) -> Result<Self> {
+        let new = Self { schema: Schema(Some(Box::new((language.into(), text.into())))), ..self };
+        new.validate().map(|()| new)
+    }
+
+    /// The language and text of its [schema](Self::with_schema).
+    pub fn schema(&self) -> Option<(&str, &str)> {
+        self.schema.0.as_deref().map(|(language, text)| (&**language, &**text))
+    }
+
+    /// All that equality compares.
+    pub(crate) fn identity(&self) -> impl Serialize {
+        (&self.name, &self.element, &self.info, self.size, self.align, self.single)
     }
 
     /// The declared name.
@@ -255,6 +297,8 @@ impl MessageType {
         limits::check("the bytes of a type's name", self.name.len(), 1, limits::NAME)?;
         let layout = self.element.len() + self.info.len();
         limits::check("the bytes of a type's layout", layout, 1, limits::INFO)?;
+        let schema = self.schema().map_or(0, |(language, text)| language.len() + text.len());
+        limits::check("the bytes of a type's schema", schema, 0, limits::INFO - layout)?;
         limits::check("the size of a message type", self.size, 1, limits::POOL)?;
         limits::check("the alignment of a message type", self.align, 1, limits::ALIGN)?;
         if !self.align.is_power_of_two() {

@@ -27,7 +27,10 @@ impl Listing {
             publishes: endpoint.role == Role::Publisher,
             relays: endpoint.relays(),
             domain: digest(&wire::encode(&endpoint.domain)),
-            message_type: endpoint.message_type.as_ref().map_or(0, |t| digest(&wire::encode(t))),
+            message_type: endpoint
+                .message_type
+                .as_ref()
+                .map_or(0, |t| digest(&wire::encode(&t.identity()))),
         }
     }
 

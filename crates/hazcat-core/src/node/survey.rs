@@ -60,8 +60,8 @@ pub(super) fn survey(directory: &Directory, ours: &Greeting) -> Result<Survey> {
             nodes.extend(ended.filter_map(|call| call.status).filter(|status| status.answered));
         }
         silent.extend(calls.into_iter().map(|call| {
-            let name = call.status.map(|status| status.name).unwrap_or_default();
-            (call.node, NodeStatus { name, ..NodeStatus::default() })
+            let NodeStatus { name, version, .. } = call.status.unwrap_or_default();
+            (call.node, NodeStatus { name, version, ..NodeStatus::default() })
         }));
     }
     if !silent.is_empty() {
@@ -80,8 +80,9 @@ impl Call {
             Ok(Received::EndOfFile) => return true,
         };
         let Some(status) = &mut self.status else {
-            let name = Greeting::decode(bytes).map(|greeting| greeting.name).unwrap_or_default();
-            self.status = Some(NodeStatus { name, ..NodeStatus::default() });
+            let greeting = Greeting::decode(bytes).map(|peer| (peer.name, Some(peer.version)));
+            let (name, version) = greeting.unwrap_or_default();
+            self.status = Some(NodeStatus { name, version, ..NodeStatus::default() });
             return false;
         };
         match wire::decode(bytes) {
