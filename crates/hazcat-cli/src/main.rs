@@ -1,0 +1,3 @@
+//! The `hazcat` command.
+
+fn main() {}
