@@ -1,5 +1,7 @@
 //! Which Hazcat type goes with which ROS type, and the conversion of one message.
 
+use std::borrow::Cow;
+
 use hazcat_core::{
     DataType, Error, Header, Image, Info, Kind, Loan, LoanMut, MessageType, Number, PointCloud2,
     Publisher, Result, Tensor, TensorInfo, Untyped,
@@ -7,7 +9,9 @@ use hazcat_core::{
 
 use crate::{
     array::{self, Array},
-    cloud, image,
+    cloud,
+    generated::{self, Generated},
+    image, schema,
     stream::{Reader, Writer},
 };
 
@@ -71,7 +75,19 @@ pub struct Mapping {
     form: Form,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// A message that was [read](Mapping::read) from CDR, ready for a loan in any domain.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Parts<'a> {
+    /// Its stamp and frame id.
+    pub header: Header,
+    /// Its info, encoded.
+    pub info: Vec<u8>,
+    /// Its body.
+    pub body: Cow<'a, [u8]>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
 enum Form {
     Image,
     Cloud,
@@ -79,6 +95,8 @@ enum Form {
     Slice(DataType),
     Number(DataType),
     Serialized,
+    WholeTensor,
+    Generated(Box<Generated>),
 }
 
 impl Mapping {
@@ -133,6 +151,49 @@ impl Mapping {
         };
         let own = Self::built_in().filter(is_own).find(|known| known.ros == ros_type);
         own.unwrap_or_else(|| Self::serialized(ros_type))
+    }
+
+    /// The mapping for a recording, which any type has and which keeps stamps and frame ids.
+    /// Images, clouds and serialised types are ROS's own, and most others are
+    /// [generated](Self::generated).
+    pub fn lossless(hazcat: &MessageType) -> Self {
+        let hazcat = hazcat.clone();
+        match Self::of_hazcat(&hazcat) {
+            Ok(own @ Self { form: Form::Image | Form::Cloud | Form::Serialized, .. }) => {
+                Self { hazcat, ..own }
+            }
+            _ if hazcat == Tensor::message_type() => {
+                Self { hazcat, ros: "hazcat_msgs/msg/Tensor".into(), form: Form::WholeTensor }
+            }
+            _ => Self::generated(&hazcat),
+        }
+    }
+
+    /// The mapping to a ROS type that is made from the type's layout.
+    ///
+    /// It has a `header`, an `info` if the kind has one, and then a struct's fields, or else `data`.
+    /// Names are bent to ROS's rules, nested arrays are flattened, and 16-bit floats are `uint16`.
+    pub fn generated(hazcat: &MessageType) -> Self {
+        let generated = Generated::new(hazcat);
+        let (ros, _) = generated.define(hazcat);
+        Self { hazcat: hazcat.clone(), ros, form: Form::Generated(generated.into()) }
+    }
+
+    /// The language and text of the ROS type's definition. Of the [lossless](Self::lossless)
+    /// mappings, only a serialised type that came without a [schema](MessageType::schema) has none.
+    pub fn schema(&self) -> Option<(&str, String)> {
+        let text = match &self.form {
+            Form::Image => schema::IMAGE.to_owned() + &schema::header(),
+            Form::Cloud => {
+                let field = schema::dependency("sensor_msgs/PointField", schema::POINT_FIELD);
+                schema::CLOUD.to_owned() + &field + &schema::header()
+            }
+            Form::WholeTensor => schema::TENSOR.to_owned() + &schema::header(),
+            Form::Generated(generated) => generated.define(&self.hazcat).1,
+            Form::Serialized => return self.hazcat.schema().map(|(of, text)| (of, text.into())),
+            Form::Tensor(_) | Form::Slice(_) | Form::Number(_) => return None,
+        };
+        Some(("ros2msg", text))
     }
 
     fn serialized(ros_type: &str) -> Self {
@@ -216,6 +277,14 @@ impl Mapping {
             Form::Slice(data_type) => array::write_slice(data_type.size(), body, &mut writer)?,
             Form::Number(data_type) => writer.aligned(data_type.size()).extend_from_slice(body),
             Form::Serialized => body.clone_into(out),
+            Form::WholeTensor => {
+                writer.header(message.header())?;
+                generated::write_tensor(&Info::decode(info)?, body, &mut writer)?;
+            }
+            Form::Generated(ref generated) => {
+                writer.header(message.header())?;
+                generated.write(info, body, &mut writer)?;
+            }
         }
         Ok(())
     }
@@ -230,13 +299,24 @@ impl Mapping {
         cdr: &[u8],
         publisher: &mut Publisher<Untyped>,
     ) -> Result<LoanMut<Untyped>> {
+        let Parts { header, info, body } = self.read(cdr)?;
+        let mut loan = publisher.loan_sized(info, body.len())?;
+        *loan.header_mut() = header;
+        loan.data_mut().copy_from_slice(&body);
+        Ok(loan)
+    }
+
+    /// Reads a CDR message.
+    ///
+    /// # Errors
+    ///
+    /// If it is not valid.
+    pub fn read<'a>(&self, cdr: &'a [u8]) -> Result<Parts<'a>> {
+        let (mut header, mut info) = (Header::default(), Vec::new());
         if self.form == Form::Serialized {
-            let mut loan = publisher.loan_sized(Vec::new(), cdr.len())?;
-            loan.data_mut().copy_from_slice(cdr);
-            return Ok(loan);
+            return Ok(Parts { header, info, body: cdr.into() });
         }
         let mut from = Reader::new(cdr)?;
-        let (mut header, mut info) = (Header::default(), Vec::new());
         // The body, and the size of the values in it that have the message's byte order.
         let (body, size) = match self.form {
             Form::Image => {
@@ -263,10 +343,18 @@ impl Mapping {
                 let size = self.hazcat.element_size();
                 (from.values(1, size)?, size)
             }
+            Form::WholeTensor => {
+                header = from.header()?;
+                let body;
+                (info, body) = generated::read_tensor(&mut from)?;
+                (body, 1)
+            }
+            Form::Generated(ref generated) => {
+                let header = from.header()?;
+                let (info, body) = generated.read(&mut from)?;
+                return Ok(Parts { header, info, body: body.into() });
+            }
         };
-        let mut loan = publisher.loan_sized(info, body.len())?;
-        *loan.header_mut() = header;
-        from.copy(body, size, loan.data_mut());
-        Ok(loan)
+        Ok(Parts { header, info, body: from.native(body, size) })
     }
 }

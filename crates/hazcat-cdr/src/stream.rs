@@ -1,5 +1,7 @@
 //! Plain CDR: four bytes that give the byte order, then values, each aligned to its own size.
 
+use std::borrow::Cow;
+
 use hazcat_core::{Error, Header, Result};
 
 const PREAMBLE: usize = 4;
@@ -62,14 +64,17 @@ impl<'a> Writer<'a> {
     }
 }
 
-pub(crate) struct Reader<'a> {
+/// Takes a CDR message apart. Each call fails if the message is too short for it.
+#[derive(Debug)]
+pub struct Reader<'a> {
     bytes: &'a [u8],
     at: usize,
     is_native: bool,
 }
 
 impl<'a> Reader<'a> {
-    pub(crate) fn new(message: &'a [u8]) -> Result<Self> {
+    /// Starts at a message's first value.
+    pub fn new(message: &'a [u8]) -> Result<Self> {
         match message {
             [0, order @ (0 | 1), _, _, bytes @ ..] => {
                 Ok(Self { bytes, at: 0, is_native: (*order == 1) == IS_LITTLE_ENDIAN })
@@ -79,7 +84,7 @@ impl<'a> Reader<'a> {
     }
 
     /// So many values of `size` bytes, as they lie in the message.
-    pub(crate) fn values(&mut self, count: usize, size: usize) -> Result<&'a [u8]> {
+    pub fn values(&mut self, count: usize, size: usize) -> Result<&'a [u8]> {
         let start = if count == 0 { self.at } else { self.at.next_multiple_of(size) };
         let values = self.bytes.get(start..).and_then(|rest| rest.get(..count.checked_mul(size)?));
         let values = values.ok_or_else(|| Error::invalid("the message is cut short"))?;
@@ -87,12 +92,13 @@ impl<'a> Reader<'a> {
         Ok(values)
     }
 
-    /// Copies what `values` gave, into this machine's byte order.
-    pub(crate) fn copy(&self, values: &[u8], size: usize, to: &mut [u8]) {
-        to.copy_from_slice(values);
-        if !self.is_native {
-            to.chunks_exact_mut(size).for_each(<[u8]>::reverse);
+    /// What `values` gave, in this machine's byte order.
+    pub fn native(&self, values: &'a [u8], size: usize) -> Cow<'a, [u8]> {
+        let mut values = Cow::from(values);
+        if !self.is_native && size > 1 {
+            values.to_mut().chunks_exact_mut(size).for_each(<[u8]>::reverse);
         }
+        values
     }
 
     pub(crate) fn u8(&mut self) -> Result<u8> {
@@ -101,11 +107,12 @@ impl<'a> Reader<'a> {
 
     pub(crate) fn u32(&mut self) -> Result<u32> {
         let (value, mut bytes) = (self.values(1, 4)?, [0; 4]);
-        self.copy(value, 4, &mut bytes);
+        bytes.copy_from_slice(&self.native(value, 4));
         Ok(u32::from_ne_bytes(bytes))
     }
 
-    pub(crate) fn count(&mut self) -> Result<usize> {
+    /// The length of a sequence.
+    pub fn count(&mut self) -> Result<usize> {
         self.u32().map(|count| count as usize)
     }
 
@@ -114,7 +121,8 @@ impl<'a> Reader<'a> {
         self.values(count, 1)
     }
 
-    pub(crate) fn text(&mut self) -> Result<&'a str> {
+    /// A string.
+    pub fn text(&mut self) -> Result<&'a str> {
         let bytes = self.bytes()?;
         str::from_utf8(bytes.strip_suffix(&[0]).unwrap_or(bytes))
             .map_err(|_| Error::invalid("a string in the message is not UTF-8"))
