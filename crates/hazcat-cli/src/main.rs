@@ -1,3 +1,72 @@
-//! The `hazcat` command.
+//! The `hazcat` command. Each subcommand is a module with an `Args` and its `run`.
 
-fn main() {}
+mod bag;
+mod completions;
+mod doctor;
+mod echo;
+mod graph;
+mod hz;
+mod info;
+mod interrupt;
+mod list;
+mod options;
+mod outlet;
+mod output;
+mod picture;
+mod play;
+mod publish;
+mod record;
+mod top;
+mod topics;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+/// See, diagnose, record and replay Hazcat's topics.
+///
+/// It looks where nodes meet: in $HAZCAT_DIR, or else /tmp/hazcat-<uid>.
+#[derive(Parser)]
+#[command(
+    name = "hazcat",
+    version,
+    after_help = "Examples:
+  hazcat list
+  hazcat doctor /camera/image
+  hazcat help record"
+)]
+enum Command {
+    List(list::Args),
+    Info(info::Args),
+    Echo(echo::Args),
+    Pub(publish::Args),
+    Hz(hz::Args),
+    Top(top::Args),
+    Graph(graph::Args),
+    Doctor(doctor::Args),
+    Record(record::Args),
+    Play(play::Args),
+    Completions(completions::Args),
+}
+
+fn main() -> ExitCode {
+    let outcome = match Command::parse() {
+        Command::List(args) => args.run(),
+        Command::Info(args) => args.run(),
+        Command::Echo(args) => args.run(),
+        Command::Pub(args) => args.run(),
+        Command::Hz(args) => args.run(),
+        Command::Top(args) => args.run(),
+        Command::Graph(args) => args.run(),
+        Command::Doctor(args) => args.run(),
+        Command::Record(args) => args.run(),
+        Command::Play(args) => args.run(),
+        Command::Completions(args) => args.run(),
+    };
+    let Err(error) = outcome else { return ExitCode::SUCCESS };
+    match error.downcast_ref::<interrupt::Signalled>() {
+        Some(signalled) => signalled.die(),
+        None => output::notice(format_args!("{error:#}")),
+    }
+    ExitCode::FAILURE
+}

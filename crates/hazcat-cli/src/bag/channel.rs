@@ -1,0 +1,55 @@
+//! How a Hazcat type is kept in an MCAP channel, and comes back from one.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Context, Result, ensure};
+use hazcat::{Image, Kind, MessageType, PointCloud2};
+use hazcat_cdr::{Mapping, serialized_type};
+use mcap::records::Channel;
+
+use super::contents::Schema;
+use crate::output::notice;
+
+const FORMAT_KEY: &str = "hazcat.format";
+const FORMAT: &str = "1";
+const TYPE_KEY: &str = "hazcat.type";
+
+pub fn metadata(mapping: &Mapping) -> Result<BTreeMap<String, String>> {
+    // rosbag2 looks this up, and takes an empty one for its defaults.
+    let mut metadata = BTreeMap::from([("offered_qos_profiles".into(), String::new())]);
+    if *mapping.message_type() != serialized_type(mapping.ros_type()) {
+        metadata.insert(FORMAT_KEY.into(), FORMAT.into());
+        metadata.insert(TYPE_KEY.into(), serde_json::to_string(mapping.message_type())?);
+    }
+    Ok(metadata)
+}
+
+/// `None` if its messages are not ROS 2's, and so are mere bytes.
+pub fn mapping(channel: &Channel, schema: Option<&Schema>) -> Result<Option<Mapping>> {
+    let Some(schema) = schema.filter(|it| channel.message_encoding == "cdr" && !it.name.is_empty())
+    else {
+        return Ok(None);
+    };
+    if let Some(format) = channel.metadata.get(FORMAT_KEY) {
+        ensure!(
+            format == FORMAT,
+            "it is in Hazcat's recording format {format:?}, and this program reads {FORMAT}; \
+             use the release that recorded it"
+        );
+        let text = channel.metadata.get(TYPE_KEY).map_or("", |text| text);
+        let own: MessageType = serde_json::from_str(text).context("its type is damaged")?;
+        let usual = Some(Mapping::lossless(&own)).filter(|it| it.ros_type() == schema.name);
+        return Ok(Some(usual.unwrap_or_else(|| Mapping::generated(&own))));
+    }
+    let own = Mapping::of_ros(&schema.name);
+    if [Image::message_type(), PointCloud2::message_type()].contains(own.message_type()) {
+        return Ok(Some(own));
+    }
+    let bare = serialized_type(&schema.name);
+    let text = String::from_utf8_lossy(&schema.data);
+    let described = bare.clone().with_schema(&schema.encoding, &text).unwrap_or_else(|error| {
+        notice(format_args!("{:?} plays without its schema: {error}", channel.topic));
+        bare
+    });
+    Ok(Some(Mapping::lossless(&described)))
+}

@@ -1,0 +1,167 @@
+//! What the nodes in this directory tell of themselves.
+
+use hazcat::{Refusal, Survey};
+
+use super::{
+    Level::{self, Problem, Warning},
+    Report,
+};
+use crate::{
+    output::{self, escape, plural},
+    topics::{Topic, topics, total},
+};
+
+pub fn check(survey: &Survey, wanted: Option<&str>, report: &mut Report) {
+    let all = topics(survey, true);
+    let topic = all.iter().find(|topic| Some(topic.name) == wanted);
+    let ours = survey.version;
+    let others = survey.nodes.len().saturating_sub(1) as u64;
+    report.ok(
+        "nodes",
+        format!("{} and {} here", plural(others, "node"), plural(all.len() as u64, "topic")),
+    );
+    for node in &survey.nodes {
+        let name = &node.name;
+        let is_concerned =
+            wanted.is_none() || node.endpoints.iter().any(|it| Some(&*it.topic) == wanted);
+        if let Some(theirs) = node.version.filter(|&theirs| theirs != ours) {
+            let message = format!(
+                "node {name:?} has format version {theirs}, and this program version {ours}"
+            );
+            report.add(
+                Problem,
+                "version",
+                message,
+                "build all programs with one release of Hazcat",
+            );
+        } else if !node.answered && is_concerned {
+            let message =
+                format!("node {name:?} is alive but does not answer: it is stopped, or starved");
+            report.add(
+                Problem,
+                "stopped",
+                message,
+                "resume it with `fg`, `kill -CONT` or its debugger",
+            );
+        }
+        if is_concerned {
+            node.refused.iter().for_each(|it| refusal(name, it, Warning, report));
+        }
+    }
+    match (wanted, topic) {
+        (None, _) => all.iter().for_each(|topic| check_topic(topic, &all, Warning, report)),
+        (_, Some(topic)) => check_topic(topic, &all, Problem, report),
+        (Some(name), None) => {
+            let cure = "start its publisher; `hazcat list` shows the topics that there are";
+            report.add(Problem, "no-topic", format!("nobody uses {name} here"), cure);
+            near_misses(name, all.iter(), Problem, report);
+        }
+    }
+}
+
+/// `level` is how much it matters that the topic is silent.
+fn check_topic(topic: &Topic<'_>, all: &[Topic<'_>], level: Level, report: &mut Report) {
+    let Topic { name, publishers, subscribers } = topic;
+    let is_whole = !publishers.is_empty() && !subscribers.is_empty();
+    let (is_named, before) = (level == Problem, report.findings.len());
+    for (node, endpoint) in topic.peers() {
+        // A refusal stays on record after its cause is mended.
+        let level = if is_whole { Warning } else { Problem };
+        endpoint.refused.iter().for_each(|it| refusal(&node.name, it, level, report));
+    }
+    if publishers.is_empty() {
+        report.add(
+            level,
+            "no-publisher",
+            format!("nobody publishes {name} here"),
+            "start its publisher",
+        );
+        near_misses(name, all.iter().filter(|it| !it.publishers.is_empty()), level, report);
+    } else if subscribers.is_empty() {
+        if is_named {
+            let message = format!("nobody subscribes to {name} here");
+            report.add(Warning, "no-subscriber", message, "start its subscriber");
+        }
+        near_misses(name, all.iter().filter(|it| it.publishers.is_empty()), level, report);
+    }
+    let published = total(publishers, |it| it.messages);
+    if is_named
+        && !publishers.is_empty()
+        && published == 0
+        && publishers.iter().all(|it| it.0.answered)
+    {
+        let cure = "see that its publisher calls `publish`, and what that returns";
+        report.add(level, "idle", format!("nothing has been published on {name}"), cure);
+    }
+    for (node, it) in subscribers.iter().filter(|(node, _)| node.answered) {
+        let who = format!("node {:?}", node.name);
+        if it.holds >= it.hold_limit {
+            let message = format!("{who} holds all {} loans that it may of {name}", it.hold_limit);
+            report.add(Problem, "holds", message, "drop loans sooner, or raise its `holds`");
+        } else if !publishers.is_empty()
+            && !publishers.iter().any(|(_, from)| from.tags.matches(&it.tags))
+        {
+            let message = format!("the tags of {who} match those of no publisher of {name}");
+            report.add(Warning, "tags", message, "compare them in `hazcat info --json`");
+        } else if it.messages == 0 && published > 0 {
+            let cure = "see that it calls `recv`; if it came late, give the publisher `history`";
+            report.add(Warning, "unread", format!("{who} has taken nothing from {name}"), cure);
+        }
+        if it.missed.total() > 0 {
+            let cure = match it.missed {
+                missed if missed.overtaken == missed.total() => "read sooner, or raise its `depth`",
+                missed if missed.unreadable > 0 => "see the errors that its `recv` returns",
+                _ => "raise the publisher's `pool_limit`, and see what its `publish` returns",
+            };
+            let missed = plural(it.missed.total(), "message");
+            report.add(Warning, "missed", format!("{who} has missed {missed} of {name}"), cure);
+        }
+    }
+    let age = publishers.iter().filter_map(|(_, it)| it.last_message_age).min();
+    if let Some(age) = age.filter(|_| is_named && report.findings.len() == before) {
+        let (count, age) = (plural(published, "message"), output::time(age));
+        report.ok("topic", format!("{name} has had {count}, the last {age} ago"));
+    }
+}
+
+fn refusal(
+    node: &str,
+    Refusal { node: peer, reason, .. }: &Refusal,
+    level: Level,
+    report: &mut Report,
+) {
+    // The library's errors give the cure after a semicolon, and any layouts on further lines.
+    let (first, layouts) = reason.split_once('\n').unwrap_or((reason, ""));
+    let (cause, cure) =
+        first.split_once("; ").unwrap_or((first, "mend that, and restart the peer"));
+    let check = if cause.ends_with("has two types") { "type" } else { "refused" };
+    let mut message = format!("node {node:?} refused {peer:?}: {}", escape(cause));
+    layouts.lines().for_each(|line| message += &format!("\n{line}"));
+    report.add(level, check, message, cure);
+}
+
+fn near_misses<'a>(
+    name: &str,
+    among: impl Iterator<Item = &'a Topic<'a>>,
+    level: Level,
+    report: &mut Report,
+) {
+    for other in among.filter(|other| other.name != name && is_near(name, other.name)) {
+        let mut pair = [name, other.name];
+        pair.sort_unstable();
+        let message = format!("{} and {} are nearly the same name", pair[0], pair[1]);
+        report.add(
+            level,
+            "near-miss",
+            message,
+            "if they are meant to be one topic, spell them alike",
+        );
+    }
+}
+
+/// A slip of the keyboard, another case, or a namespace more.
+fn is_near(one: &str, other: &str) -> bool {
+    let (one, other) = (one.to_lowercase(), other.to_lowercase());
+    let slips = if one.len().min(other.len()) < 8 { 1 } else { 2 };
+    one.ends_with(&other) || other.ends_with(&one) || strsim::osa_distance(&one, &other) <= slips
+}

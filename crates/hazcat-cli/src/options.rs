@@ -1,0 +1,22 @@
+//! Values that several subcommands take.
+
+use std::time::Duration;
+
+/// A topic's full name. The library checks the rest.
+pub fn topic(text: &str) -> Result<String, std::convert::Infallible> {
+    Ok(format!("/{}", text.strip_prefix('/').unwrap_or(text)))
+}
+
+pub fn positive(text: &str) -> Result<f64, &'static str> {
+    let number = text.parse().ok().filter(|number: &f64| number.is_finite() && *number > 0.0);
+    number.ok_or("give a number above zero")
+}
+
+pub fn interval(text: &str) -> Result<Duration, &'static str> {
+    let seconds = text.parse().ok().filter(|seconds| (0.01..=3600.0).contains(seconds));
+    seconds.map(Duration::from_secs_f64).ok_or("give seconds, from 0.01 to 3600")
+}
+
+pub fn count(text: &str) -> Result<u64, &'static str> {
+    text.parse().ok().filter(|&count| count > 0).ok_or("give a whole number above zero")
+}

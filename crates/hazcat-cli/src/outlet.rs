@@ -1,0 +1,182 @@
+//! A publisher in the domain that the user names.
+
+use std::{
+    os::fd::AsFd,
+    str::FromStr,
+    time::{Duration, Instant},
+};
+
+use anyhow::Result;
+use hazcat::{
+    Error, Header, LoanMut, MessageType, Node, Publisher, Untyped, Watcher, cuda::Cuda, sim::Sim,
+};
+
+use crate::{interrupt::Interrupt, topics::MONITOR};
+
+/// How long a wait goes on before it looks for Ctrl-C, or for a link that makes no sound.
+const BEAT: Duration = Duration::from_millis(20);
+
+/// The options of `pub` and `play`.
+#[derive(clap::Args)]
+pub struct Options {
+    /// Where to put the bodies: host, cuda[:N] or sim[:N]
+    #[arg(long, default_value = "host")]
+    domain: Choice,
+    /// Start when each topic has a subscriber
+    #[arg(short, long)]
+    wait_for_subscribers: bool,
+}
+
+#[derive(Clone, Copy)]
+enum Choice {
+    Host,
+    Cuda(usize),
+    Sim(u32),
+}
+
+impl FromStr for Choice {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let choice = match text.split_once(':').unwrap_or((text, "0")) {
+            _ if text == "host" => Some(Self::Host),
+            ("cuda", index) => index.parse().ok().map(Self::Cuda),
+            ("sim", index) => index.parse().ok().map(Self::Sim),
+            _ => None,
+        };
+        choice.ok_or("give host, cuda, cuda:N, sim or sim:N")
+    }
+}
+
+/// A node, and an open domain.
+pub struct Stage {
+    node: Node,
+    place: Place,
+    waits: bool,
+}
+
+enum Place {
+    Host,
+    Cuda(Cuda),
+    Sim(Sim),
+}
+
+pub enum Outlet {
+    Host(Publisher<Untyped>),
+    Cuda(Publisher<Untyped, Cuda>, Cuda),
+    Sim(Publisher<Untyped, Sim>, Sim),
+}
+
+impl Options {
+    pub fn open(&self, node: &str) -> Result<Stage> {
+        let place = match self.domain {
+            Choice::Host => Place::Host,
+            Choice::Cuda(ordinal) => Place::Cuda(Cuda::open(ordinal)?),
+            Choice::Sim(index) => Place::Sim(Sim::new(index)?),
+        };
+        Ok(Stage { node: Node::new(node)?, place, waits: self.wait_for_subscribers })
+    }
+}
+
+impl Stage {
+    /// It waits for subscribers that ask for lossless delivery.
+    pub fn outlet(&self, topic: &str, message_type: &MessageType) -> hazcat::Result<Outlet> {
+        let builder = self.node.publisher(topic).message_type(message_type.clone()).lossless(BEAT);
+        Ok(match &self.place {
+            Place::Host => Outlet::Host(builder.build()?),
+            Place::Cuda(gpu) => Outlet::Cuda(builder.domain(gpu).build()?, gpu.clone()),
+            Place::Sim(device) => Outlet::Sim(builder.domain(device).build()?, device.clone()),
+        })
+    }
+
+    /// Returns when each outlet has a subscriber, if the user asked for that.
+    pub fn await_subscribers(
+        &self,
+        mut outlets: Vec<&Outlet>,
+        interrupt: &Interrupt,
+    ) -> Result<()> {
+        if !self.waits {
+            return Ok(());
+        }
+        let (mut watcher, mut notice_at) =
+            (self.node.watch()?, Some(Instant::now() + Duration::from_secs(1)));
+        loop {
+            outlets = unheard(outlets, &mut watcher)?;
+            if outlets.is_empty() {
+                return Ok(());
+            }
+            if notice_at.take_if(|at| *at < Instant::now()).is_some() {
+                let topics: Vec<_> = outlets.iter().map(|outlet| outlet.audience().0).collect();
+                crate::output::notice(format!("waiting for subscribers to {}", topics.join(", ")));
+            }
+            interrupt.wait([watcher.as_fd()], Some(Instant::now() + BEAT))?;
+            interrupt.check()?;
+        }
+    }
+}
+
+fn unheard<'a>(outlets: Vec<&'a Outlet>, watcher: &mut Watcher) -> Result<Vec<&'a Outlet>> {
+    // Counted before the survey, which therefore lists every monitor that is among them.
+    let linked: Vec<_> = outlets.into_iter().map(|outlet| (outlet, outlet.audience())).collect();
+    let survey = watcher.survey()?;
+    let monitors = |topic| survey.endpoints(topic).filter(|(_, it)| it.tags.has(MONITOR)).count();
+    let unheard = linked.into_iter().filter(|&(_, (topic, count))| count <= monitors(topic));
+    Ok(unheard.map(|(outlet, _)| outlet).collect())
+}
+
+impl Outlet {
+    /// Its topic, and how many subscribers are linked.
+    fn audience(&self) -> (&str, usize) {
+        match self {
+            Self::Host(out) => (out.topic(), out.subscriber_count()),
+            Self::Cuda(out, _) => (out.topic(), out.subscriber_count()),
+            Self::Sim(out, _) => (out.topic(), out.subscriber_count()),
+        }
+    }
+
+    pub fn send(
+        &mut self,
+        (header, info, body): (Header, Vec<u8>, &[u8]),
+        interrupt: &Interrupt,
+    ) -> Result<()> {
+        match self {
+            Self::Host(out) => {
+                let mut loan = out.loan_sized(info, body.len())?;
+                loan.data_mut().copy_from_slice(body);
+                publish(out, loan, header, interrupt)
+            }
+            Self::Cuda(out, gpu) => {
+                let mut loan = out.loan_sized(info, body.len())?;
+                if !body.is_empty() {
+                    gpu.stream().memcpy_htod(body, &mut loan)?;
+                    // The caller may reuse `body`.
+                    gpu.stream().synchronize()?;
+                }
+                publish(out, loan, header, interrupt)
+            }
+            Self::Sim(out, device) => {
+                let (mut loan, body) = (out.loan_sized(info, body.len())?, body.to_vec());
+                device.stream().write(&mut loan, move |to| to.copy_from_slice(&body))?;
+                publish(out, loan, header, interrupt)
+            }
+        }
+    }
+}
+
+fn publish<D>(
+    out: &mut Publisher<Untyped, D>,
+    mut loan: LoanMut<Untyped, D>,
+    header: Header,
+    interrupt: &Interrupt,
+) -> Result<()> {
+    *loan.header_mut() = header;
+    while let Err(failure) = out.publish(loan) {
+        if !matches!(failure.error(), Error::Backpressure { .. }) {
+            return Err(Error::from(failure).into());
+        }
+        interrupt.check()?;
+        loan = failure.into_loan();
+    }
+    // So that no backlog builds up on a device, and topics keep their order.
+    Ok(out.flush()?)
+}

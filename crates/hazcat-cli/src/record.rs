@@ -1,0 +1,256 @@
+//! `hazcat record`.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    os::fd::AsFd,
+    path::PathBuf,
+    time::{Duration, Instant, SystemTime},
+};
+
+use anyhow::{Context, Result};
+use hazcat::{Node, Subscriber, Survey, Untyped, monotonic_now};
+use serde_json::json;
+
+use crate::{
+    bag::writer::Writer,
+    interrupt::Interrupt,
+    options,
+    output::{self, notice, plural},
+    topics::topics,
+};
+
+/// The longest that a message stays in this process, and so what a kill can lose.
+const FLUSH: Duration = Duration::from_millis(250);
+/// How many messages of one topic are written before the others get a turn.
+const TURN: usize = 16;
+
+/// Record topics to an MCAP file, which ROS 2's tools and Foxglove can open
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  hazcat record -o run.mcap
+  hazcat record -o frames.mcap /camera/image /pose --count 300")]
+pub struct Args {
+    /// The file to write
+    #[arg(short, long, value_name = "FILE")]
+    output: PathBuf,
+    /// They may appear later. The default is all
+    #[arg(value_name = "TOPIC", value_parser = options::topic)]
+    topics: Vec<String>,
+    /// Stop after so many messages in all
+    #[arg(short = 'n', long, value_name = "N", value_parser = options::count)]
+    count: Option<u64>,
+    /// Record every topic, the hidden ones too
+    #[arg(short, long, conflicts_with = "topics")]
+    all: bool,
+    /// How many messages of each publisher may wait for the disk
+    #[arg(long, value_name = "N", default_value_t = 256)]
+    depth: usize,
+    /// Make publishers that agree to it wait, rather than miss their messages
+    #[arg(long)]
+    lossless: bool,
+    /// Compress the file, which takes more of the processor
+    #[arg(long, value_enum)]
+    compression: Option<Compression>,
+    /// Replace the file if it exists
+    #[arg(short, long)]
+    force: bool,
+    /// Print the report as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Compression {
+    Zstd,
+    Lz4,
+}
+
+/// One topic's subscriber and its accounts.
+struct Tap {
+    input: Subscriber<Untyped>,
+    /// When it subscribed, on the monotonic clock.
+    since: Duration,
+    /// For a topic that was found under way: how many messages each publisher has published.
+    published: Option<HashMap<u64, u64>>,
+    written: u64,
+    /// Messages that were taken, but that the file cannot hold.
+    unfit: u64,
+    has_complained: bool,
+}
+
+struct Recorder {
+    writer: Writer,
+    /// The time since 1970 at which the monotonic clock was zero. Taken once, so that setting the
+    /// clock does not disturb a recording's timing.
+    epoch: Duration,
+    left: u64,
+    flush_at: Option<Instant>,
+}
+
+type Taps = BTreeMap<String, Tap>;
+
+impl Args {
+    pub fn run(self) -> Result<()> {
+        let interrupt = Interrupt::catch()?;
+        // A limit on the file's size is then an error like a full disk, and no sudden death.
+        signal_hook::flag::register(signal_hook::consts::SIGXFSZ, <_>::default())?;
+        let (node, mut taps) = (Node::new("hazcat_record")?, Taps::new());
+        for topic in &self.topics {
+            taps.insert(topic.clone(), self.tap(&node, topic, false)?);
+        }
+        let compression = self.compression.map(|choice| match choice {
+            Compression::Zstd => mcap::Compression::Zstd,
+            Compression::Lz4 => mcap::Compression::Lz4,
+        });
+        let mut recorder = Recorder {
+            writer: Writer::create(&self.output, self.force, compression)?,
+            epoch: SystemTime::UNIX_EPOCH.elapsed()?.saturating_sub(monotonic_now()),
+            left: self.count.unwrap_or(u64::MAX),
+            flush_at: None,
+        };
+
+        let (mut watcher, mut is_late, mut refused) = (node.watch()?, false, Vec::new());
+        while recorder.left > 0 && !interrupt.has_come() {
+            let fds = [watcher.as_fd()].into_iter().chain(taps.values().map(|it| it.input.as_fd()));
+            let ready = interrupt.wait(fds, recorder.flush_at)?;
+            for (tap, _) in taps.values_mut().zip(&ready[1..]).filter(|(_, is_ready)| **is_ready) {
+                recorder.take(tap, TURN, Duration::MAX)?;
+            }
+            if ready[0] {
+                let survey = watcher.survey()?;
+                self.discover(&node, &survey, is_late, &mut taps, &mut refused);
+                recorder.announce(&survey, &taps)?;
+                if !std::mem::replace(&mut is_late, true) && !self.json {
+                    notice(format_args!("recording to {:?}; Ctrl-C ends it", self.output));
+                }
+            }
+            if recorder.flush_at.take_if(|at| *at <= Instant::now()).is_some() {
+                recorder.writer.flush()?;
+            }
+        }
+        let end = monotonic_now();
+        taps.values_mut().try_for_each(|tap| recorder.take(tap, usize::MAX, end))?;
+        recorder.writer.finish()?;
+        self.report(&taps)?;
+        anyhow::ensure!(refused.is_empty(), "could not record {}", refused.join(", "));
+        Ok(())
+    }
+
+    fn tap(&self, node: &Node, topic: &str, is_late: bool) -> Result<Tap> {
+        let (input, since) = (node.subscriber(topic).depth(self.depth), monotonic_now());
+        let input = if self.lossless { input.lossless() } else { input };
+        let input = input.build().with_context(|| format!("cannot record {topic}"))?;
+        let published = is_late.then(HashMap::new);
+        Ok(Tap { input, since, published, written: 0, unfit: 0, has_complained: false })
+    }
+
+    /// Subscribes to new topics, if none were named. One that fails does not end the recording.
+    fn discover(
+        &self,
+        node: &Node,
+        survey: &Survey,
+        is_late: bool,
+        taps: &mut Taps,
+        refused: &mut Vec<String>,
+    ) {
+        for topic in topics(survey, self.all).iter().filter(|_| self.topics.is_empty()) {
+            let name = topic.name.to_owned();
+            if !taps.contains_key(&name) && !refused.contains(&name) {
+                match self.tap(node, &name, is_late) {
+                    Ok(tap) => _ = taps.insert(name, tap),
+                    Err(error) => {
+                        notice(format_args!("{error:#}"));
+                        refused.push(name);
+                    }
+                }
+            }
+        }
+    }
+
+    fn report(&self, taps: &Taps) -> Result<()> {
+        let written: u64 = taps.values().map(|tap| tap.written).sum();
+        let missed = taps.values().fold(0, |sum, tap| tap.missed().saturating_add(sum));
+        if self.json {
+            let topic = |(topic, tap): (_, &Tap)| json!({ "topic": topic, "messages": tap.written, "missed": tap.missed() });
+            let topics: Vec<_> = taps.iter().map(topic).collect();
+            output::print_json(
+                &json!({ "messages": written, "missed": missed, "topics": topics }),
+            )?;
+        } else {
+            let head = ["TOPIC", "MESSAGES", "MISSED"].map(String::from);
+            let rows = taps.iter().map(|(topic, tap)| {
+                [topic.clone(), tap.written.to_string(), tap.missed().to_string()]
+            });
+            output::print(output::table([head].into_iter().chain(rows)))?;
+        }
+        if missed > 0 {
+            notice(format_args!(
+                "missed {}; name the topics before they start, raise --depth, or use a faster disk",
+                plural(missed, "message")
+            ));
+        }
+        Ok(())
+    }
+}
+
+impl Recorder {
+    fn announce(&mut self, survey: &Survey, taps: &Taps) -> Result<()> {
+        for topic in topics(survey, true).iter().filter(|topic| taps.contains_key(topic.name)) {
+            for of in topic.publishers.iter().filter_map(|(_, it)| it.message_type.as_ref()) {
+                self.writer.announce(topic.name, of)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Writes up to `most` of the messages that wait, and stops after one published past `end`.
+    fn take(&mut self, tap: &mut Tap, most: usize, end: Duration) -> Result<()> {
+        for _ in 0..most {
+            if self.left == 0 {
+                break;
+            }
+            let message = match tap.input.try_recv() {
+                Ok(Some(message)) => message,
+                Ok(None) => break,
+                Err(error) => {
+                    tap.complain(error.into());
+                    break;
+                }
+            };
+            let (header, at) = (message.header(), message.header().published());
+            if let Some(published) = &mut tap.published {
+                published.insert(header.publisher(), header.sequence().saturating_add(1));
+            }
+            // History is logged as of now, or a replay would start with a long silence.
+            let times = [at.max(tap.since), at].map(|time| (self.epoch + time).as_nanos() as u64);
+            match self.writer.write(tap.input.topic(), &message, times.into())? {
+                Ok(()) => (tap.written, self.left) = (tap.written + 1, self.left - 1),
+                Err(error) => {
+                    tap.unfit += 1;
+                    tap.complain(error);
+                }
+            }
+            self.flush_at.get_or_insert_with(|| Instant::now() + FLUSH);
+            if at > end {
+                break;
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Tap {
+    /// Only once, since the report counts the rest.
+    fn complain(&mut self, error: anyhow::Error) {
+        if !std::mem::replace(&mut self.has_complained, true) {
+            notice(format_args!("missed a message on {}: {error:#}", self.input.topic()));
+        }
+    }
+
+    /// With what a new topic published before it was found.
+    fn missed(&self) -> u64 {
+        let published = self.published.iter().flat_map(HashMap::values);
+        let published = published.fold(0, |sum, count| count.saturating_add(sum));
+        self.input.missed().saturating_add(self.unfit).max(published.saturating_sub(self.written))
+    }
+}

@@ -1,0 +1,121 @@
+//! A survey, arranged by topic.
+
+use std::collections::BTreeMap;
+
+use hazcat::{DomainId, EndpointStatus, MessageType, NodeStatus, Role, Survey};
+use serde_json::{Value, json};
+
+/// Marks the subscribers that `top` makes on every topic, which are nobody's audience.
+pub const MONITOR: &str = "hazcat/top";
+
+pub type Peer<'a> = (&'a NodeStatus, &'a EndpointStatus);
+
+pub struct Topic<'a> {
+    pub name: &'a str,
+    pub publishers: Vec<Peer<'a>>,
+    pub subscribers: Vec<Peer<'a>>,
+}
+
+/// Whether it is the inner workings of a service or a bridge.
+pub fn is_hidden(topic: &str) -> bool {
+    topic.contains("/_")
+}
+
+/// The topics in order of their names, with the hidden ones if `all`.
+pub fn topics(survey: &Survey, all: bool) -> Vec<Topic<'_>> {
+    let mut topics = BTreeMap::new();
+    for node in &survey.nodes {
+        for endpoint in node.endpoints.iter().filter(|it| !it.tags.has(MONITOR)) {
+            let name = &*endpoint.topic;
+            let empty = Topic { name, publishers: Vec::new(), subscribers: Vec::new() };
+            let topic = topics.entry(name).or_insert(empty);
+            match endpoint.role {
+                Role::Publisher => topic.publishers.push((node, endpoint)),
+                _ => topic.subscribers.push((node, endpoint)),
+            }
+        }
+    }
+    topics.into_values().filter(|topic| all || !is_hidden(topic.name)).collect()
+}
+
+impl<'a> Topic<'a> {
+    /// Publishers first.
+    pub fn peers(&self) -> impl Iterator<Item = Peer<'a>> {
+        self.publishers.iter().chain(&self.subscribers).copied()
+    }
+
+    pub fn message_type(&self) -> Option<&'a MessageType> {
+        self.peers().find_map(|(_, endpoint)| endpoint.message_type.as_ref())
+    }
+
+    /// Where its bodies are.
+    pub fn domains(&self) -> Vec<DomainId> {
+        distinct(self.peers().filter(|(_, it)| !it.info_only).map(|(_, it)| it.domain))
+    }
+
+    /// The domains from which messages have to be copied for this subscriber.
+    pub fn copied_from(&self, subscriber: &EndpointStatus) -> Vec<DomainId> {
+        let linked = self.publishers.iter().filter(|(_, it)| it.tags.matches(&subscriber.tags));
+        let is_copied = |from: &DomainId| {
+            !subscriber.info_only && *from != subscriber.domain && !subscriber.maps.contains(from)
+        };
+        distinct(linked.map(|(_, publisher)| publisher.domain).filter(is_copied))
+    }
+
+    pub fn json(&self) -> Value {
+        let message_type = self.message_type().map(|it| {
+            json!({
+                "name": it.name(),
+                "layout": it.element_layout(),
+                "info": it.info_layout(),
+                "size": it.element_size(),
+                "is_slice": !it.is_single(),
+            })
+        });
+        let list = |peers: &[Peer<'_>]| peers.iter().copied().map(peer_json).collect::<Value>();
+        json!({
+            "topic": self.name,
+            "type": message_type,
+            "publishers": list(&self.publishers),
+            "subscribers": list(&self.subscribers),
+        })
+    }
+}
+
+fn peer_json((node, endpoint): Peer<'_>) -> Value {
+    json!({
+        "node": node.name,
+        "answered": node.answered,
+        "id": format!("{:016x}", endpoint.id),
+        "domain": endpoint.domain.to_string(),
+        "info_only": endpoint.info_only,
+        "depth": endpoint.depth,
+        "lossless": endpoint.lossless,
+        "tags": endpoint.tags,
+        "messages": endpoint.messages,
+        "last_message_age_s": endpoint.last_message_age.map(|age| age.as_secs_f64()),
+        "missed": endpoint.missed,
+        "copies": endpoint.copies,
+        "holds": endpoint.holds,
+        "hold_limit": endpoint.hold_limit,
+        "pending_fences": endpoint.pending_fences,
+        "pool_size": endpoint.pool_size,
+        "pool_used": endpoint.pool_used,
+        "refused": endpoint.refused,
+    })
+}
+
+fn distinct(domains: impl Iterator<Item = DomainId>) -> Vec<DomainId> {
+    let mut found = Vec::new();
+    for domain in domains {
+        if !found.contains(&domain) {
+            found.push(domain);
+        }
+    }
+    found
+}
+
+/// The sum of a counter, which peers report and so may be anything.
+pub fn total(peers: &[Peer<'_>], counter: impl Fn(&EndpointStatus) -> u64) -> u64 {
+    peers.iter().fold(0, |sum, (_, endpoint)| sum.saturating_add(counter(endpoint)))
+}

@@ -1,0 +1,9 @@
+//! The `hazcat` command, run as its users run it.
+
+mod doctor;
+mod files;
+mod harness;
+mod looking;
+mod readers;
+mod recording;
+mod unix;
