@@ -1,5 +1,6 @@
 //! The `hazcat` command. Each subcommand is a module with an `Args` and its `run`.
 
+mod admit;
 mod bag;
 mod completions;
 mod doctor;
@@ -16,6 +17,7 @@ mod picture;
 mod play;
 mod publish;
 mod record;
+mod serve;
 mod top;
 mod topics;
 
@@ -46,6 +48,8 @@ enum Command {
     Doctor(doctor::Args),
     Record(record::Args),
     Play(play::Args),
+    Serve(serve::Args),
+    Admit(admit::Args),
     Completions(completions::Args),
 }
 
@@ -61,6 +65,8 @@ fn main() -> ExitCode {
         Command::Doctor(args) => args.run(),
         Command::Record(args) => args.run(),
         Command::Play(args) => args.run(),
+        Command::Serve(args) => args.run(),
+        Command::Admit(args) => args.run(),
         Command::Completions(args) => args.run(),
     };
     let Err(error) = outcome else { return ExitCode::SUCCESS };

@@ -6,4 +6,5 @@ mod harness;
 mod looking;
 mod readers;
 mod recording;
+mod serving;
 mod unix;
