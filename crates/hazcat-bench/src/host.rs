@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::transport::{Contender, Receiver, Sender, Topic, Transport};
 use crate::transport::{bare::Bare, hazcat::Hazcat, iceoryx::Iceoryx, socket::Socket};
-use crate::worker::{Env, Outcome, Role, Round};
+use crate::worker::{Env, Outcome, Role, Round, role};
 use crate::{os, pattern};
 
 /// The sizes for which typed payloads are compiled in.
@@ -91,16 +91,8 @@ impl Part {
     }
 }
 
-struct Pinned<F>(usize, F);
-
-impl<F: FnMut(Round) -> Result<Vec<f64>>> Role for Pinned<F> {
-    fn run(&mut self, round: Round) -> Result<Outcome> {
-        os::pinned(self.0, || (self.1)(round)).map(Outcome::of)
-    }
-}
-
-fn pinned(cpu: usize, task: impl FnMut(Round) -> Result<Vec<f64>> + 'static) -> Box<dyn Role> {
-    Box::new(Pinned(cpu, task))
+fn pinned(cpu: usize, mut task: impl FnMut(Round) -> Result<Vec<f64>> + 'static) -> Box<dyn Role> {
+    role(move |round| os::pinned(cpu, || task(round)).map(Outcome::of))
 }
 
 /// An endpoint that numbers its messages, or checks that they are numbered in order.

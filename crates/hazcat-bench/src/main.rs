@@ -12,6 +12,7 @@ mod os;
 mod pattern;
 mod plot;
 mod report;
+mod rig;
 mod stats;
 mod transport;
 mod worker;
@@ -24,6 +25,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use clap::{Parser, Subcommand, value_parser};
 
+use crate::bench::{calls, control, matrices, together};
 use crate::bench::{graphs, handoff, latency, pipeline, recovery, scale, stream, topology};
 use crate::report::Report;
 
@@ -62,6 +64,8 @@ enum Command {
     Recovery(recovery::Args),
     /// Start-up time and memory of 1,000 topics and of 255 subscribers, and of a tenth as many
     Scale(scale::Args),
+    /// A 64 B call and response
+    Calls(calls::Args),
     /// GPU: two filters on 4K frames, device to device and host to host
     Pipeline(pipeline::Pipeline),
     /// GPU: the same at a camera's rate, with sleeping receivers and with spinning ones
@@ -70,6 +74,12 @@ enum Command {
     Handoff(handoff::Args),
     /// GPU: seeded random graphs of CPU and GPU nodes
     Graphs(graphs::Args),
+    /// GPU: the control loop through a resident kernel, beside copy, launch, copy
+    Control(control::Args),
+    /// GPU: matrix addition and multiplication in each memory domain
+    Matrices(matrices::Args),
+    /// GPU: 2, 3 and 5 nodes working on one buffer, beside one plain CUDA program
+    Together(together::Args),
     /// Print, and with --plot draw, results that were saved with --json
     Show { file: PathBuf },
     #[command(hide = true)]
@@ -99,6 +109,10 @@ fn run(cli: Cli) -> Result<()> {
         Command::Paced(args) => args.run(timeout),
         Command::Handoff(args) => args.run(timeout),
         Command::Graphs(args) => args.run(timeout),
+        Command::Calls(args) => args.run(timeout),
+        Command::Control(args) => args.run(timeout),
+        Command::Matrices(args) => args.run(timeout),
+        Command::Together(args) => args.run(timeout),
         Command::Show { file } => load(&file),
         Command::Worker { directory } => return worker::serve(&directory),
     }?;

@@ -11,14 +11,19 @@ use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
-use crate::bench::{recovery, scale, topology};
-use crate::flow::{self, gpu::Gpu};
+use crate::bench::{calls, control, matrices, recovery, scale, together, topology};
+use crate::flow::{self, gpu::Gpu, graph::Place};
+use crate::rig::Rig;
 use crate::transport::iceoryx;
 use crate::{host, os};
+
+/// For the calls that must be given a time-out.
+pub const PATIENCE: Duration = Duration::from_secs(30);
 
 /// One line of JSON from the driver. Each is answered by one line, a [`Reply`].
 #[derive(Serialize, Deserialize)]
@@ -40,6 +45,10 @@ pub enum Part {
     Topology(topology::Part),
     Recovery(recovery::Part),
     Scale(scale::Part),
+    Calls(calls::Part),
+    Control(control::Part),
+    Matrices(matrices::Part),
+    Together(together::Part),
     /// Played by `torch_handoff.py`, not by this program.
     Torch {
         reuse: bool,
@@ -83,6 +92,17 @@ pub trait Role {
     fn run(&mut self, round: Round) -> Result<Outcome>;
 }
 
+/// A role that is a function of its rounds.
+pub fn role(run: impl FnMut(Round) -> Result<Outcome> + 'static) -> Box<dyn Role> {
+    struct Function<F>(F);
+    impl<F: FnMut(Round) -> Result<Outcome>> Role for Function<F> {
+        fn run(&mut self, round: Round) -> Result<Outcome> {
+            self.0(round)
+        }
+    }
+    Box::new(Function(run))
+}
+
 /// What a worker's sessions share. Each is made on first use, so that a worker with only host
 /// roles never loads CUDA and one contender's memory does not count against another.
 pub struct Env {
@@ -90,9 +110,11 @@ pub struct Env {
     hazcat: OnceCell<hazcat::Node>,
     iceoryx: OnceCell<iceoryx::Node>,
     gpu: OnceCell<Rc<Gpu>>,
+    /// For the CPU, and for the GPU.
+    rigs: [OnceCell<Rc<Rig>>; 2],
 }
 
-fn once<T>(cell: &OnceCell<T>, make: impl FnOnce() -> Result<T>) -> Result<&T> {
+pub fn once<T>(cell: &OnceCell<T>, make: impl FnOnce() -> Result<T>) -> Result<&T> {
     match cell.get() {
         Some(value) => Ok(value),
         None => make().map(|value| cell.get_or_init(|| value)),
@@ -109,6 +131,10 @@ impl Env {
 
     pub fn iceoryx(&self) -> Result<&iceoryx::Node> {
         once(&self.iceoryx, || iceoryx::node(&self.directory))
+    }
+
+    pub fn rig(&self, place: Place) -> Result<&Rc<Rig>> {
+        once(&self.rigs[usize::from(place == Place::Gpu)], || Rig::open(place).map(Rc::new))
     }
 
     pub fn gpu(&self) -> Result<&Rc<Gpu>> {
@@ -134,6 +160,10 @@ impl Worker {
                     Part::Topology(part) => part.open(&self.env),
                     Part::Recovery(part) => part.open(&self.env),
                     Part::Scale(part) => part.open(&self.env),
+                    Part::Calls(part) => part.open(&self.env),
+                    Part::Control(part) => part.open(&self.env),
+                    Part::Matrices(part) => part.open(&self.env),
+                    Part::Together(part) => part.open(&self.env),
                     Part::Torch { .. } => anyhow::bail!("this part needs the Python worker"),
                 };
                 self.roles.insert(session, role?);
@@ -156,6 +186,7 @@ pub fn serve(directory: &Path) -> Result<()> {
         hazcat: OnceCell::new(),
         iceoryx: OnceCell::new(),
         gpu: OnceCell::new(),
+        rigs: Default::default(),
     };
     let mut worker = Worker { roles: HashMap::new(), env };
     for line in BufReader::new(&driver).lines() {

@@ -238,6 +238,33 @@ fn gpu_benchmarks() {
 }
 
 #[test]
+fn calls() {
+    Bench::new().measure("calls --count 5", &[("calls", 2, 2)]);
+}
+
+/// `device` is empty, or ends with a space.
+fn measure_the_domains(device: &str) {
+    Bench::new().measure(&format!("control {device}--count 3"), &[("control", 2, 3)]);
+    let tables = [("matrices-add", 2, 4), ("matrices-multiply", 2, 4)];
+    Bench::new().measure(&format!("matrices {device}--count 2 --largest 32"), &tables);
+    let tables =
+        [("together-cache", 6, 2), ("together-concurrent", 6, 2), ("together-plain", 2, 3)];
+    Bench::new().measure(&format!("together {device}--millis 1 --rows 2"), &tables);
+}
+
+#[test]
+fn the_domains_benchmarks_run_on_the_cpu_alone() {
+    measure_the_domains("--cpu-only ");
+    Bench::new().measure("control --cpu-only --count 1 --no-mapped", &[("control", 2, 2)]);
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn gpu_domains_benchmarks() {
+    measure_the_domains("");
+}
+
+#[test]
 fn bad_input_is_explained() {
     let bench = Bench::new();
     fs::write(bench.file("cut.json"), &TOPOLOGY[..100]).unwrap();

@@ -1,12 +1,16 @@
 //! The subcommands: what each one runs, and the targets that it is held to.
 
+pub mod calls;
+pub mod control;
 pub mod graphs;
 pub mod handoff;
 pub mod latency;
+pub mod matrices;
 pub mod pipeline;
 pub mod recovery;
 pub mod scale;
 pub mod stream;
+pub mod together;
 pub mod topology;
 
 use std::path::Path;
@@ -19,6 +23,8 @@ use crate::crew::{Crew, Session};
 use crate::flow::graph::{Graph, Place, Work};
 use crate::flow::{self, Alone, Digest, Route};
 use crate::os;
+use crate::report::Target;
+use crate::stats::median;
 use crate::transport::Wait;
 use crate::worker::{Outcome, Part};
 
@@ -31,6 +37,26 @@ fn up_to<T: TryFrom<u64>>(most: u64) -> RangedU64ValueParser<T> {
 pub fn read_text(path: &Path) -> Result<String> {
     let text = std::fs::read_to_string(path).with_context(|| format!("cannot read {path:?}"))?;
     Ok(text.trim_start_matches('\u{feff}').to_owned())
+}
+
+/// How many steps of some work last about as long as `goal`, and at least one.
+fn calibrate(goal: Duration, mut work: impl FnMut(u32) -> Result<()>) -> Result<u32> {
+    let (goal, mut steps) = (goal.as_nanos() as f64, 1);
+    // The first time is slow for reasons of its own.
+    work(steps)?;
+    let mut time = |steps| {
+        let start = os::now();
+        work(steps).map(|()| (os::now() - start) as f64)
+    };
+    while steps < 1 << 30 && time(steps)?.min(time(steps)?) < goal / 4.0 {
+        steps *= 2;
+    }
+    // Twice, since the first estimate scales a fixed cost up too.
+    for _ in 0..2 {
+        let time = median(&[time(steps)?, time(steps)?, time(steps)?]);
+        steps = ((f64::from(steps) * goal / time).round() as u32).max(1);
+    }
+    Ok(steps)
 }
 
 #[derive(clap::Args)]
@@ -63,6 +89,10 @@ struct Device {
 }
 
 impl Device {
+    fn target(&self, target: Option<Target>) -> Option<Target> {
+        target.filter(|_| !self.cpu_only)
+    }
+
     /// Where GPU nodes run, and the GPU's name.
     fn pick(&self) -> Result<(Place, Option<String>)> {
         if self.cpu_only {
