@@ -39,14 +39,15 @@ pub use {
     domain::{Domain, DomainId, host::Host},
     endpoint::{
         InfoOnly, Loan, LoanMut, PublishError, Publisher, PublisherBuilder, Subscriber,
-        SubscriberBuilder, WaitSet, Waitable,
+        SubscriberBuilder, Subscribers, Synchronizer, WaitSet, Waitable,
     },
     error::{Error, Holder, Result},
     lending::{Lender, Part, Round, Worker, WorkerBuilder},
     link::Tags,
     message::{
-        DataType, Encoding, Header, Image, ImageInfo, Info, Kind, Message, MessageType, Number,
-        Plane, PointCloud2, PointCloud2Info, PointField, Tensor, TensorInfo, Untyped,
+        DataType, Encoding, FieldAccessor, Header, Image, ImageInfo, Info, Kind, Message,
+        MessageType, Number, Plane, PointCloud2, PointCloud2Info, PointField, Tensor, TensorInfo,
+        Untyped,
     },
     node::{Node, NodeBuilder, Watcher},
     os::monotonic_now,

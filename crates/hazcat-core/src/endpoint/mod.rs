@@ -4,6 +4,7 @@ mod builder;
 #[cfg(feature = "cudarc")]
 pub(crate) mod cudarc;
 mod feed;
+mod lane;
 mod loan;
 mod loan_mut;
 mod parts;
@@ -12,6 +13,7 @@ mod receiver;
 mod relay;
 mod sim;
 mod subscriber;
+mod synchronizer;
 #[cfg(test)]
 mod tests;
 #[cfg(feature = "tokio")]
@@ -26,6 +28,7 @@ pub use loan::Loan;
 pub use loan_mut::LoanMut;
 pub use publisher::{PublishError, Publisher};
 pub use subscriber::Subscriber;
+pub use synchronizer::{Subscribers, Synchronizer};
 pub use wait_set::{WaitSet, Waitable};
 pub(crate) use {loan_mut::Lent, receiver::DEVICE_SPIN, wait_set::sealed};
 

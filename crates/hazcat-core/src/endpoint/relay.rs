@@ -17,7 +17,7 @@ use super::{
 use crate::{
     Error, Kind, Result,
     domain::Direction,
-    link::{Inbox, Source},
+    link::{Inbox, Inlet, Source},
     os::bell::Deadline,
     queue::{Board, Claim, Entry, Look, Ring},
 };
@@ -122,9 +122,9 @@ impl<T: Kind + ?Sized> Relay<T> {
 
     /// Tells the fellows how far a link has been read without a copy, as past evicted messages, so
     /// that they keep none of theirs for those. No copy may be awaited.
-    pub(super) fn report_passed(feed: &Feed<T>) {
-        if let Some((board, seat)) = &feed.inlet.seat {
-            board.report(*seat, feed.reader.cursor(), false);
+    pub(super) fn report_passed(inlet: &Inlet, position: u64) {
+        if let Some((board, seat)) = &inlet.seat {
+            board.report(*seat, position, false);
         }
     }
 

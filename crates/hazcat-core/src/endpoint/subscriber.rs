@@ -124,28 +124,93 @@ impl<T: Kind + ?Sized, D> Subscriber<T, D> {
         }
     }
 
+    /// Waits for the next message, or returns `None` once its publishers have all ended or died and
+    /// nothing is left to read. Until it has had a publisher, it waits for one. One that comes and
+    /// goes without a message may pass unnoticed, unless it was linked when `build` returned.
+    ///
+    /// `None` is not final: if another publisher comes, later calls return its messages.
+    ///
+    /// ```
+    /// # let directory = tempfile::tempdir()?;
+    /// # let node = hazcat::Node::builder("doc").directory(&directory).build()?;
+    /// let mut input = node.subscriber::<u32>("/count").build()?;
+    /// let mut out = node.publisher::<u32>("/count").build()?;
+    /// for count in 1..=3 {
+    ///     let mut message = out.loan()?;
+    ///     *message = count;
+    ///     out.publish(message)?;
+    /// }
+    /// drop(out);
+    ///
+    /// let mut sum = 0;
+    /// while let Some(count) = input.recv_or_end()? {
+    ///     sum += *count;
+    /// }
+    /// assert_eq!(sum, 6);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// As for [`try_recv`](Self::try_recv).
+    pub fn recv_or_end(&mut self) -> Result<Option<Loan<T, D>>> {
+        self.receiver.origin.check()?;
+        self.sleep_until(Deadline::NEVER, self.spin, Receiver::has_ended)
+    }
+
+    /// [`recv_or_end`](Self::recv_or_end) without blocking the thread. It is cancel-safe.
+    ///
+    /// # Errors
+    ///
+    /// As for [`try_recv`](Self::try_recv).
+    ///
+    /// # Panics
+    ///
+    /// Outside a tokio runtime that has I/O enabled.
+    #[cfg(feature = "tokio")]
+    pub async fn recv_or_end_async(&mut self) -> Result<Option<Loan<T, D>>> {
+        use std::{future::poll_fn, pin::Pin, task::Poll};
+
+        use futures_core::Stream;
+
+        poll_fn(|context| match Pin::new(&mut *self).poll_next(context) {
+            Poll::Pending if self.receiver.has_ended() => Poll::Ready(Ok(None)),
+            polled => polled.map(Option::transpose),
+        })
+        .await
+    }
+
     #[inline]
     fn recv_until(&mut self, deadline: Deadline) -> Result<Option<Loan<T, D>>> {
         self.receiver.origin.check()?;
         if *self.polled.get_mut() {
-            return self.sleep_until(deadline, self.spin);
+            return self.sleep_until(deadline, self.spin, |_| false);
         }
         match spin(self.spin, deadline, || self.receiver.poll())? {
             Some(share) => Ok(Some(Loan::new(share))),
-            None => self.sleep_until(deadline, Duration::ZERO),
+            None => self.sleep_until(deadline, Duration::ZERO, |_| false),
         }
     }
 
     #[inline(never)]
-    fn sleep_until(&mut self, deadline: Deadline, first: Duration) -> Result<Option<Loan<T, D>>> {
+    fn sleep_until(
+        &mut self,
+        deadline: Deadline,
+        first: Duration,
+        gives_up: impl Fn(&Receiver<T>) -> bool,
+    ) -> Result<Option<Loan<T, D>>> {
         let receiver = &mut *self.receiver;
-        let mut found = spin(first, deadline, || receiver.poll());
+        let look = || {
+            let found = receiver.poll()?;
+            Ok((found.is_some() || gives_up(receiver)).then_some(found))
+        };
+        let mut found = spin(first, deadline, look).map(Option::flatten);
         while matches!(found, Ok(None)) {
             found = match receiver.poll_while_imminent(deadline) {
                 Ok(None) => receiver.poll_before_sleep(),
                 other => other,
             };
-            if !matches!(found, Ok(None)) || deadline.passed() {
+            if !matches!(found, Ok(None)) || deadline.passed() || gives_up(receiver) {
                 break;
             }
             found = receiver.inbox.bell.wait(deadline).and_then(|()| receiver.poll());

@@ -1,6 +1,6 @@
 //! Point clouds, arranged as in ROS's `sensor_msgs/PointCloud2`.
 
-use std::sync::Arc;
+use std::{marker::PhantomData, ops::Range, sync::Arc};
 
 use super::{DataType, Info, Kind, MessageType, Number, check_len, narrow, put, take};
 use crate::{Error, Result};
@@ -15,7 +15,7 @@ use crate::{Error, Result};
 /// let fields = [PointField::new("x", 0, DataType::F32), PointField::new("ring", 4, DataType::U8)];
 /// let mut clouds = node.publisher::<PointCloud2>("/lidar").build()?;
 /// let mut cloud = clouds.loan_with(PointCloud2Info::new(1000, 5, fields))?;
-/// cloud.data_mut()[5..9].copy_from_slice(&2.5f32.to_ne_bytes());
+/// cloud.info().accessor::<f32>("x")?.set(cloud.data_mut(), 1, 2.5)?;
 /// cloud.truncate_points(2);
 ///
 /// let x: Vec<f32> = cloud.info().values("x", cloud.data())?.collect();
@@ -94,19 +94,118 @@ impl PointCloud2Info {
         data: &'a [u8],
     ) -> Result<impl Iterator<Item = N> + use<'a, N>> {
         PointCloud2::check(self, data.len())?;
+        let field = self.accessor(name)?;
+        Ok((0..field.points).map_while(move |point| field.get(data, point)))
+    }
+
+    /// A way to read and write the field `name` of any point.
+    ///
+    /// # Errors
+    ///
+    /// If there is no such field of type `N`, or the fields do not fit their steps.
+    pub fn accessor<N: Number>(&self, name: &str) -> Result<FieldAccessor<N>> {
+        PointCloud2::len(self)?;
         let wanted = N::DATA_TYPE;
         let field = self.fields.iter().find(|f| f.name == name && f.data_type == wanted);
         let field = field.ok_or_else(|| {
             let known: Vec<_> = self.fields.iter().map(|f| (&f.name, f.data_type)).collect();
             Error::invalid(format!("the cloud has no {wanted:?} field {name:?}, only {known:?}"))
         })?;
-        let Self { width, height, point_step, row_step, big_endian, .. } = *self;
-        let [width, height, point_step, row_step, offset] =
-            [width, height, point_step, row_step, field.offset].map(|value| value as usize);
-        Ok((0..width * height).map(move |point| {
-            let start = point / width * row_step + point % width * point_step + offset;
-            N::from_bytes(&data[start..], big_endian)
-        }))
+        Ok(FieldAccessor {
+            points: self.points(),
+            width: self.width as usize,
+            point_step: self.point_step as usize,
+            row_step: self.row_step as usize,
+            offset: field.offset as usize,
+            values: field.count.max(1) as usize,
+            big_endian: self.big_endian,
+            _number: PhantomData,
+        })
+    }
+
+    /// The points in all rows.
+    pub fn points(&self) -> usize {
+        self.width as usize * self.height as usize
+    }
+}
+
+/// Reads and writes one field of a cloud's points, at any alignment and in the cloud's byte order.
+///
+/// It comes from [`PointCloud2Info::accessor`], borrows nothing, and serves every body with that
+/// info. Points are numbered row by row.
+///
+/// ```
+/// use hazcat::{DataType, PointCloud2, PointCloud2Info, PointField};
+/// # let directory = tempfile::tempdir()?;
+/// # let node = hazcat::Node::builder("doc").directory(&directory).build()?;
+///
+/// let fields = [PointField::new("ring", 0, DataType::U8), PointField::new("z", 1, DataType::F32)];
+/// let info = PointCloud2Info::new(100, 5, fields);
+/// let (ring, z) = (info.accessor::<u8>("ring")?, info.accessor::<f32>("z")?);
+///
+/// let mut cloud = node.publisher::<PointCloud2>("/lidar").build()?.loan_with(info)?;
+/// ring.set(cloud.data_mut(), 7, 31)?;
+/// z.set(cloud.data_mut(), 7, 1.5)?;
+/// assert_eq!(z.get(cloud.data(), 7), Some(1.5));
+/// assert_eq!(z.get(cloud.data(), 100), None);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Clone, Copy, Debug)]
+pub struct FieldAccessor<N> {
+    points: usize,
+    width: usize,
+    point_step: usize,
+    row_step: usize,
+    offset: usize,
+    /// The field's values from `offset` on.
+    values: usize,
+    big_endian: bool,
+    _number: PhantomData<N>,
+}
+
+impl<N: Number> FieldAccessor<N> {
+    /// The value at a point, unless the cloud or the body `data` ends before it.
+    #[inline]
+    pub fn get(&self, data: &[u8], point: usize) -> Option<N> {
+        Some(N::from_bytes(data.get(self.place(point)?)?, self.big_endian))
+    }
+
+    /// Sets the value at a point.
+    ///
+    /// # Errors
+    ///
+    /// If the cloud or the body `data` ends before it.
+    #[inline]
+    pub fn set(&self, data: &mut [u8], point: usize, value: N) -> Result<()> {
+        let len = data.len();
+        let bytes = self.place(point).and_then(|place| data.get_mut(place)).ok_or_else(|| {
+            let points = self.points;
+            Error::invalid(format!(
+                "a cloud of {points} points in {len} bytes has no point {point}"
+            ))
+        })?;
+        // SAFETY: `place` is as long as an `N`, which has no padding to leave bytes uninitialised.
+        unsafe { bytes.as_mut_ptr().cast::<N>().write_unaligned(value) };
+        if self.big_endian != cfg!(target_endian = "big") {
+            bytes.reverse();
+        }
+        Ok(())
+    }
+
+    /// For a field of [several values](PointField::count), the one `n` after this, if there is one.
+    pub fn nth(self, n: usize) -> Option<Self> {
+        let values = self.values.checked_sub(n).filter(|&left| left > 0)?;
+        Some(Self { offset: self.offset + n * size_of::<N>(), values, ..self })
+    }
+
+    /// It cannot overflow, since `PointCloud2::len` found that every field lies within the cloud.
+    #[inline]
+    fn place(&self, point: usize) -> Option<Range<usize>> {
+        (point < self.points).then(|| {
+            let (row, column) = (point / self.width, point % self.width);
+            let start = row * self.row_step + column * self.point_step + self.offset;
+            start..start + size_of::<N>()
+        })
     }
 }
 

@@ -7,7 +7,7 @@ mod kind;
 mod plain;
 mod tensor;
 
-pub use cloud::{PointCloud2, PointCloud2Info, PointField};
+pub use cloud::{FieldAccessor, PointCloud2, PointCloud2Info, PointField};
 pub use header::Header;
 pub use image::{Encoding, Image, ImageInfo, Plane};
 pub use kind::{Info, Kind, MessageType, Untyped};
