@@ -12,3 +12,5 @@ mod opencv;
 mod others;
 mod processes;
 mod results;
+mod small;
+mod stereo;
