@@ -8,6 +8,7 @@ mod bench;
 mod crew;
 mod flow;
 mod host;
+mod lane;
 mod os;
 mod pattern;
 mod plot;
@@ -25,7 +26,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use clap::{Parser, Subcommand, value_parser};
 
-use crate::bench::{calls, control, matrices, together};
+use crate::bench::{autoware, calls, chains, control, matrices, served, sweeps, together};
 use crate::bench::{graphs, handoff, latency, pipeline, recovery, scale, stream, topology};
 use crate::report::Report;
 
@@ -80,6 +81,14 @@ enum Command {
     Matrices(matrices::Args),
     /// GPU: 2, 3 and 5 nodes working on one buffer, beside one plain CUDA program
     Together(together::Args),
+    /// The share of random chain sets that the accelerator server would admit
+    Sweeps(sweeps::Args),
+    /// GPU: what the accelerator server adds to the two filters, and to a tiny request
+    Served(served::Args),
+    /// GPU: six chains beside best-effort work, with their bounds
+    Chains(chains::Args),
+    /// GPU: the Autoware reference graph, through the accelerator server and without
+    Autoware(autoware::Args),
     /// Print, and with --plot draw, results that were saved with --json
     Show { file: PathBuf },
     #[command(hide = true)]
@@ -113,6 +122,10 @@ fn run(cli: Cli) -> Result<()> {
         Command::Control(args) => args.run(timeout),
         Command::Matrices(args) => args.run(timeout),
         Command::Together(args) => args.run(timeout),
+        Command::Sweeps(args) => args.run(),
+        Command::Served(args) => args.run(timeout),
+        Command::Chains(args) => args.run(timeout),
+        Command::Autoware(args) => args.run(timeout),
         Command::Show { file } => load(&file),
         Command::Worker { directory } => return worker::serve(&directory),
     }?;

@@ -1,9 +1,11 @@
 //! A table as an SVG picture.
 
+use std::ops::Range;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use plotters::coord::Shift;
+use plotters::coord::ranged1d::{AsRangedCoord, ValueFormatter};
 use plotters::prelude::*;
 use plotters::style::text_anchor::{HPos, Pos, VPos};
 
@@ -66,7 +68,7 @@ fn draw(report: &Report, table: &Table) -> Result<String> {
     let labels = table.cases.iter().filter(|case| !case.label.is_empty()).count();
     let (height, unit) = match table.chart {
         Chart::Bars => ((figures(table).count() + labels) as i32 * ROW + 16, table.unit.as_str()),
-        Chart::Lines => (380, table.unit.as_str()),
+        Chart::Lines | Chart::Shares => (380, table.unit.as_str()),
         Chart::Ratios => (380, "ratio"),
     };
     let mut svg = String::new();
@@ -81,7 +83,10 @@ fn draw(report: &Report, table: &Table) -> Result<String> {
         let body = page.split_vertically(HEADING).1;
         match table.chart {
             Chart::Bars => bars(&body, table)?,
-            Chart::Lines => lines(&body, table)?,
+            Chart::Lines => {
+                lines(&body, table, decades(table).log_scale(), SeriesLabelPosition::UpperLeft)?
+            }
+            Chart::Shares => lines(&body, table, 0.0..102.0, SeriesLabelPosition::LowerLeft)?,
             Chart::Ratios => ratios(&body, table)?,
         }
         page.present()?;
@@ -122,17 +127,23 @@ fn with_commas(value: f64) -> String {
     text
 }
 
-fn lines(area: &Area<'_>, table: &Table) -> Result<()> {
+fn decades(table: &Table) -> Range<f64> {
     let least = figures(table).map(|figure| figure.value.low).fold(f64::MAX, f64::min).max(1e-9);
     let most = figures(table).map(|figure| figure.value.high).fold(least, f64::max);
-    let decades = 10f64.powf(least.log10().floor())..10f64.powf(most.log10().floor() + 1.0);
+    10f64.powf(least.log10().floor())..10f64.powf(most.log10().floor() + 1.0)
+}
+
+fn lines<Y>(area: &Area<'_>, table: &Table, scale: Y, corner: SeriesLabelPosition) -> Result<()>
+where
+    Y: AsRangedCoord<Value = f64, CoordDescType: ValueFormatter<f64>>,
+{
     let last = table.cases.len() as f64 - 1.0;
     let mut chart = ChartBuilder::on(area)
         .margin_right(30)
         .margin_top(10)
         .x_label_area_size(40)
         .y_label_area_size(100)
-        .build_cartesian_2d(-0.2..last + 0.2, decades.log_scale())?;
+        .build_cartesian_2d(-0.2..last + 0.2, scale)?;
     chart
         .configure_mesh()
         .disable_x_mesh()
@@ -163,7 +174,7 @@ fn lines(area: &Area<'_>, table: &Table) -> Result<()> {
         )?;
     }
     let mut legend = chart.configure_series_labels();
-    legend.position(SeriesLabelPosition::UpperLeft).background_style(WHITE);
+    legend.position(corner).background_style(WHITE);
     Ok(legend.label_font(("sans-serif", 16, &INK)).draw()?)
 }
 

@@ -43,6 +43,8 @@ pub enum Chart {
     Bars,
     /// A line for each contender across the cases, on a logarithmic scale.
     Lines,
+    /// The same for percentages, on a linear scale.
+    Shares,
     /// A column for each case: the first contender's ratio to the second.
     Ratios,
 }

@@ -16,8 +16,11 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
-use crate::bench::{calls, control, matrices, recovery, scale, together, topology};
+use crate::bench::{
+    autoware, calls, control, load, matrices, recovery, scale, served, together, topology,
+};
 use crate::flow::{self, gpu::Gpu, graph::Place};
+use crate::lane::server;
 use crate::rig::Rig;
 use crate::transport::iceoryx;
 use crate::{host, os};
@@ -49,6 +52,10 @@ pub enum Part {
     Control(control::Part),
     Matrices(matrices::Part),
     Together(together::Part),
+    Server(server::Part),
+    Load(load::Part),
+    Served(served::Part),
+    Autoware(autoware::Part),
     /// Played by `torch_handoff.py`, not by this program.
     Torch {
         reuse: bool,
@@ -164,6 +171,10 @@ impl Worker {
                     Part::Control(part) => part.open(&self.env),
                     Part::Matrices(part) => part.open(&self.env),
                     Part::Together(part) => part.open(&self.env),
+                    Part::Server(part) => part.open(&self.env),
+                    Part::Load(part) => part.open(&self.env),
+                    Part::Served(part) => part.open(&self.env),
+                    Part::Autoware(part) => part.open(&self.env),
                     Part::Torch { .. } => anyhow::bail!("this part needs the Python worker"),
                 };
                 self.roles.insert(session, role?);

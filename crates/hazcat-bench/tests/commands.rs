@@ -22,6 +22,18 @@ const TOPOLOGY: &str = r#"{"nodes": [
         {"topic_name": "pose", "msg_type": "stamped3_float32"}]}
 ]}"#;
 
+/// The Autoware reference graph's every kind of node.
+const GRAPH: &str = r#"digraph {
+    "Front Lidar Driver" -> Fusion; "Rear Lidar Driver" -> Fusion;
+    Fusion -> "Euclidean Cluster Detector" -> "Object Collision Estimator" -> "Behavior Planner";
+    "Euclidean Cluster Settings" -> "Euclidean Cluster Detector" -> "Intersection Output";
+    Visualizer -> Router -> "Behavior Planner" -> Wheels;
+    { edge [style=invis]; Unknown -> Fusion }
+}"#;
+
+/// Parts of the ids of tables whose figures can be zero.
+const MAY_BE_ZERO: [&str; 6] = ["messages", "cpu", "sweeps", "added", "counts", "drops"];
+
 /// A working directory, and the temporary directory that the benchmarks are given.
 struct Bench {
     files: TempDir,
@@ -69,7 +81,16 @@ impl Bench {
 
     /// Runs two rounds. `shape` is each table's id, cases, and contenders in a case.
     fn measure(&self, arguments: &str, shape: &[(&str, usize, usize)]) -> Value {
-        let json = self.print(&format!("{arguments} --rounds 2 --json --plot first"));
+        self.measure_rounds(&format!("{arguments} --rounds 2"), shape, 2)
+    }
+
+    fn measure_rounds(
+        &self,
+        arguments: &str,
+        shape: &[(&str, usize, usize)],
+        rounds: usize,
+    ) -> Value {
+        let json = self.print(&format!("{arguments} --json --plot first"));
         fs::write(self.file("saved.json"), &json).unwrap();
         let printed = self.print("show saved.json --plot again");
         let report: Value = serde_json::from_str(&json).unwrap();
@@ -82,8 +103,11 @@ impl Bench {
                 for figure in list(&case["figures"]) {
                     let value =
                         ["low", "median", "high"].map(|k| figure["value"][k].as_f64().unwrap());
-                    assert!(value.is_sorted() && list(&figure["rounds"]).len() == 2, "{figure}");
-                    assert!(value[0] > 0.0 || id.ends_with("messages") || id.ends_with("cpu"));
+                    assert!(
+                        value.is_sorted() && list(&figure["rounds"]).len() == rounds,
+                        "{figure}"
+                    );
+                    assert!(value[0] > 0.0 || MAY_BE_ZERO.iter().any(|part| id.contains(part)));
                     assert!(printed.contains(figure["contender"].as_str().unwrap()));
                 }
             }
@@ -265,12 +289,79 @@ fn gpu_domains_benchmarks() {
 }
 
 #[test]
+fn sweeps() {
+    let tables = [("sweeps-chains", 12, 4), ("sweeps-ratio", 7, 4)];
+    let report = Bench::new().measure("sweeps --count 5", &tables);
+    let admitted =
+        |case: usize, line: usize| &report["tables"][0]["cases"][case]["figures"][line]["rounds"];
+    // One light chain always fits, and twelve heavy ones never do.
+    assert_eq!(list(admitted(0, 0))[..], [100.0, 100.0]);
+    assert_eq!(list(admitted(11, 3))[..], [0.0, 0.0]);
+}
+
+fn measure_autoware(bench: &Bench, arguments: &str, start: &str) {
+    let tables = [
+        ("autoware-latency", 2, 3),
+        ("autoware-drops", 1, 2),
+        ("autoware-jitter", 1, 2),
+        ("autoware-counts", 2, 1),
+    ];
+    let report = bench.measure_rounds(&format!("autoware {arguments} --millis 400"), &tables, 1);
+    let method = report["method"].as_str().unwrap();
+    assert!(method.starts_with(start), "{method}");
+}
+
+/// `device` is empty, or ends with a space.
+fn measure_the_server(device: &str) {
+    let bench = Bench::new();
+    let tables = [("served-request", 2, 2), ("served-added", 2, 1), ("served-filters", 2, 3)];
+    bench
+        .measure(&format!("served {device}--count 2 --requests 3 --width 33 --height 20"), &tables);
+    let tables = [("chains-worst", 6, 3), ("chains-p50", 6, 2), ("chains-counts", 2, 1)];
+    let report = bench.measure_rounds(&format!("chains {device}--millis 400"), &tables, 1);
+    // Three times 500 of CPU, 1,000 of GPU, 2κ, β and ε.
+    let bound = report["tables"][0]["cases"][0]["figures"][1]["rounds"][0].as_f64().unwrap();
+    assert_eq!((bound * 1e3).round(), 3.0 * (500.0 + 1000.0 + 260.0 + 40.0 + 150.0));
+    fs::write(bench.file("g.dot"), format!("\u{feff}{}", GRAPH.replace('\n', "\r\n"))).unwrap();
+    let start = "11 nodes, a process each, have 6 callbacks with 2 ms of GPU work, 3 of them";
+    measure_autoware(&bench, &format!("{device}g.dot"), start);
+}
+
+#[test]
+fn the_servers_benchmarks_run_on_the_cpu_alone() {
+    measure_the_server("--cpu-only ");
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn gpu_servers_benchmarks() {
+    measure_the_server("");
+}
+
+#[test]
+#[ignore = "needs ../shared/data/autoware_reference_system.dot"]
+fn data_autoware() {
+    let bench = Bench::new();
+    let data = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../../shared/data");
+    fs::copy(data.join("autoware_reference_system.dot"), bench.file("a.dot")).unwrap();
+    let start = "24 nodes, a process each, have 17 callbacks with 2 ms of GPU work, 6 of them";
+    measure_autoware(&bench, "--cpu-only a.dot", start);
+}
+
+#[test]
 fn bad_input_is_explained() {
     let bench = Bench::new();
     fs::write(bench.file("cut.json"), &TOPOLOGY[..100]).unwrap();
     fs::write(bench.file("good.json"), TOPOLOGY).unwrap();
     fs::write(bench.file("utf16.json"), b"\xff\xfe{\0}\0").unwrap();
+    fs::write(bench.file("cut.dot"), &GRAPH[..GRAPH.len() - 1]).unwrap();
+    fs::write(bench.file("other.dot"), "digraph { a -> b }").unwrap();
+    fs::write(bench.file("seen.dot"), GRAPH.replace("invis", "solid")).unwrap();
     for (arguments, cause) in [
+        ("autoware cut.dot", "ends too soon"),
+        ("autoware other.dot", "no edge of \"Object Collision Estimator\""),
+        ("autoware seen.dot", "\"Unknown\" has no input, and no known period"),
+        ("chains --millis 1", "at least 400"),
         ("topology missing.json", "cannot read \"missing.json\""),
         ("topology cut.json", "at line 3"),
         ("topology utf16.json", "UTF-8"),

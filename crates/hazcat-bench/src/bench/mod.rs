@@ -1,15 +1,20 @@
 //! The subcommands: what each one runs, and the targets that it is held to.
 
+pub mod autoware;
 pub mod calls;
+pub mod chains;
 pub mod control;
 pub mod graphs;
 pub mod handoff;
 pub mod latency;
+pub mod load;
 pub mod matrices;
 pub mod pipeline;
 pub mod recovery;
 pub mod scale;
+pub mod served;
 pub mod stream;
+pub mod sweeps;
 pub mod together;
 pub mod topology;
 
@@ -81,7 +86,7 @@ impl Cpus {
     }
 }
 
-#[derive(clap::Args)]
+#[derive(Clone, Copy, clap::Args)]
 struct Device {
     /// Run the GPU nodes on the CPU. This tries the benchmark out; no target applies
     #[arg(long)]

@@ -20,19 +20,19 @@ const HOST_TO_HOST: &str = "Host to host runs from the camera's publish of a wri
     must equal, by checksum, that of the two filters in one process.";
 
 #[derive(clap::Args)]
-struct Frame {
+pub(super) struct Frame {
     /// The frame's width in pixels
     #[arg(long, default_value_t = 3840, value_parser = up_to::<u32>(16_384))]
-    width: u32,
+    pub width: u32,
     /// The frame's height in pixels
     #[arg(long, default_value_t = 2160, value_parser = up_to::<u32>(16_384))]
-    height: u32,
+    pub height: u32,
     #[command(flatten)]
-    device: Device,
+    pub device: Device,
 }
 
 impl Frame {
-    fn chain(&self, place: Place, filters: usize, host_ends: bool) -> Graph {
+    pub fn chain(&self, place: Place, filters: usize, host_ends: bool) -> Graph {
         let Self { width, height, .. } = *self;
         let end = if host_ends { &[(Place::Cpu, Work::Relay)][..] } else { &[] };
         let stages = [end, &vec![(place, Work::Filter { width, height }); filters], end].concat();
@@ -44,7 +44,7 @@ impl Frame {
     }
 
     /// The targets are for a 4K frame on a GPU.
-    fn target(&self, target: Target) -> Option<Target> {
+    pub fn target(&self, target: Target) -> Option<Target> {
         (!self.device.cpu_only && (self.width, self.height) == (3840, 2160)).then_some(target)
     }
 }

@@ -31,7 +31,7 @@ use crate::transport::{Topic, Wait};
 use crate::worker::{Env, Outcome, Role, Round};
 
 /// The source takes turns among this many random scenes, so that a stale frame is a wrong one.
-const SCENES: usize = 3;
+pub const SCENES: usize = 3;
 
 /// The CPU or the GPU.
 pub trait Processor: 'static {
@@ -46,13 +46,14 @@ pub trait Processor: 'static {
     fn digest(&self, buffer: &Self::Buffer) -> Result<u64>;
 }
 
+pub fn scene(seed: usize, bytes: usize) -> Vec<u8> {
+    let mut scene = vec![0; bytes];
+    fastrand::Rng::with_seed(seed as u64).fill(&mut scene);
+    scene
+}
+
 fn scenes<P: Processor>(processor: &P, bytes: usize) -> Result<Vec<P::Owned>> {
-    let scene = |seed| {
-        let mut scene = vec![0; bytes];
-        fastrand::Rng::with_seed(seed as u64).fill(&mut scene);
-        processor.store(scene)
-    };
-    (0..SCENES).map(scene).collect()
+    (0..SCENES).map(|seed| processor.store(scene(seed, bytes))).collect()
 }
 
 /// The checksum of what a sink made of a scene.
