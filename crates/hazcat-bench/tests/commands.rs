@@ -290,13 +290,13 @@ fn gpu_domains_benchmarks() {
 
 #[test]
 fn sweeps() {
-    let tables = [("sweeps-chains", 12, 4), ("sweeps-ratio", 7, 4)];
+    let tables = [("sweeps-chains", 12, 5), ("sweeps-ratio", 7, 5)];
     let report = Bench::new().measure("sweeps --count 5", &tables);
     let admitted =
         |case: usize, line: usize| &report["tables"][0]["cases"][case]["figures"][line]["rounds"];
     // One light chain always fits, and twelve heavy ones never do.
     assert_eq!(list(admitted(0, 0))[..], [100.0, 100.0]);
-    assert_eq!(list(admitted(11, 3))[..], [0.0, 0.0]);
+    assert_eq!(list(admitted(11, 4))[..], [0.0, 0.0]);
 }
 
 fn measure_autoware(bench: &Bench, arguments: &str, start: &str) {

@@ -11,7 +11,7 @@ use crate::lane::server::Assumed;
 use crate::report::{Case, Chart, Report, Table};
 
 /// The most that one chain uses of its period, on the CPU and the accelerator together.
-const UTILISATIONS: [f64; 4] = [0.05, 0.1, 0.2, 0.4];
+const UTILISATIONS: [f64; 5] = [0.05, 0.1, 0.2, 0.4, 0.8];
 const CALLBACKS: usize = 4;
 
 #[derive(clap::Args)]

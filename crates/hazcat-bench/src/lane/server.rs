@@ -40,10 +40,10 @@ impl Assumed {
     }
 
     pub fn describe(self) -> String {
-        let (Self { preemption, overhead }, block) = (self, 2 * BLOCK);
+        let (Self { preemption, overhead }, block) = (self, 2 * BLOCK.as_micros());
         format!(
             "The analysis is given {BUCKETS} buckets, κ = {preemption} µs, ε = {overhead} µs and \
-            β = {block:?}; these are not measured here."
+            β = {block} µs; these are not measured here."
         )
     }
 }
