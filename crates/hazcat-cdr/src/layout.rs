@@ -125,3 +125,29 @@ fn word<'a>(text: &mut &'a str) -> &'a str {
     (word, *text) = text.split_at(text.find([' ', ':', ';', ',', '[', ']']).unwrap_or(text.len()));
     word
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn text_outside_the_grammar_is_no_layout() {
+        let deep = "[".repeat(10_000) + "u8" + &"; 1]".repeat(10_000);
+        let huge = format!("[u64; {}]", usize::MAX);
+        for text in ["", "bool", "ImageInfo 1", "A { }", "A { x: u8 } ", "[u8; -1]", &deep, &huge] {
+            assert_eq!(Layout::parse(text), None);
+        }
+    }
+
+    #[test]
+    fn arrays_without_bytes_take_no_time() {
+        let text = format!("A {{ a: [B {{ b: [u8; 0] }}; {}], c: [[f16; 2]; 3] }}", usize::MAX);
+        let mut runs = Vec::new();
+        let mut note = |count, size| {
+            runs.push((count, size));
+            Ok::<_, ()>(())
+        };
+        Layout::parse(&text).unwrap().each_run(1, &mut note).unwrap();
+        assert_eq!(runs, [(6, 2)]);
+    }
+}

@@ -21,6 +21,8 @@ use crate::{
 
 /// The longest that a message stays in this process, and so what a kill can lose.
 const FLUSH: Duration = Duration::from_millis(250);
+/// At the end, the time for a new link or a download from a device to come through.
+const SETTLE: Duration = Duration::from_millis(50);
 /// How many messages of one topic are written before the others get a turn.
 const TURN: usize = 16;
 
@@ -129,7 +131,10 @@ impl Args {
             }
         }
         let end = monotonic_now();
-        taps.values_mut().try_for_each(|tap| recorder.take(tap, usize::MAX, end))?;
+        for pause in [Duration::ZERO, SETTLE] {
+            std::thread::sleep(pause);
+            taps.values_mut().try_for_each(|tap| recorder.take(tap, usize::MAX, end))?;
+        }
         recorder.writer.finish()?;
         self.report(&taps)?;
         anyhow::ensure!(refused.is_empty(), "could not record {}", refused.join(", "));

@@ -43,8 +43,8 @@ fn time(message: Loan<Untyped>) -> u64 {
 fn play(world: &World, file: &[u8], code: i32) -> (Vec<u64>, String) {
     fs::write(world.path("t.mcap"), file).unwrap();
     let mut input = world.subscriber::<Untyped>("/t");
-    let outcome = world.start("play t.mcap").finish(code);
-    (drain(&mut input).map(time).collect(), outcome.err)
+    let outcome = world.start("play t.mcap --json").finish(code);
+    (take(&mut input, outcome.played()).map(time).collect(), outcome.err)
 }
 
 /// Where the first chunk's record starts.
@@ -178,7 +178,7 @@ fn waiting_for_subscribers_loses_nothing() {
         std::array::from_fn(|index| 3 * index as u64 + 1)
     );
     assert_eq!(player.finish(0).out, "played 20 messages on 2 topics\n");
-    assert_eq!(drain(&mut a).count(), 10);
+    assert!(take(&mut a, 10).map(time).eq((0..30).step_by(3)));
     assert_has(&world.start("play t.mcap --topics /d").finish(1).err, "no \"/d\", only [\"/a\"");
 }
 

@@ -7,6 +7,7 @@ use std::{
     process::{Child, Command, ExitStatus, Stdio},
     thread,
     time::{Duration, Instant},
+    vec::IntoIter,
 };
 
 use hazcat::{
@@ -80,7 +81,7 @@ impl World {
     }
 
     pub fn subscriber<T: Kind + ?Sized>(&self, topic: &str) -> Subscriber<T> {
-        self.node.subscriber(topic).depth(4096).build().unwrap()
+        self.node.subscriber(topic).depth(4096).holds(4096).build().unwrap()
     }
 
     pub fn await_endpoints(&self, topic: &str, count: usize) {
@@ -108,6 +109,11 @@ pub struct Outcome {
 }
 
 impl Outcome {
+    /// The messages in the report of `play --json`, if it got so far.
+    pub fn played(&self) -> usize {
+        if self.out.is_empty() { 0 } else { self.json()["messages"].as_u64().unwrap() as usize }
+    }
+
     pub fn json(&self) -> Value {
         serde_json::from_str(&self.out).unwrap()
     }
@@ -192,8 +198,12 @@ pub fn next<T: Kind + ?Sized, D>(input: &mut Subscriber<T, D>) -> Loan<T, D> {
     input.recv_timeout(TIMEOUT).unwrap().expect("no message came")
 }
 
-pub fn drain<T: Kind + ?Sized>(input: &mut Subscriber<T>) -> impl Iterator<Item = Loan<T>> {
-    std::iter::from_fn(|| input.try_recv().unwrap())
+/// The next `count` messages, which are all that there are.
+#[track_caller]
+pub fn take<T: Kind + ?Sized>(input: &mut Subscriber<T>, count: usize) -> IntoIter<Loan<T>> {
+    let all: Vec<_> = (0..count).map(|_| next(input)).collect();
+    assert!(input.try_recv().unwrap().is_none(), "there are more than {count}");
+    all.into_iter()
 }
 
 /// A file of the public test data, which is not part of the repository.

@@ -104,9 +104,9 @@ fn pub_sends_text_and_files() {
     let mut bytes = world.subscriber::<[u8]>("/bytes");
     fs::write(world.path("file"), [0, 255, 7]).unwrap();
     world.run("pub /bytes --text hello --count 2 --rate 1000");
+    assert!(take(&mut bytes, 2).all(|it| *it == *b"hello"));
     world.run("pub /bytes --file file --count 1");
-    let all: Vec<_> = drain(&mut bytes).map(|it| it.to_vec()).collect();
-    assert_eq!(all, [&b"hello"[..], b"hello", &[0, 255, 7]]);
+    assert_eq!(*next(&mut bytes), [0, 255, 7]);
     assert_has(&world.start("pub /bytes --image file").finish(1).err, "as a PNG or JPEG");
 }
 
@@ -153,7 +153,7 @@ fn hz_agrees_with_the_publish_times_and_counts_losses() {
 
     let report = hz.finish(0).json();
     assert_eq!((&report["messages"], &report["missed"]), (&json!(256), &json!(44)));
-    let times: Vec<Duration> = drain(&mut ours).map(|it| it.header().published()).collect();
+    let times: Vec<Duration> = take(&mut ours, 300).map(|it| it.header().published()).collect();
     let rate = 255.0 / (times[299] - times[44]).as_secs_f64();
     for (key, expected) in [("rate_hz", rate), ("bytes_per_s", 100.0 * rate)] {
         assert!((report[key].as_f64().unwrap() / expected - 1.0).abs() < 1e-9, "{report}");

@@ -97,8 +97,8 @@ fn start_recording(world: &World, options: &str, out: &Publisher<impl Kind + ?Si
 
 fn replay(world: &World) -> (Vec<u64>, Outcome) {
     let mut input = world.subscriber::<u64>("/t");
-    let outcome = world.start("play t.mcap --rate 1000").finish(0);
-    (drain(&mut input).map(|it| *it).collect(), outcome)
+    let outcome = world.start("play t.mcap --rate 1000 --json").finish(0);
+    (take(&mut input, outcome.played()).map(|it| *it).collect(), outcome)
 }
 
 #[test]
@@ -148,7 +148,7 @@ fn a_topic_may_change_its_type() {
     let mut input = world.subscriber::<Untyped>("/t");
     world.run("play t.mcap");
     let mut types: Vec<_> =
-        drain(&mut input).map(|it| it.message_type().name().to_owned()).collect();
+        take(&mut input, 2).map(|it| it.message_type().name().to_owned()).collect();
     types.sort();
     assert_eq!(types, ["acme/Pose", "u8"]);
 }
@@ -180,7 +180,7 @@ fn runs_out_of_room(world: &World, mut command: std::process::Command, cause: &s
     let mut input = world.subscriber::<[u8]>("/t");
     assert_has(&world.start("play t.mcap --rate 1000").finish(0).err, "cut short");
     let whole =
-        drain(&mut input).enumerate().map(|(index, it)| *it == vec![index as u8; 256 << 10]);
+        take(&mut input, 10).enumerate().map(|(index, it)| *it == vec![index as u8; 256 << 10]);
     assert_eq!(whole.collect::<Vec<_>>(), [true; 10]);
 }
 
