@@ -20,7 +20,9 @@ def main() -> None:
     while not frames:
         rclpy.spin_once(node)
     frame = frames[0]
-    file.write_bytes(f"P6 {frame.width} {frame.height} 255\n".encode() + frame.data.tobytes())
+    file.write_bytes(
+        f"P6 {frame.width} {frame.height} 255\n".encode() + frame.data.tobytes()
+    )
     node.destroy_node()
 
 

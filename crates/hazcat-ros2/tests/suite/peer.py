@@ -43,7 +43,10 @@ def fill(message, fields):
 
 def plain(value):
     if hasattr(value, "get_fields_and_field_types"):
-        return {name: plain(getattr(value, name)) for name in value.get_fields_and_field_types()}
+        return {
+            name: plain(getattr(value, name))
+            for name in value.get_fields_and_field_types()
+        }
     if isinstance(value, array.array):
         return value.tolist()
     return [plain(item) for item in value] if isinstance(value, list) else value
@@ -51,7 +54,9 @@ def plain(value):
 
 class Peer:
     def __init__(self):
-        self.node = rclpy.create_node("peer", enable_rosout=False, start_parameter_services=False)
+        self.node = rclpy.create_node(
+            "peer", enable_rosout=False, start_parameter_services=False
+        )
         self.publishers = {}
         self.queues = {}
         self.clients = {}
@@ -68,11 +73,15 @@ class Peer:
         executor.shutdown()
 
     def advertise(self, topic, kind, qos):
-        self.publishers[topic] = self.node.create_publisher(load(kind), topic, profile(qos))
+        self.publishers[topic] = self.node.create_publisher(
+            load(kind), topic, profile(qos)
+        )
 
     def subscribe(self, topic, kind, qos):
         self.queues[topic] = queue.Queue()
-        self.node.create_subscription(load(kind), topic, self.queues[topic].put, profile(qos))
+        self.node.create_subscription(
+            load(kind), topic, self.queues[topic].put, profile(qos)
+        )
 
     def publish(self, topic, fields):
         self.publishers[topic].publish(fill(self.publishers[topic].msg_type(), fields))
@@ -92,7 +101,11 @@ class Peer:
 
     def publishers_of(self, topic):
         return [
-            [info.topic_type, info.qos_profile.reliability.name, info.qos_profile.durability.name]
+            [
+                info.topic_type,
+                info.qos_profile.reliability.name,
+                info.qos_profile.durability.name,
+            ]
             for info in self.node.get_publishers_info_by_topic(topic)
         ]
 
@@ -101,7 +114,9 @@ class Peer:
 
     def serve_negation(self, service):
         def negate(request, response):
-            return fill(response, {"success": not request.data, "message": "from rclpy"})
+            return fill(
+                response, {"success": not request.data, "message": "from rclpy"}
+            )
 
         self.node.create_service(load("std_srvs/srv/SetBool"), service, negate)
 
@@ -109,7 +124,9 @@ class Peer:
         if service not in self.clients:
             self.clients[service] = self.node.create_client(load(kind), service)
         self.clients[service].wait_for_service()
-        self.calls.append(self.clients[service].call_async(fill(load(kind).Request(), fields)))
+        self.calls.append(
+            self.clients[service].call_async(fill(load(kind).Request(), fields))
+        )
         return len(self.calls) - 1
 
     def response(self, call):

@@ -69,7 +69,9 @@ fn assert_blames<T: std::fmt::Debug>(outcome: Result<T>, name: &str, words: &str
 
 /// The loans grow, so that the workers must map new segments.
 fn a_loan_comes_back_whole<L: Subject, A: Subject, B: Subject>(
-    (open, open_a, open_b): (fn() -> L, fn() -> A, fn() -> B),
+    open: fn() -> L,
+    open_a: fn() -> A,
+    open_b: fn() -> B,
 ) {
     let world = World::new();
     let a = world.role(|_| work(&world, "a", &open_a(), 8));
@@ -101,34 +103,30 @@ fn a_loan_comes_back_whole<L: Subject, A: Subject, B: Subject>(
 #[test]
 fn the_cpu_and_an_integrated_device_share_a_loan_of_either() {
     let integrated = || Sim::builder(0).integrated().build().unwrap();
-    a_loan_comes_back_whole((|| Host, || Host, integrated));
+    a_loan_comes_back_whole(|| Host, || Host, integrated);
 }
 
 #[test]
 fn an_integrated_device_lends_to_the_cpu_and_to_a_device_that_reaches_the_host() {
     let integrated = || Sim::builder(0).integrated().build().unwrap();
-    a_loan_comes_back_whole((
-        integrated,
-        || Host,
-        || Sim::builder(1).reads_host().build().unwrap(),
-    ));
+    a_loan_comes_back_whole(integrated, || Host, || Sim::builder(1).reads_host().build().unwrap());
 }
 
 #[test]
 #[ignore = "needs a GPU"]
 fn gpu_pinned_and_host_workers_share_a_host_loan() {
-    a_loan_comes_back_whole((|| Host, || Host, || Gpu::new(Pinned::open(0))));
+    a_loan_comes_back_whole(|| Host, || Host, || Gpu::new(Pinned::open(0)));
 }
 
 #[test]
 #[ignore = "needs a GPU"]
 fn gpu_pinned_and_host_workers_share_a_pinned_loan() {
     let pinned = || Gpu::new(Pinned::open(0));
-    a_loan_comes_back_whole((pinned, pinned, || Host));
+    a_loan_comes_back_whole(pinned, pinned, || Host);
 }
 
 fn workers_on_a_device_share_its_loan<S: Device>() {
-    a_loan_comes_back_whole((S::open, S::open, S::open));
+    a_loan_comes_back_whole(S::open, S::open, S::open);
 }
 
 fn a_fault_of_a_workers_device_fails_the_round<S: Device>() {
