@@ -80,8 +80,9 @@ fn packed(info: &ImageInfo, body: &[u8], colour: ColorType, is_bgr: bool) -> Res
 
 /// By BT.601 with limited range, as OpenCV converts.
 fn from_yuv(info: &ImageInfo, body: &[u8]) -> Result<Vec<u8>> {
-    // For a pixel's column and row: the plane, byte and row of each of Y, U and V.
-    let places: fn(usize, usize) -> [(usize, usize, usize); 3] = match info.encoding.name() {
+    /// For a pixel's column and row: the plane, byte and row of each of Y, U and V.
+    type Places = fn(usize, usize) -> [(usize, usize, usize); 3];
+    let places: Places = match info.encoding.name() {
         "nv12" => |x, y| [(0, x, y), (1, x & !1, y / 2), (1, x | 1, y / 2)],
         "nv21" => |x, y| [(0, x, y), (1, x | 1, y / 2), (1, x & !1, y / 2)],
         "nv24" => |x, y| [(0, x, y), (1, 2 * x, y), (1, 2 * x + 1, y)],

@@ -178,7 +178,7 @@ fn top_shows_rates_and_who_holds_what() {
             },
         )
     });
-    assert_has(&squeezed(&world.run("top -n 1 --interval 0.01")), "sub test 0 0 0 2/64\n");
+    assert_has(&squeezed(&world.run("top -n 1 --interval 0.01")), "sub test 0 0 0 2/4096\n");
     assert_eq!(world.json("info /t")["subscribers"].as_array().unwrap().len(), 1);
 }
 
