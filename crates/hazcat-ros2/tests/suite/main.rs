@@ -10,6 +10,7 @@ mod nodes;
 mod pipeline;
 mod qos;
 mod ros;
+mod served;
 // The saved bindings lack `std_srvs`.
 #[cfg(not(feature = "doc-only"))]
 mod services;
