@@ -150,7 +150,7 @@ fn run_to_the_end(args: &Args, controller: Controller<Input, Output>) {
     while controller.counts().taken < args.samples().into() {
         thread::sleep(Duration::from_millis(10));
     }
-    println!("owner: {} samples overrun", controller.counts().overrun);
+    println!("owner: {} samples overrun", controller.counts().overtaken);
 }
 
 fn sensor(args: &Args) -> Result<()> {

@@ -15,7 +15,7 @@ pub(crate) fn write(info: &PointCloud2Info, body: &[u8], out: &mut Writer<'_>) -
     out.u32(info.height);
     out.u32(info.width);
     out.count(info.fields.len())?;
-    for PointField { name, offset, data_type, count } in &*info.fields {
+    for PointField { name, offset, data_type, count, .. } in &*info.fields {
         let index = FIELD_TYPES.iter().position(|known| known == data_type).ok_or_else(|| {
             Error::invalid(format!(
                 "the field {name:?} is {data_type:?}; ROS's clouds need one of {FIELD_TYPES:?}"
@@ -51,5 +51,5 @@ fn read_field(from: &mut Reader<'_>) -> Result<PointField> {
     let data_type = *FIELD_TYPES.get(usize::from(code).wrapping_sub(1)).ok_or_else(|| {
         Error::invalid(format!("the field {name:?} has the type {code}, where 1 to 8 are known"))
     })?;
-    Ok(PointField { name: name.into(), offset, data_type, count: from.u32()? })
+    Ok(PointField::new(name, offset, data_type).with_count(from.u32()?))
 }

@@ -23,6 +23,7 @@ pub struct Layout {
 
 /// What a [`Layout`] is made of.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Shape {
     /// One number.
     Number(DataType),

@@ -22,4 +22,6 @@ mod stream;
 
 pub use layout::{Layout, Shape};
 pub use mapping::{Mapping, Parts, Serialized, serialized_type};
+// For the `hazcat` command, which decodes messages by their schemas.
+#[doc(hidden)]
 pub use stream::Reader;

@@ -156,7 +156,7 @@ impl Mapping {
     /// The mapping for a recording, which any type has and which keeps stamps and frame ids.
     /// Images, clouds and serialised types are ROS's own, and most others are
     /// [generated](Self::generated).
-    pub fn lossless(hazcat: &MessageType) -> Self {
+    pub fn for_recording(hazcat: &MessageType) -> Self {
         let hazcat = hazcat.clone();
         match Self::of_hazcat(&hazcat) {
             Ok(own @ Self { form: Form::Image | Form::Cloud | Form::Serialized, .. }) => {
@@ -179,7 +179,7 @@ impl Mapping {
         Self { hazcat: hazcat.clone(), ros, form: Form::Generated(generated.into()) }
     }
 
-    /// The language and text of the ROS type's definition. Of the [lossless](Self::lossless)
+    /// The language and text of the ROS type's definition. Of the [recordings'](Self::for_recording)
     /// mappings, only a serialised type that came without a [schema](MessageType::schema) has none.
     pub fn schema(&self) -> Option<(&str, String)> {
         let text = match &self.form {

@@ -83,7 +83,7 @@ fn an_image_keeps_its_header_padding_and_byte_order() {
 
 #[test]
 fn planes_in_places_of_their_own_are_packed() {
-    let planes = [Plane { offset: 8, step: 3, rows: 2 }, Plane { offset: 0, step: 2, rows: 1 }];
+    let planes = [Plane::new(8, 3, 2), Plane::new(0, 2, 1)];
     let info = ImageInfo::new(2, 2, Encoding::NV12).with_planes(&planes).unwrap();
     let cdr = to_cdr::<Image>(&image(), |output| counted(output.loan_with(info).unwrap()));
     let got = from_cdr::<Image>(&image(), &cdr.unwrap()).unwrap();

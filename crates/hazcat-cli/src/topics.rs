@@ -66,10 +66,11 @@ impl<'a> Topic<'a> {
         let message_type = self.message_type().map(|it| {
             json!({
                 "name": it.name(),
-                "layout": it.element_layout(),
-                "info": it.info_layout(),
-                "size": it.element_size(),
-                "is_slice": !it.is_single(),
+                "element_layout": it.element_layout(),
+                "element_size": it.element_size(),
+                "element_align": it.element_align(),
+                "info_layout": it.info_layout(),
+                "single": it.is_single(),
             })
         });
         let list = |peers: &[Peer<'_>]| peers.iter().copied().map(peer_json).collect::<Value>();
@@ -94,7 +95,8 @@ fn peer_json((node, endpoint): Peer<'_>) -> Value {
         "tags": endpoint.tags,
         "messages": endpoint.messages,
         "last_message_age_s": endpoint.last_message_age.map(|age| age.as_secs_f64()),
-        "missed": endpoint.missed,
+        "missed": endpoint.missed.total(),
+        "missed_by_cause": endpoint.missed,
         "copies": endpoint.copies,
         "holds": endpoint.holds,
         "hold_limit": endpoint.hold_limit,

@@ -2,12 +2,19 @@
 
 use std::{fmt::Write, io, path::PathBuf, time::Duration};
 
-use crate::MessageType;
-
 /// A result with a Hazcat [`Error`].
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// Why a call failed. Each message names the cause and, where there is one, the cure.
+///
+/// ```
+/// # let directory = tempfile::tempdir()?;
+/// # let node = hazcat::Node::builder("doc").directory(&directory).build()?;
+/// let speed = node.publisher::<f32>("/speed").build()?;
+/// let error = node.subscriber::<f64>("/speed").build().unwrap_err();
+/// assert!(matches!(error, hazcat::Error::TypeMismatch { .. }));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 #[allow(missing_docs, reason = "each field is explained by its place in the message")]
@@ -28,7 +35,7 @@ pub enum Error {
          here: {ours}\n  in node {node:?}: {theirs}"
     )]
     #[non_exhaustive]
-    TypeMismatch { topic: String, node: String, ours: Box<MessageType>, theirs: Box<MessageType> },
+    TypeMismatch { topic: String, node: String, ours: String, theirs: String },
 
     /// Another node on the topic has a different shared-memory format.
     #[error(
@@ -48,7 +55,7 @@ pub enum Error {
 
     /// A message is waiting, but the subscriber holds as many loans as it may.
     #[error(
-        "this subscriber of {topic} holds its limit of {limit} loans; drop one, or raise `holds`"
+        "this subscriber of {topic} holds its limit of {limit} loans; drop one, or raise `hold_limit`"
     )]
     #[non_exhaustive]
     TooManyHolds { topic: String, limit: usize },
@@ -70,6 +77,11 @@ pub enum Error {
     #[error("the server of {service} is gone or has not started; start it, and call again")]
     #[non_exhaustive]
     NoServer { service: String },
+
+    /// A service has a living server, and so cannot have another.
+    #[error("{service} has a server already; stop that one first")]
+    #[non_exhaustive]
+    Taken { service: String },
 
     /// No answer came in time.
     #[error("{service} did not answer within {waited:?}; see that it runs, or give it more time")]

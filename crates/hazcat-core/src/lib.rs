@@ -2,8 +2,8 @@
 //! crate; a crate that adds a memory domain depends on it directly.
 //!
 //! Imports point one way: `control` and `lending`, `service`, `endpoint`, `node`, `link`, then
-//! `queue`, `pool` and `message`, then `domain`, then `os`. `docs/design.md` in the repository
-//! explains how they work together.
+//! `counters` and `status`, then `queue`, `pool` and `message`, then `domain`, then `os`.
+//! `docs/design.md` in the repository explains how they work together.
 
 #![cfg_attr(docsrs, feature(doc_cfg))]
 
@@ -13,9 +13,12 @@ compile_error!("Hazcat needs 64-bit Linux");
 #[cfg(feature = "conformance")]
 pub mod conformance;
 pub mod control;
+mod counters;
 pub mod domain;
 mod endpoint;
 mod error;
+#[cfg(test)]
+mod format;
 #[cfg(test)]
 mod garbage;
 mod lending;
@@ -24,6 +27,7 @@ mod link;
 mod message;
 #[cfg(test)]
 mod model;
+mod name;
 mod node;
 mod os;
 mod pool;
@@ -32,6 +36,7 @@ mod service;
 pub mod sim;
 mod status;
 mod sync;
+mod tags;
 
 #[cfg(feature = "cudarc")]
 pub use endpoint::cudarc::CudaDomain;
@@ -43,7 +48,6 @@ pub use {
     },
     error::{Error, Holder, Result},
     lending::{Lender, Part, Round, Worker, WorkerBuilder},
-    link::Tags,
     message::{
         DataType, Encoding, FieldAccessor, Header, Image, ImageInfo, Info, Kind, Message,
         MessageType, Number, Plane, PointCloud2, PointCloud2Info, PointField, Tensor, TensorInfo,
@@ -54,4 +58,5 @@ pub use {
     pool::{Allocator, Block, RingAllocator, TlsfAllocator},
     service::{Call, Client, ClientBuilder, Reply, Server, ServerBuilder},
     status::{Copies, EndpointStatus, Missed, NodeStatus, Refusal, Role, Survey},
+    tags::Tags,
 };

@@ -67,7 +67,7 @@ impl Memory {
     /// What suits a GPU with these features, or why nothing does.
     fn choose(features: Features) -> Result<Self, &'static str> {
         let can_pin = features.maps_host && features.registers_read_only;
-        match (features.is_integrated && can_pin, features.shares_memory) {
+        match (features.integrated && can_pin, features.shares_memory) {
             (true, _) => Ok(Self::Host),
             (false, true) => Ok(Self::Device),
             (false, false) if can_pin => Err("it cannot share memory by descriptor; use `Pinned`"),
@@ -201,6 +201,7 @@ unsafe impl Domain for Cuda {
                 Direction::Upload => sys::cuMemcpyHtoDAsync_v2(to, from as _, len, stream),
                 Direction::Download => sys::cuMemcpyDtoHAsync_v2(to as _, from, len, stream),
                 Direction::Direct => sys::cuMemcpyDtoDAsync_v2(to, from, len, stream),
+                _ => sys::CUresult::CUDA_ERROR_NOT_SUPPORTED,
             }
         })?;
         let fence = fence::behind_copy(&self.gpu, copies);
@@ -278,9 +279,9 @@ mod tests {
         shares_memory: true,
         maps_host: true,
         registers_read_only: true,
-        is_integrated: false,
+        integrated: false,
     };
-    const INTEGRATED: Features = Features { is_integrated: true, ..DISCRETE };
+    const INTEGRATED: Features = Features { integrated: true, ..DISCRETE };
 
     #[test]
     fn an_integrated_gpu_gets_the_hosts_memory_if_it_can_read_that_in_place() {

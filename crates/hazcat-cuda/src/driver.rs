@@ -34,7 +34,7 @@ pub struct Features {
     /// slower, and there is no [`Pinned`](crate::Pinned) domain.
     pub registers_read_only: bool,
     /// It has no memory but the host's.
-    pub is_integrated: bool,
+    pub integrated: bool,
 }
 
 pub(crate) struct Gpu {
@@ -129,7 +129,7 @@ impl Gpu {
             registers_read_only: has(
                 Attribute::CU_DEVICE_ATTRIBUTE_READ_ONLY_HOST_REGISTER_SUPPORTED,
             ),
-            is_integrated: has(Attribute::CU_DEVICE_ATTRIBUTE_INTEGRATED),
+            integrated: has(Attribute::CU_DEVICE_ATTRIBUTE_INTEGRATED),
         };
         let open = || {
             let least = sys::CUmemAllocationGranularity_flags::CU_MEM_ALLOC_GRANULARITY_MINIMUM;

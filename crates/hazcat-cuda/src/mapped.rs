@@ -23,7 +23,7 @@ use crate::{
 /// A GPU's own memory, which the CPU writes over the bus without a driver call.
 ///
 /// [`Cuda`] endpoints on the same GPU use its messages in place, and it theirs. The CPU would take
-/// 2 ms to read 64 KiB of it, so its loans give no reference: [`write`](Self::write) stores, and
+/// 2 ms to read 64 KiB of it, so its loans give no reference: [`write_at`](Self::write_at) stores, and
 /// [`read`](Self::read) has the GPU copy.
 ///
 /// It needs Vulkan's loader and NVIDIA's Vulkan driver. Other processes' kernels are not kept from
@@ -35,7 +35,7 @@ use crate::{
 /// let mapped = Mapped::open(0)?;
 /// let mut out = Node::new("doc")?.publisher::<[f32]>("/scan").domain(&mapped).build()?;
 /// let mut scan = out.loan_slice(3)?;
-/// mapped.write(&mut scan, 0, &[1.0, 2.0, 3.0])?;
+/// mapped.write_at(&mut scan, 0, &[1.0, 2.0, 3.0])?;
 /// out.publish(scan)?;
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
@@ -89,7 +89,7 @@ impl Mapped {
     /// # Errors
     ///
     /// If they do not fit, or the loan is a part of a `Cuda` loan.
-    pub fn write<T: Kind + ?Sized>(
+    pub fn write_at<T: Kind + ?Sized>(
         &self,
         loan: &mut LoanMut<T, Self>,
         at: usize,

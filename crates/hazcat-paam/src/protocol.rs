@@ -101,7 +101,7 @@ pub struct ChainStatus {
     /// Releases for which a request ended after the deadline.
     pub deadline_misses: u64,
     /// Whether it has overrun so often that it runs as best-effort work.
-    pub is_demoted: bool,
+    pub demoted: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -51,5 +51,6 @@ pub use {
     kinds::{Cdr, Convert, RosKind},
     node::NodeExt,
     publisher::{Publisher, PublisherBuilder},
+    r2r,
     subscriber::{Subscriber, SubscriberBuilder},
 };

@@ -22,6 +22,8 @@ use crate::{
 /// in `_hazcat`. Problems with ROS peers go to the node's logger, each once.
 ///
 /// Loans pass between the nodes that have the same `$HAZCAT_DIR`, or none.
+///
+/// The [crate's page](crate) has an example.
 pub trait NodeExt: sealed::Sealed {
     /// Settings for a publisher of `T`.
     fn loan_publisher<T: RosKind + ?Sized>(

@@ -75,6 +75,8 @@ impl<D> PublisherBuilder<Tensor, D> {
 /// While there are any, a thread downloads and serialises each message once for them all. It counts
 /// as one in `subscriber_count`, and if it falls behind it misses messages, without delaying anyone.
 /// Dropping the publisher gives reliable ROS subscriptions about a second to get what is left.
+///
+/// The [crate's page](crate) has an example.
 pub struct Publisher<T: ?Sized, D = Host> {
     /// Before the route, so that its last messages are there for that to carry.
     inner: hazcat::Publisher<T, D>,

@@ -63,6 +63,8 @@ impl<T: RosKind + ?Sized, D> SubscriberBuilder<T, D> {
 ///
 /// It is a [`Stream`] that never ends, on any executor. Plain ROS publishers together count as one
 /// in `publisher_count`.
+///
+/// The [crate's page](crate) has an example.
 pub struct Subscriber<T: Kind + ?Sized, D = Host> {
     _route: Route,
     /// A copy of the subscriber's descriptor, from when the stream first had to wait.

@@ -73,7 +73,7 @@ impl Part {
             let (served, _server) = &both;
             let chains = served.chains()?;
             let overruns = chains.iter().map(|chain| chain.overruns as f64).sum();
-            let demoted = chains.iter().filter(|chain| chain.is_demoted).count();
+            let demoted = chains.iter().filter(|chain| chain.demoted).count();
             Ok(Outcome::of(vec![overruns, demoted as f64]))
         }))
     }

@@ -38,7 +38,7 @@ pub fn mapping(channel: &Channel, schema: Option<&Schema>) -> Result<Option<Mapp
         );
         let text = channel.metadata.get(TYPE_KEY).map_or("", |text| text);
         let own: MessageType = serde_json::from_str(text).context("its type is damaged")?;
-        let usual = Some(Mapping::lossless(&own)).filter(|it| it.ros_type() == schema.name);
+        let usual = Some(Mapping::for_recording(&own)).filter(|it| it.ros_type() == schema.name);
         return Ok(Some(usual.unwrap_or_else(|| Mapping::generated(&own))));
     }
     let own = Mapping::of_ros(&schema.name);
@@ -51,5 +51,5 @@ pub fn mapping(channel: &Channel, schema: Option<&Schema>) -> Result<Option<Mapp
         notice(format_args!("{:?} plays without its schema: {error}", channel.topic));
         bare
     });
-    Ok(Some(Mapping::lossless(&described)))
+    Ok(Some(Mapping::for_recording(&described)))
 }

@@ -65,7 +65,7 @@ impl Writer {
         if let Some(index) = self.channels.get(topic).and_then(|all| all.iter().position(suits)) {
             return Ok(index);
         }
-        let mapping = if is_spare { Mapping::generated(of) } else { Mapping::lossless(of) };
+        let mapping = if is_spare { Mapping::generated(of) } else { Mapping::for_recording(of) };
         let (language, text) = mapping.schema().unwrap_or_else(|| {
             notice(format_args!("{topic} has no schema, so readers will need its ROS package"));
             // As rosbag2 writes a type whose definition it cannot find.

@@ -74,7 +74,7 @@ pub fn gpus(report: &mut Report) {
         };
         count += 1;
         let name = gpu.stream().context().name().unwrap_or_default();
-        let memory = if gpu.features().is_integrated { "the host's" } else { "its own" };
+        let memory = if gpu.features().integrated { "the host's" } else { "its own" };
         let id = output::domain(gpu.id());
         report.ok("gpu", format!("GPU {ordinal} is {name} ({id}), and shares {memory} memory"));
         let optional = [

@@ -97,7 +97,7 @@ fn check_topic(topic: &Topic<'_>, all: &[Topic<'_>], level: Level, report: &mut 
         let who = format!("node {:?}", node.name);
         if it.holds >= it.hold_limit {
             let message = format!("{who} holds all {} loans that it may of {name}", it.hold_limit);
-            report.add(Problem, "holds", message, "drop loans sooner, or raise its `holds`");
+            report.add(Problem, "holds", message, "drop loans sooner, or raise its `hold_limit`");
         } else if !publishers.is_empty()
             && !publishers.iter().any(|(_, from)| from.tags.matches(&it.tags))
         {

@@ -75,6 +75,7 @@ fn one<'a>(layout: &Layout, mut bytes: &'a [u8], limit: usize) -> Value<'a> {
             (own, bytes) = bytes.split_at(field.size());
             (&**name, one(field, own, limit))
         })),
+        _ => self::bytes(bytes),
     }
 }
 

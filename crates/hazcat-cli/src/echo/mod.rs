@@ -32,7 +32,7 @@ pub struct Args {
     save: Option<PathBuf>,
     /// Print headers and info alone, which causes no copy from a GPU
     #[arg(long, conflicts_with = "save")]
-    no_body: bool,
+    info_only: bool,
     /// Print long lists in full
     #[arg(long)]
     full: bool,
@@ -45,7 +45,7 @@ impl Args {
     pub fn run(self) -> Result<()> {
         let node = Node::new("hazcat_echo")?;
         let input = node.subscriber::<Untyped>(&self.topic).depth(64);
-        if self.no_body {
+        if self.info_only {
             return self.each(input.info_only().build()?, |message| self.print(message, None));
         }
         self.each(input.build()?, |message| {

@@ -27,9 +27,14 @@ pub struct Sample {
 #[derive(Serialize)]
 pub struct TopicSample {
     pub topic: String,
-    /// The median time from `publish` until a sleeping subscriber has the message.
-    pub latency_s: Option<f64>,
+    pub latency_s: Latency,
     pub endpoints: Vec<EndpointSample>,
+}
+
+/// The time from `publish` until a sleeping subscriber has the message.
+#[derive(Serialize)]
+pub struct Latency {
+    pub p50: Option<f64>,
 }
 
 #[derive(Serialize)]
@@ -130,7 +135,7 @@ impl Sampler {
             let mut probe = probe.or_else(|| Probe::new(&self.node, &topic));
             sample.topics.push(TopicSample {
                 topic: topic.name.into(),
-                latency_s: probe.as_mut().and_then(Probe::take_median),
+                latency_s: Latency { p50: probe.as_mut().and_then(Probe::take_median) },
                 endpoints: topic.peers().map(endpoint).collect(),
             });
             self.probes.extend(probe.map(|probe| (topic.name.into(), probe)));

@@ -18,7 +18,7 @@ pub fn lines(sample: &Sample, width: Option<usize>) -> Vec<String> {
         let mut cells = <[String; 6]>::default();
         cells[0] = rate(publishers.filter_map(|it| it.rate_hz).reduce(|sum, rate| sum + rate));
         cells[1] =
-            topic.latency_s.map_or("-".into(), |it| output::time(Duration::from_secs_f64(it)));
+            topic.latency_s.p50.map_or("-".into(), |it| output::time(Duration::from_secs_f64(it)));
         rows.push((escape(&topic.topic), cells));
         rows.extend(topic.endpoints.iter().map(endpoint));
     }

@@ -116,7 +116,7 @@ fn a_stopped_peer() {
 fn exhausted_holds_and_tags_that_do_not_match() {
     let (world, topic) = (World::new(), unique());
     let mut out = world.publisher(&topic);
-    let mut input = world.node.subscriber::<u8>(&topic).holds(2).build().unwrap();
+    let mut input = world.node.subscriber::<u8>(&topic).hold_limit(2).build().unwrap();
     let _picky =
         world.node.subscriber::<u8>(&topic).tags(Tags::new().require("x")).build().unwrap();
     (0..3u8).for_each(|value| send(&mut out, value));

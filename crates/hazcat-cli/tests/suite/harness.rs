@@ -81,7 +81,7 @@ impl World {
     }
 
     pub fn subscriber<T: Kind + ?Sized>(&self, topic: &str) -> Subscriber<T> {
-        self.node.subscriber(topic).depth(4096).holds(4096).build().unwrap()
+        self.node.subscriber(topic).depth(4096).hold_limit(4096).build().unwrap()
     }
 
     pub fn await_endpoints(&self, topic: &str, count: usize) {

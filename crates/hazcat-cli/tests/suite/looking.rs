@@ -30,9 +30,10 @@ fn list_and_info_show_types_endpoints_and_counters() {
     }
     let info = world.json("info /pose");
     assert_eq!(
-        (&info["publishers"][0]["messages"], &info["type"]["size"]),
+        (&info["publishers"][0]["messages"], &info["type"]["element_size"]),
         (&json!(3), &json!(40))
     );
+    assert_eq!(info["subscribers"][0]["tags"], json!({"own": [], "required": [], "ignored": []}));
     assert_has(&world.start("info /none").finish(1).err, "hazcat doctor /none");
 }
 
@@ -115,7 +116,7 @@ fn only_bodies_cost_a_copy(domain: &str) {
     let picture = image::RgbImage::from_fn(5, 3, |x, y| image::Rgb([x as u8, y as u8, 9]));
     picture.save(world.path("in.png")).unwrap();
     let _camera = world.start(&format!("pub /image --image in.png --rate 100 --domain {domain}"));
-    assert_eq!(world.json("echo /image --no-body -n 1")["info"]["width"], 5);
+    assert_eq!(world.json("echo /image --info-only -n 1")["info"]["width"], 5);
     world.run("hz /image -n 1 --interval 0.05");
     world.run("top -n 1 --interval 0.05");
     let downloads = || world.json("info /image")["publishers"][0]["copies"]["downloads"].take();
@@ -174,7 +175,8 @@ fn top_shows_rates_and_who_holds_what() {
         samples.lines().filter_map(|it| serde_json::from_str(it).ok()).any(
             |sample: serde_json::Value| {
                 let topic = &sample["topics"][0];
-                topic["latency_s"].is_f64() && topic["endpoints"][0]["rate_hz"].as_f64() > Some(0.0)
+                topic["latency_s"]["p50"].is_f64()
+                    && topic["endpoints"][0]["rate_hz"].as_f64() > Some(0.0)
             },
         )
     });

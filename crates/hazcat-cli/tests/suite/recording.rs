@@ -56,15 +56,21 @@ pub fn every_kind(world: &World) -> Vec<Box<dyn std::any::Any>> {
 }
 
 fn every_kind_comes_back(domain: &str) {
+    let world = World::new();
+    let publishers = every_kind(&world);
+    world.run(&format!("record -o all.mcap --count {}", publishers.len()));
+    plays_every_kind(&fs::read(world.path("all.mcap")).unwrap(), domain);
+}
+
+fn plays_every_kind(recording: &[u8], domain: &str) {
     let (world, later) = (World::new(), World::new());
     let publishers = every_kind(&world);
     let count = publishers.len();
-    world.run(&format!("record -o all.mcap --count {count}"));
     let inputs = |world: &World| -> Vec<_> {
         (0..count).map(|index| world.subscriber::<Untyped>(&format!("/k{index}"))).collect()
     };
     let (mut originals, mut replayed) = (inputs(&world), inputs(&later));
-    fs::rename(world.path("all.mcap"), later.path("all.mcap")).unwrap();
+    fs::write(later.path("all.mcap"), recording).unwrap();
     let played = later.run(&format!("play all.mcap --domain {domain}"));
     assert_eq!(played, format!("played {count} messages on {count} topics\n"));
     for (original, replayed) in originals.iter_mut().zip(&mut replayed) {
@@ -81,6 +87,12 @@ fn every_kind_comes_back(domain: &str) {
 fn every_kind_comes_back_the_same() {
     every_kind_comes_back("host");
     every_kind_comes_back("sim");
+}
+
+/// Users keep their recordings, so this file is never made anew.
+#[test]
+fn a_recording_in_format_1_plays() {
+    plays_every_kind(include_bytes!("format-1.mcap"), "host");
 }
 
 #[test]

@@ -34,6 +34,8 @@ use crate::{
 /// Launch the kernel on the input domain's stream, with [`channel`](Self::channel) as an argument.
 /// Dropping the controller tells the kernel to return, and its sensor and actuators that it is gone.
 /// The memory is freed once the kernel has returned.
+///
+/// The [module's page](super) has an example.
 pub struct Controller<I: Message, O: Message>(Local<Running<I, O>>);
 
 struct Running<I: Message, O: Message> {
@@ -70,7 +72,7 @@ pub struct Counts {
     /// Samples that it answered.
     pub taken: u64,
     /// Samples that a newer one replaced before it could take them.
-    pub overrun: u64,
+    pub overtaken: u64,
 }
 
 impl<I: Message, O: Message> Controller<I, O> {
@@ -136,7 +138,7 @@ impl<I: Message, O: Message> Controller<I, O> {
     /// What the kernel has counted so far.
     pub fn counts(&self) -> Counts {
         let words = self.0.blocks.output.words();
-        Counts { taken: words[TAKEN].load(Relaxed), overrun: words[OVERRUN].load(Relaxed) }
+        Counts { taken: words[TAKEN].load(Relaxed), overtaken: words[OVERRUN].load(Relaxed) }
     }
 }
 
@@ -214,7 +216,7 @@ impl<I: Message, O: Message> Port<I, O> {
         let input = &self.blocks.input;
         while input.words()[STOP].load(Relaxed) == 0 {
             if let Some((sequence, sample)) = input.read(self.sequence) {
-                self.counts.overrun += u64::from(sequence.wrapping_sub(self.sequence) - 1);
+                self.counts.overtaken += u64::from(sequence.wrapping_sub(self.sequence) - 1);
                 (self.sequence, self.is_due) = (sequence, true);
                 return Some(sample);
             }
@@ -230,7 +232,7 @@ impl<I: Message, O: Message> Port<I, O> {
             self.counts.taken += 1;
             let words = self.blocks.output.words();
             words[TAKEN].store(self.counts.taken, Relaxed);
-            words[OVERRUN].store(self.counts.overrun, Relaxed);
+            words[OVERRUN].store(self.counts.overtaken, Relaxed);
         }
     }
 }

@@ -64,7 +64,8 @@ impl<T: Message> End<T> {
     #[inline]
     fn check_controller(&self) -> Result<()> {
         self.origin.check()?;
-        let gone = || Error::NoServer { service: self.client.service().into() };
+        let gone =
+            || Error::NoServer { service: self.client.service().trim_end_matches("/_loop").into() };
         self.call.has_server().then_some(()).ok_or_else(gone)
     }
 }
@@ -72,6 +73,8 @@ impl<T: Message> End<T> {
 const RETRY: Duration = Duration::from_millis(10);
 
 /// Writes a loop's input. A loop has one sensor at a time, which may restart while it runs.
+///
+/// The [module's page](super) has an example.
 pub struct Sensor<I>(End<I>);
 
 impl<I: Message> Sensor<I> {
@@ -107,6 +110,8 @@ impl<I: Message> Sensor<I> {
 }
 
 /// Reads a loop's output, from the next sample on. A loop can have several.
+///
+/// The [module's page](super) has an example.
 pub struct Actuator<O> {
     end: End<O>,
     missed: u64,

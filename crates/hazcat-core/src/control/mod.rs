@@ -37,7 +37,7 @@ pub use self::{
     controller::{Channel, Controller, Counts, Port},
     ends::{Actuator, Sensor},
 };
-use crate::{MessageType, Result, domain::PoolSpec, link::topic_name};
+use crate::{MessageType, Result, domain::PoolSpec, name::topic_name};
 
 /// What a sensor or an actuator asks the controller's service for.
 #[derive(Serialize, Deserialize)]

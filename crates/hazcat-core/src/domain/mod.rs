@@ -32,6 +32,21 @@ use crate::{Result, os::memory::Peers};
 /// queue of work. Methods are called from any thread, some under a lock that the endpoint's node
 /// needs. So a domain that uses Hazcat itself must have a node of its own for that.
 ///
+/// ```
+/// # let directory = tempfile::tempdir()?;
+/// # let node = hazcat::Node::builder("doc").directory(&directory).build()?;
+/// use hazcat::{Domain, Host, Image, Node, Result, Subscriber, sim::Sim};
+///
+/// fn input<D: Domain + Clone>(node: &Node, domain: &D) -> Result<Subscriber<Image, D>> {
+///     node.subscriber("/image").domain(domain).build()
+/// }
+///
+/// let (on_host, on_device) = (input(&node, &Host)?, input(&node, &Sim::new(0)?)?);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+///
+/// The example `custom_domain` in the repository implements one.
+///
 /// # Safety
 ///
 /// Hazcat's promises rest on these:
@@ -225,6 +240,7 @@ impl Transfer {
 
 /// Which way a [`Transfer`] goes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub enum Direction {
     /// From registered host memory into this domain.
     Upload,
@@ -235,6 +251,14 @@ pub enum Direction {
 }
 
 /// Names one memory: a family such as `cuda`, and a UUID within it.
+///
+/// ```
+/// use hazcat::{Domain, DomainId, sim::Sim};
+///
+/// assert_eq!(Sim::new(10)?.id().to_string(), "sim:10");
+/// assert_eq!(DomainId::new("npu", [1; 16]).to_string(), format!("npu:{}", "01".repeat(16)));
+/// # Ok::<(), hazcat::Error>(())
+/// ```
 #[derive(Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct DomainId {
     family: ArrayString<16>,
@@ -274,7 +298,11 @@ impl DomainId {
 impl fmt::Display for DomainId {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(out, "{}", self.family().escape_debug())?;
-        if self.is_host() { Ok(()) } else { write!(out, ":{:x}", u128::from_be_bytes(self.uuid)) }
+        match u128::from_be_bytes(self.uuid) {
+            _ if self.is_host() => Ok(()),
+            index @ ..=0xffff_ffff => write!(out, ":{index}"),
+            uuid => write!(out, ":{uuid:032x}"),
+        }
     }
 }
 

@@ -6,15 +6,24 @@ use super::{Publisher, Subscriber, receiver::Receiver, relay::Relay};
 use crate::{
     Allocator, Domain, Error, Host, Kind, MessageType, Node, Result, Role, Tags, TlsfAllocator,
     Untyped,
+    counters::Counters,
     domain::PoolSpec,
     limits,
-    link::{Inbox, OutletSettings, Registration, Source, SourceSettings, topic_name},
+    link::{Inbox, OutletSettings, Registration, Source, SourceSettings},
+    name::topic_name,
     node::{COURTESY, Endpoint},
     os::{self, bell::Bell},
-    status::Counters,
 };
 
 /// Settings for a [`Publisher`], from [`Node::publisher`].
+///
+/// ```
+/// # let directory = tempfile::tempdir()?;
+/// # let node = hazcat::Node::builder("doc").directory(&directory).build()?;
+/// // A latched map, in a pool that never has to grow.
+/// let map = node.publisher::<[i8]>("/map").history(1).reserve(8 << 20).build()?;
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[must_use]
 pub struct PublisherBuilder<T: ?Sized, D = Host> {
     settings: Settings,
@@ -23,6 +32,15 @@ pub struct PublisherBuilder<T: ?Sized, D = Host> {
 }
 
 /// Settings for a [`Subscriber`], from [`Node::subscriber`].
+///
+/// ```
+/// # let directory = tempfile::tempdir()?;
+/// # let node = hazcat::Node::builder("doc").directory(&directory).build()?;
+/// // Always the newest, and polled for a while before sleeping.
+/// let spin = std::time::Duration::from_micros(50);
+/// let speed = node.subscriber::<f32>("/speed").depth(1).spin(spin).build()?;
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[must_use]
 pub struct SubscriberBuilder<T: ?Sized, D = Host> {
     settings: Settings,
@@ -97,6 +115,12 @@ impl Settings {
         }
     }
 
+    fn stand_for(&mut self, message_type: Option<&MessageType>) {
+        if let Some(message_type) = message_type {
+            self.registration.message_type = Some(message_type.clone());
+        }
+    }
+
     fn in_domain(mut self, domain: Arc<dyn Domain>) -> Self {
         (self.registration.domain, self.registration.reach) = (domain.id(), domain.reach());
         Self { domain, ..self }
@@ -106,7 +130,8 @@ impl Settings {
         // Loans are aligned as the announced type says, and then seen as the kind's elements.
         let (size, align) = (size_of::<T::Element>(), align_of::<T::Element>());
         let announced = self.registration.message_type.as_ref();
-        if announced.is_some_and(|t| size == 0 || t.element_size() % size != 0 || t.align() < align)
+        if announced
+            .is_some_and(|t| size == 0 || t.element_size() % size != 0 || t.element_align() < align)
         {
             return Err(Error::invalid("a kind's `message_type` must be that of its own elements"));
         }
@@ -199,6 +224,12 @@ impl<T: Kind + ?Sized, D> PublisherBuilder<T, D> {
         self
     }
 
+    /// Only an untyped one may be given a type.
+    pub(crate) fn standing_for(mut self, message_type: Option<&MessageType>) -> Self {
+        self.settings.stand_for(message_type);
+        self
+    }
+
     pub(crate) fn erased_domain<E>(self, domain: &Arc<dyn Domain>) -> PublisherBuilder<T, E> {
         let settings = self.settings.in_domain(domain.clone());
         PublisherBuilder { settings, lossless: self.lossless, _types: PhantomData }
@@ -233,13 +264,25 @@ impl<T: Kind + ?Sized, D> PublisherBuilder<T, D> {
 
 impl<D> PublisherBuilder<Untyped, D> {
     /// The type that this publisher stands for, as another endpoint announced it.
-    pub fn message_type(mut self, message_type: MessageType) -> Self {
-        self.settings.registration.message_type = Some(message_type);
-        self
+    pub fn message_type(self, message_type: MessageType) -> Self {
+        self.standing_for(Some(&message_type))
+    }
+}
+
+impl<D> SubscriberBuilder<Untyped, D> {
+    /// Insists on this type, as a typed subscriber does. The default is to take any.
+    pub fn message_type(self, message_type: MessageType) -> Self {
+        self.standing_for(Some(&message_type))
     }
 }
 
 impl<T: Kind + ?Sized, D> SubscriberBuilder<T, D> {
+    /// Only an untyped one may be given a type.
+    pub(crate) fn standing_for(mut self, message_type: Option<&MessageType>) -> Self {
+        self.settings.stand_for(message_type);
+        self
+    }
+
     /// Where it wants its loans. The default is [`Host`]. Messages from another domain are copied,
     /// once for all subscribers in this one.
     pub fn domain<E: Domain + Clone>(self, domain: &E) -> SubscriberBuilder<T, E> {
@@ -295,7 +338,7 @@ impl<T: Kind + ?Sized, D> SubscriberBuilder<T, D> {
 
     /// How many messages it may hold at once. Clones of a loan count as one, and loans from a
     /// publisher that has ended do not count. The default is 64.
-    pub fn holds(mut self, loans: usize) -> Self {
+    pub fn hold_limit(mut self, loans: usize) -> Self {
         self.settings.registration.holds = loans;
         self
     }

@@ -11,7 +11,8 @@ use cudarc::driver::{
 use super::{Loan, LoanMut};
 use crate::{Domain, Kind, Result, domain::Body};
 
-/// A domain whose loans CUDA kernels can use.
+/// A domain whose loans CUDA kernels can use: `Cuda`, `Pinned` or `Mapped`. It is for bounds; only
+/// `hazcat-cuda` implements it, and it may gain methods.
 ///
 /// # Safety
 ///
@@ -23,9 +24,11 @@ pub unsafe trait CudaDomain: Domain {
 
     /// Orders `stream` after the domain's and, if it `writes`, after the body's other users. The
     /// body's fences cover what is queued on it until the guard is dropped.
+    #[doc(hidden)]
     fn enter<'a>(&self, body: &'a Body, stream: &'a CudaStream, writes: bool) -> SyncOnDrop<'a>;
 
     /// Like `enter`, but covers all that is queued until the loan is published or dropped.
+    #[doc(hidden)]
     fn adopt(&self, body: &Body, stream: &Arc<CudaStream>, writes: bool) -> Result<()>;
 }
 

@@ -145,7 +145,7 @@ impl<T: Kind + ?Sized> Feed<T> {
         {
             return Take::Later;
         }
-        held.header.read(&found.entry);
+        held.header.reset(header_of(&found.entry));
         held.lend(address, len);
         let share = Share::first(slot);
         self.reader.advance();
@@ -323,7 +323,7 @@ impl<T: Kind + ?Sized> Feed<T> {
                 held.message_type.clone_from(&original.message_type);
             }
             None => {
-                held.header.read(entry);
+                held.header.reset(header_of(entry));
                 if !frame_id.is_empty() {
                     held.header.set_frame_id(frame_id)?;
                 }
@@ -419,4 +419,9 @@ fn split_note(note: &[u8]) -> Result<(&str, &[u8])> {
     let parts = rest.split_at_checked(len.into());
     let parts = parts.and_then(|(frame_id, info)| Some((str::from_utf8(frame_id).ok()?, info)));
     parts.ok_or_else(|| Error::invalid("its frame id is damaged"))
+}
+
+#[inline]
+fn header_of(entry: &Entry) -> [u64; 4] {
+    [entry.stamp, entry.origin, entry.sequence, entry.published]
 }

@@ -24,6 +24,20 @@ use crate::{Domain, Header, Host, Info, Kind, MessageType, domain::Body, link::I
 /// On the [`Host`] it dereferences to its struct or slice, and any kind has [`data`](Self::data).
 /// On a device it is an argument for that device's work, and can be dropped as soon as the work is
 /// queued: the memory is kept until the work is done.
+///
+/// ```
+/// # let directory = tempfile::tempdir()?;
+/// # let node = hazcat::Node::builder("doc").directory(&directory).build()?;
+/// # let mut out = node.publisher::<[u8]>("/bytes").build()?;
+/// let mut input = node.subscriber::<[u8]>("/bytes").build()?;
+/// # let bytes = out.loan_slice(3)?;
+/// # out.publish(bytes)?;
+/// let bytes = input.recv()?;
+/// let shared = bytes.clone();
+/// assert_eq!(shared.as_ptr(), bytes.as_ptr());
+/// assert_eq!(std::thread::spawn(move || shared.len()).join().unwrap(), 3);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 pub struct Loan<T: Kind + ?Sized, D = Host> {
     pub(super) share: Share<T::Info>,
     _domain: PhantomData<fn(D)>,

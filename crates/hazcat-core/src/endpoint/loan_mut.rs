@@ -14,6 +14,17 @@ use crate::{
 /// On the [`Host`] it dereferences to its struct or slice, and any kind has
 /// [`data_mut`](Self::data_mut). On a device it is an argument for that device's work. Dropping it
 /// gives the memory back, once any such work is done. It may outlive its publisher and its node.
+///
+/// ```
+/// # let directory = tempfile::tempdir()?;
+/// # let node = hazcat::Node::builder("doc").directory(&directory).build()?;
+/// let mut out = node.publisher::<[u8]>("/bytes").build()?;
+/// let mut text = out.loan_slice(1024)?;
+/// text[..5].copy_from_slice(b"hello");
+/// text.truncate(5);
+/// out.publish(text)?;
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[must_use = "a loan does nothing until it is published"]
 pub struct LoanMut<T: Kind + ?Sized, D = Host> {
     pub(crate) lent: Local<Lent>,

@@ -62,20 +62,21 @@ pub struct Synchronizer<S: Subscribers> {
 }
 
 /// What a [`Synchronizer`] takes: a tuple of two to eight [`Subscriber`]s, of any kinds and domains.
-///
-/// Its `Loans` are a tuple with a [`Loan`] from each.
-pub trait Subscribers: tuple::Lanes {}
+pub trait Subscribers: tuple::Lanes<Parts = <Self as Subscribers>::Loans> {
+    /// A tuple with a [`Loan`] from each.
+    type Loans;
+}
 
 mod tuple {
     use super::AnyLane;
 
     pub trait Lanes {
-        type Loans;
+        type Parts;
         type Lanes;
         fn into_lanes(self) -> Self::Lanes;
         fn each(lanes: &Self::Lanes) -> impl Iterator<Item = &dyn AnyLane>;
         fn with<R>(lanes: &mut Self::Lanes, work: impl FnOnce(&mut [&mut dyn AnyLane]) -> R) -> R;
-        fn take_parts(lanes: &mut Self::Lanes) -> Option<Self::Loans>;
+        fn take_parts(lanes: &mut Self::Lanes) -> Option<Self::Parts>;
     }
 }
 
@@ -86,10 +87,12 @@ macro_rules! tuples {
         tuples!([$($index $T $D)* $i $t $d] $($rest)*);
     };
     (@one $($index:tt $T:ident $D:ident)*) => {
-        impl<$($T: Kind + ?Sized, $D: 'static),*> Subscribers for ($(Subscriber<$T, $D>),*) {}
+        impl<$($T: Kind + ?Sized, $D: 'static),*> Subscribers for ($(Subscriber<$T, $D>),*) {
+            type Loans = ($(Loan<$T, $D>),*);
+        }
 
         impl<$($T: Kind + ?Sized, $D: 'static),*> tuple::Lanes for ($(Subscriber<$T, $D>),*) {
-            type Loans = ($(Loan<$T, $D>),*);
+            type Parts = ($(Loan<$T, $D>),*);
             type Lanes = ($(Lane<$T, $D>),*);
 
             fn into_lanes(self) -> Self::Lanes {
@@ -107,7 +110,7 @@ macro_rules! tuples {
                 work(&mut [$(&mut lanes.$index),*])
             }
 
-            fn take_parts(lanes: &mut Self::Lanes) -> Option<Self::Loans> {
+            fn take_parts(lanes: &mut Self::Lanes) -> Option<Self::Parts> {
                 Some(($(lanes.$index.take_part()?),*))
             }
         }

@@ -34,7 +34,7 @@ fn send(publisher: &mut Publisher<[u8]>, len: usize) {
 #[test]
 fn a_message_is_not_passed_over_when_an_ended_link_makes_room() {
     let (node, _directory) = node();
-    let mut subscriber = node.subscriber::<[u8]>("/t").holds(1).build().unwrap();
+    let mut subscriber = node.subscriber::<[u8]>("/t").hold_limit(1).build().unwrap();
     let [mut first, mut second] = [(); 2].map(|()| node.publisher("/t").build().unwrap());
     send(&mut first, 1);
     let _held = subscriber.try_recv().unwrap().unwrap();

@@ -227,7 +227,7 @@ fn exercise<T: Kind + ?Sized, D>(
 ) {
     let (node, _directory) = node();
     let mut good: Publisher<Image> = node.publisher("/topic").build().unwrap();
-    let settings = settings(&node).depth(DEPTH).holds(HOLDS).patience(Duration::ZERO);
+    let settings = settings(&node).depth(DEPTH).hold_limit(HOLDS).patience(Duration::ZERO);
     let mut subscriber = settings.build().unwrap();
     let mut bad = MockPublisher::link(&node, subscriber.status().id, access);
     let mut kept = VecDeque::new();

@@ -18,13 +18,14 @@ use proptest::{prelude::*, sample::Index, test_runner::RngSeed};
 
 use crate::{
     DomainId, Image, Kind, MessageType, Role,
+    counters::Counters,
     domain::Access,
     link::{
         Registration,
         wire::{self, Frame, LinkId, LinkOffer, PoolKind},
     },
     pool::Extent,
-    status::{Counters, Refusal},
+    status::Refusal,
 };
 
 /// The defaults of a test, which proptest's environment variables override.

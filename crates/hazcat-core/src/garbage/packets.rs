@@ -6,9 +6,10 @@ use super::{config, damage, frame, noise, registration, text};
 use crate::{
     DomainId, Error, limits,
     link::{
-        Registration, topic_name,
+        Registration,
         wire::{self, Frame, Greeting, LinkId},
     },
+    name::topic_name,
 };
 
 const LINK: LinkId = LinkId { source: 1, sink: u64::MAX };
@@ -26,7 +27,10 @@ fn assert_usable(endpoint: &Registration) {
         assert!(name.len() <= limits::NAME && !name.contains(['.', '@', '\0']), "{name:?}");
     }
     if let Some(message_type) = &endpoint.message_type {
-        assert!(message_type.align().is_power_of_two() && message_type.align() <= limits::ALIGN);
+        assert!(
+            message_type.element_align().is_power_of_two()
+                && message_type.element_align() <= limits::ALIGN
+        );
         assert!(message_type.check_bytes(message_type.element_size()).is_ok());
         assert!(!message_type.to_string().contains(char::is_control));
     }

@@ -15,7 +15,7 @@ pub use self::{
     round::Round,
     worker::{Part, Worker, WorkerBuilder},
 };
-use crate::{MessageType, Result, domain::PoolSpec, link::topic_name, pool::Extent};
+use crate::{MessageType, Result, domain::PoolSpec, name::topic_name, pool::Extent};
 
 #[derive(Clone, Serialize, Deserialize)]
 struct Order {

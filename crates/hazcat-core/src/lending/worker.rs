@@ -208,7 +208,9 @@ impl<T: Kind + ?Sized, D> Worker<T, D> {
         let (ours, domain) = (T::message_type(), &self.source.owner);
         if order.message_type != ours {
             let theirs = &order.message_type;
-            return Err(Error::invalid(format!("the loan is {theirs}, but it works on {ours}")));
+            return Err(Error::invalid(format!(
+                "the loan is {theirs}, but it works on {ours}; give both the same kind"
+            )));
         } else if domain.access(pool.memory) != Some(Access::InPlace) {
             let (ours, theirs) = (domain.domain, pool.memory);
             return Err(Error::invalid(format!(

@@ -19,12 +19,12 @@ use super::{
 };
 use crate::{
     Domain, Error, Result,
+    counters::Counters,
     domain::completion::Device,
     limits,
     os::{bell::Bell, lock},
     pool::Extent,
     queue::Page,
-    status::Counters,
 };
 
 /// The node's thread, as a link sees it. Holding this keeps the thread running.

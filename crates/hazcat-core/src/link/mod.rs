@@ -12,13 +12,11 @@ mod mirror;
 mod outlet;
 mod registration;
 mod source;
-mod tags;
 pub(crate) mod wire;
 
 pub(crate) use connection::Connection;
 pub(crate) use inbox::{Exchange, Inbox};
 pub(crate) use inlet::{Inlet, Views};
 pub(crate) use outlet::{Note, OutletSettings};
-pub(crate) use registration::{Registration, check_name, topic_name};
+pub(crate) use registration::Registration;
 pub(crate) use source::{Draft, Extras, Owner, Source, SourceSettings};
-pub use tags::Tags;

@@ -8,6 +8,7 @@ use super::{
 };
 use crate::{
     Domain, Error, Holder, Host, Result,
+    counters::Counters,
     domain::{Access, DomainId, PoolSpec, host::pointer},
     limits,
     os::{
@@ -18,7 +19,6 @@ use crate::{
     },
     pool::{Allocator, Block, Pool, TlsfAllocator},
     queue::{Board, Entry, Member, Page, Ring, Terms, Writer},
-    status::Counters,
 };
 
 /// Slots beyond the deepest reader's, so that the ring is not always full.

@@ -4,12 +4,14 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use serde::{Deserialize, Serialize};
 
+use super::wire;
 use crate::{
     EndpointStatus, Error, MessageType, Result, Role, Tags,
+    counters::Counters,
     domain::{Access, DomainId},
     limits, monotonic_now,
+    name::check_name,
     queue::Terms,
-    status::Counters,
 };
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -32,6 +34,11 @@ pub(crate) struct Registration {
 }
 
 impl Registration {
+    pub(crate) fn decode(bytes: &[u8]) -> Result<Self> {
+        let registration: Self = wire::decode(bytes)?;
+        registration.validate().map(|()| registration)
+    }
+
     /// Holds for our own settings and for a peer's bytes alike.
     pub(crate) fn validate(&self) -> Result<()> {
         check_name(&self.node_name)?;
@@ -82,8 +89,8 @@ impl Registration {
             (Some(ours), Some(theirs)) if ours != theirs => Err(Error::TypeMismatch {
                 topic: self.topic.clone(),
                 node: peer.node_name.clone(),
-                ours: Box::new(ours.clone()),
-                theirs: Box::new(theirs.clone()),
+                ours: ours.to_string(),
+                theirs: theirs.to_string(),
             }),
             _ => Ok(()),
         }
@@ -117,28 +124,4 @@ impl Registration {
             refused: counters.refused.list(),
         }
     }
-}
-
-/// The full name of a topic: `a/b` means `/a/b`.
-pub(crate) fn topic_name(name: &str) -> Result<String> {
-    check_name(name)?;
-    let full = format!("/{}", name.strip_prefix('/').unwrap_or(name));
-    check_name(&full).map(|()| full)
-}
-
-/// ROS 2's rules for a name once it is expanded. A node's may include its namespace.
-pub(crate) fn check_name(name: &str) -> Result<()> {
-    let mut parts = name.strip_prefix('/').unwrap_or(name).split('/');
-    let rule = if name.len() > limits::NAME {
-        "the limit is 255 bytes, with a topic's leading slash"
-    } else if !name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_/".contains(&byte)) {
-        "use only ASCII letters, digits, `_` and `/`"
-    } else if parts.clone().any(str::is_empty) {
-        "it must not be empty, end with `/` or have `//`"
-    } else if parts.any(|part| part.starts_with(|first: char| first.is_ascii_digit())) {
-        "no part of it may start with a digit"
-    } else {
-        return Ok(());
-    };
-    Err(Error::Name { name: name.into(), rule })
 }

@@ -2,6 +2,9 @@
 //!
 //! A connection starts with a [`Greeting`] each way, whose form is the same in every version. Each
 //! packet after it is one [`Frame`] in postcard's format, with the descriptors that it lists.
+//!
+//! A version can grow in two ways, since readers ignore both: new frames at the end of the list, and
+//! new fields at the end of a packet. So no variant of any enum in a frame ever moves.
 
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
@@ -111,6 +114,19 @@ pub(crate) enum Frame {
     Surveyed(Vec<Refusal>),
 }
 
+impl Frame {
+    /// The number of variants. A packet starts with its variant's index.
+    const KNOWN: u8 = 13;
+
+    /// `None` if it is a frame of a later release.
+    pub(crate) fn decode(bytes: &[u8]) -> Result<Option<Self>> {
+        match bytes.first() {
+            Some(Self::KNOWN..0x80) => Ok(None),
+            _ => decode(bytes).map(Some),
+        }
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum PoolKind {
     Bodies,
@@ -144,11 +160,4 @@ pub(crate) fn encode(value: &impl Serialize) -> Vec<u8> {
 
 pub(crate) fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
     postcard::from_bytes(bytes).map_err(|error| Error::invalid(format!("damaged bytes: {error}")))
-}
-
-impl Registration {
-    pub(crate) fn decode(bytes: &[u8]) -> Result<Self> {
-        let registration: Self = decode(bytes)?;
-        registration.validate().map(|()| registration)
-    }
 }

@@ -47,6 +47,7 @@ pub struct PointCloud2Info {
 
 /// One field of a point. It need not be aligned.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct PointField {
     /// Such as `x` or `intensity`.
     pub name: String,
@@ -62,6 +63,12 @@ impl PointField {
     /// A field of one value.
     pub fn new(name: impl Into<String>, offset: u32, data_type: DataType) -> Self {
         Self { name: name.into(), offset, data_type, count: 1 }
+    }
+
+    /// The same with so many values.
+    #[must_use]
+    pub fn with_count(self, count: u32) -> Self {
+        Self { count, ..self }
     }
 
     fn parts(&self) -> (&str, u32, DataType, u32) {

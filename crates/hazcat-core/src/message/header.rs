@@ -4,12 +4,25 @@ use std::time::Duration;
 
 use arrayvec::ArrayString;
 
-use crate::{Result, limits, monotonic_now, queue::Entry};
+use crate::{Result, limits, monotonic_now};
 
 /// The stamp and frame id that the user gives a message, and what `publish` adds to them.
 ///
 /// It owns no heap memory, so copying one to the next message is real-time:
 /// `*output.header_mut() = input.header().clone()`.
+///
+/// ```
+/// # let directory = tempfile::tempdir()?;
+/// # let node = hazcat::Node::builder("doc").directory(&directory).build()?;
+/// let mut out = node.publisher::<f32>("/range").build()?;
+/// let mut input = node.subscriber::<f32>("/range").build()?;
+/// let mut range = out.loan()?;
+/// range.header_mut().set_stamp(1_000_000);
+/// range.header_mut().set_frame_id("sonar")?;
+/// out.publish(range)?;
+/// assert_eq!(input.recv()?.header().frame_id(), "sonar");
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Header {
     stamp: i64,
@@ -75,16 +88,16 @@ impl Header {
 
     #[inline]
     pub(crate) fn clear(&mut self) {
-        self.read(&Entry::default());
+        self.reset([0; 4]);
     }
 
-    /// Takes all from a ring entry, which has no frame id.
+    /// Takes the stamp, publisher, sequence and time of publishing, and has no frame id.
     #[inline]
-    pub(crate) fn read(&mut self, entry: &Entry) {
+    pub(crate) fn reset(&mut self, [stamp, publisher, sequence, published]: [u64; 4]) {
         self.frame_id.clear();
-        self.stamp = entry.stamp as i64;
-        self.publisher = entry.origin;
-        self.sequence = entry.sequence;
-        self.published = entry.published;
+        self.stamp = stamp as i64;
+        self.publisher = publisher;
+        self.sequence = sequence;
+        self.published = published;
     }
 }

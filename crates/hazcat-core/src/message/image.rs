@@ -50,6 +50,7 @@ type Planes = ArrayVec<Plane, 4>;
 
 /// Where one plane of an image lies in the body.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct Plane {
     /// Its first byte.
     pub offset: u64,
@@ -57,6 +58,13 @@ pub struct Plane {
     pub step: u32,
     /// Rows.
     pub rows: u32,
+}
+
+impl Plane {
+    /// So many rows, from this offset on.
+    pub const fn new(offset: u64, step: u32, rows: u32) -> Self {
+        Self { offset, step, rows }
+    }
 }
 
 impl ImageInfo {

@@ -1,15 +1,9 @@
-//! Kinds of message, and how two programs tell that they mean the same one.
+//! Kinds of message.
 
-use std::{
-    fmt,
-    hash::{Hash, Hasher},
-    slice,
-};
+use std::slice;
 
-use serde::{Deserialize, Serialize};
-
-use super::Message;
-use crate::{Error, Result, limits};
+use super::{Message, MessageType};
+use crate::{Error, Result};
 
 /// What a topic carries: small [`Info`] in host memory, and a body of plain elements in a domain.
 ///
@@ -79,7 +73,7 @@ pub trait Info: Clone + Send + Sync + 'static {
     /// Names the encoding. Programs whose text differs do not share a topic.
     fn layout() -> String;
 
-    /// Appends at most [`limits::INFO`] bytes.
+    /// Appends at most [`limits::INFO`](crate::limits::INFO) bytes.
     fn encode(&self, out: &mut Vec<u8>);
 
     /// Reads what a peer encoded. It must not panic on any bytes.
@@ -153,7 +147,7 @@ impl<T: Message> Kind for T {
     type Element = T;
 
     fn message_type() -> MessageType {
-        MessageType { single: true, ..MessageType::new::<T>(T::name()) }
+        MessageType::new::<T>(T::name()).single()
     }
 
     #[inline]
@@ -188,6 +182,18 @@ impl<T: Message> Kind for [T] {
 /// [`message_type`](crate::Loan::message_type). An untyped publisher is
 /// [given the type](crate::PublisherBuilder::message_type) that it stands for. The info is the
 /// kind's own, still encoded; [`Info::decode`] reads it.
+///
+/// ```
+/// # let directory = tempfile::tempdir()?;
+/// # let node = hazcat::Node::builder("doc").directory(&directory).build()?;
+/// let mut any = node.subscriber::<hazcat::Untyped>("/count").build()?;
+/// let mut out = node.publisher::<u32>("/count").build()?;
+/// let count = out.loan()?;
+/// out.publish(count)?;
+/// let message = any.recv()?;
+/// assert_eq!((message.message_type().name(), message.data().len()), ("u32", 4));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Debug)]
 pub enum Untyped {}
 
@@ -198,131 +204,5 @@ impl Kind for Untyped {
     /// A type without a name, which no publisher can have.
     fn message_type() -> MessageType {
         MessageType::new::<Self>("")
-    }
-}
-
-/// A topic's type: its declared name and its layout, never its Rust path. So two programs that
-/// declare the same struct match, and a changed field does not.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct MessageType {
-    name: String,
-    element: String,
-    info: String,
-    size: usize,
-    align: usize,
-    single: bool,
-    #[serde(default)]
-    schema: Schema,
-}
-
-/// A language, and a text in it. All are equal, since a schema is no part of a type's identity.
-#[derive(Clone, Debug, Default, Eq, Serialize, Deserialize)]
-struct Schema(Option<Box<(String, String)>>);
-
-impl PartialEq for Schema {
-    fn eq(&self, _other: &Self) -> bool {
-        true
-    }
-}
-
-impl Hash for Schema {
-    fn hash<H: Hasher>(&self, _state: &mut H) {}
-}
-
-impl MessageType {
-    /// The type of the kind `K`, under this name.
-    pub fn new<K: Kind + ?Sized>(name: impl Into<String>) -> Self {
-        Self {
-            name: name.into(),
-            element: <K::Element as Message>::layout(),
-            info: <K::Info as Info>::layout(),
-            size: size_of::<K::Element>(),
-            align: align_of::<K::Element>(),
-            single: false,
-            schema: Schema::default(),
-        }
-    }
-
-    /// The same type, with a text in some language (such as `ros2msg`) that tells tools what its
-    /// bytes mean. Types match whatever their schemas.
-    ///
-    /// # Errors
-    ///
-    /// If the layout and the schema together are longer than [`limits::INFO`].
-    pub fn with_schema(self, language: &str, text: &str) -> Result<Self> {
-        let new = Self { schema: Schema(Some(Box::new((language.into(), text.into())))), ..self };
-        new.validate().map(|()| new)
-    }
-
-    /// The language and text of its [schema](Self::with_schema).
-    pub fn schema(&self) -> Option<(&str, &str)> {
-        self.schema.0.as_deref().map(|(language, text)| (&**language, &**text))
-    }
-
-    /// All that equality compares.
-    pub(crate) fn identity(&self) -> impl Serialize {
-        (&self.name, &self.element, &self.info, self.size, self.align, self.single)
-    }
-
-    /// The declared name.
-    pub fn name(&self) -> &str {
-        &self.name
-    }
-
-    /// The [layout](Message::layout) of an element of the body.
-    pub fn element_layout(&self) -> &str {
-        &self.element
-    }
-
-    /// The [layout](Info::layout) of the info. It is empty if there is none.
-    pub fn info_layout(&self) -> &str {
-        &self.info
-    }
-
-    /// The bytes in an element.
-    pub fn element_size(&self) -> usize {
-        self.size
-    }
-
-    /// Whether a body is exactly one element, and not a slice.
-    pub fn is_single(&self) -> bool {
-        self.single
-    }
-
-    pub(crate) fn align(&self) -> usize {
-        self.align
-    }
-
-    pub(crate) fn validate(&self) -> Result<()> {
-        limits::check("the bytes of a type's name", self.name.len(), 1, limits::NAME)?;
-        let layout = self.element.len() + self.info.len();
-        limits::check("the bytes of a type's layout", layout, 1, limits::INFO)?;
-        let schema = self.schema().map_or(0, |(language, text)| language.len() + text.len());
-        limits::check("the bytes of a type's schema", schema, 0, limits::INFO - layout)?;
-        limits::check("the size of a message type", self.size, 1, limits::POOL)?;
-        limits::check("the alignment of a message type", self.align, 1, limits::ALIGN)?;
-        if !self.align.is_power_of_two() {
-            return Err(Error::invalid("a type's alignment must be a power of two"));
-        }
-        Ok(())
-    }
-
-    /// Whether a body of this type can have so many bytes.
-    pub(crate) fn check_bytes(&self, len: usize) -> Result<()> {
-        if !len.is_multiple_of(self.size) || (self.single && len != self.size) {
-            return Err(Error::invalid(format!("{len} bytes are not a whole {self}")));
-        }
-        Ok(())
-    }
-}
-
-impl fmt::Display for MessageType {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        // Escaped, since a type may be a peer's.
-        let [name, element, info] =
-            [&self.name, &self.element, &self.info].map(|s| s.escape_debug());
-        let (open, close) = if self.single { ("", "") } else { ("[", "]") };
-        write!(out, "{name} (body {open}{element}{close}, aligned to {}", self.align)?;
-        if self.info.is_empty() { write!(out, ")") } else { write!(out, "; info {info})") }
     }
 }

@@ -4,13 +4,15 @@ mod cloud;
 mod header;
 mod image;
 mod kind;
+mod message_type;
 mod plain;
 mod tensor;
 
 pub use cloud::{FieldAccessor, PointCloud2, PointCloud2Info, PointField};
 pub use header::Header;
 pub use image::{Encoding, Image, ImageInfo, Plane};
-pub use kind::{Info, Kind, MessageType, Untyped};
+pub use kind::{Info, Kind, Untyped};
+pub use message_type::MessageType;
 pub use plain::{DataType, Message, Number};
 pub use tensor::{Tensor, TensorInfo};
 

@@ -6,6 +6,18 @@ use serde::{Deserialize, Serialize};
 ///
 /// Derive it for a `#[repr(C)]` struct. Numbers and arrays have it already.
 ///
+/// ```
+/// use hazcat::Message;
+///
+/// #[derive(Message)]
+/// #[message(name = "acme/Pose")]
+/// #[repr(C)]
+/// struct Pose { position: [f64; 3], yaw: f64 }
+///
+/// assert_eq!(Pose::name(), "acme/Pose");
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+///
 /// # Safety
 ///
 /// Every pattern of bits is a valid value. The type has no padding, no pointers and no interior

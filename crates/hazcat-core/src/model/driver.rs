@@ -17,7 +17,7 @@ use super::{
     script::{PROCESSES, Place, PublisherSpec, Reach, Script, Step, SubscriberSpec},
     state::{Event, Life, Message, Model, frame_id},
 };
-use crate::{Error, Node, link::Inbox, os::lock, status::Counters};
+use crate::{Error, Node, counters::Counters, link::Inbox, os::lock};
 
 const MOST_PUBLISHERS: usize = 3;
 const MOST_SUBSCRIBERS: usize = 6;

@@ -97,7 +97,7 @@ impl Process {
 
     pub(super) fn subscribe(&self, spec: SubscriberSpec) -> AnySubscriber {
         let mut builder = (self.node.subscriber(TOPIC).depth(spec.depth as usize))
-            .holds(spec.holds)
+            .hold_limit(spec.holds)
             .pool_limit(pool_limit(spec.tight))
             .patience(if spec.impatient { Duration::ZERO } else { Duration::MAX });
         if spec.lossless {

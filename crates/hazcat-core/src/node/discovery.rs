@@ -12,11 +12,11 @@ use super::{
 };
 use crate::{
     Error, Result,
+    counters::Refusals,
     error::During,
     limits,
     link::wire::{self, Frame},
     os::{bell::Deadline, socket::nobody_there},
-    status::Refusals,
 };
 
 /// How often a node without inotify looks for its files.

@@ -110,3 +110,12 @@ pub(super) fn socket_name(node: u64) -> String {
 pub(super) fn owner(name: &str) -> Option<u64> {
     hex_field(name).map(|(node, _)| node)
 }
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_name_keeps_its_text() {
+        let name = super::Listing::of(&crate::format::registration()).name();
+        assert_eq!(name, "");
+    }
+}

@@ -33,9 +33,10 @@ use crate::{
         completion::{Completer, Device},
     },
     link::{
-        Exchange, check_name,
+        Exchange,
         wire::{Greeting, VERSION},
     },
+    name::check_name,
     os::{self, bell::Deadline, fork::Local, lock},
 };
 
@@ -69,6 +70,12 @@ struct Presence {
 }
 
 /// Settings for a [`Node`].
+///
+/// ```
+/// let directory = tempfile::tempdir()?;
+/// let node = hazcat::Node::builder("test").directory(&directory).build()?;
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct NodeBuilder {

@@ -7,12 +7,12 @@ use rustix::event::{PollFd, PollFlags};
 use super::directory::Directory;
 use crate::{
     NodeStatus, Result, Survey,
+    counters::Counters,
     link::wire::{self, Frame, Greeting},
     os::{
         bell::{Deadline, wait_any},
         socket::{Received, Socket, nobody_there},
     },
-    status::Counters,
 };
 
 /// How long a node has to answer before it is listed as silent.
@@ -68,7 +68,7 @@ pub(super) fn survey(directory: &Directory, ours: &Greeting) -> Result<Survey> {
         describe_from_files(directory, &mut silent)?;
     }
     nodes.extend(silent.into_values());
-    Ok(Survey::sorted(nodes))
+    Ok(Survey::sorted(nodes, wire::VERSION))
 }
 
 impl Call {

@@ -16,6 +16,7 @@ use rustix::{
 use super::{directory::Directory, watch::Watch};
 use crate::{
     EndpointStatus, Error, Result,
+    counters::{Counters, Refusals},
     error::During,
     link::{
         Connection, Inbox, Registration, Source,
@@ -25,7 +26,6 @@ use crate::{
         bell::{Bell, Deadline},
         socket::{Received, Socket},
     },
-    status::{Counters, Refusals},
 };
 
 /// The keys of epoll's events. Connections have those above, and never the same twice.
@@ -278,8 +278,9 @@ impl Switchboard {
                 }
             }
             Stage::Greeted(name) => {
-                let handled =
-                    wire::decode(bytes).and_then(|f| self.handle(connection, &name, f, fds));
+                let handled = Frame::decode(bytes).and_then(|frame| {
+                    frame.map_or(Ok(()), |frame| self.handle(connection, &name, frame, fds))
+                });
                 if let Err(error) = handled {
                     self.refused.note(&name, error);
                 }

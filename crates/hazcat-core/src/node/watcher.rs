@@ -20,13 +20,14 @@ use rustix::{
 use super::{Node, watch::Watch};
 use crate::{
     Error, NodeStatus, Result, Survey,
+    counters::Counters,
     error::During,
     link::Registration,
+    link::wire,
     os::{
         bell::{Deadline, wait_any},
         socket::{Socket, nobody_there},
     },
-    status::Counters,
 };
 
 /// Follows the endpoints in a node's directory, from [`Node::watch`].
@@ -113,7 +114,7 @@ impl Watcher {
                 self.known.insert(listing.endpoint, endpoint);
             }
         }
-        Ok(Survey::sorted(nodes.into_values().collect()))
+        Ok(Survey::sorted(nodes.into_values().collect(), wire::VERSION))
     }
 
     /// If it is, it has a line from now on: one of the `old` ones, or a new one.

@@ -6,6 +6,14 @@
 /// For the steady state to be real-time, `free` takes constant time, and neither it nor `allocate`
 /// touches the heap once as many blocks have been out at once as ever will be.
 ///
+/// ```
+/// # let directory = tempfile::tempdir()?;
+/// # let node = hazcat::Node::builder("doc").directory(&directory).build()?;
+/// let ring = hazcat::RingAllocator::default();
+/// let frames = node.publisher::<hazcat::Image>("/image").allocator(ring).build()?;
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+///
 /// # Safety
 ///
 /// Each block from `allocate` is at least as long as asked, is aligned as asked, lies within one

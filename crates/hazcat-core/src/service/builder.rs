@@ -9,8 +9,8 @@ use std::{
 
 use super::{Client, Server, line::Line};
 use crate::{
-    Domain, Error, Host, InfoOnly, Kind, Node, Publisher, PublisherBuilder, Result, Subscriber,
-    SubscriberBuilder, Tags, limits, link::topic_name, os::bell::Bell,
+    Domain, Error, Host, InfoOnly, Kind, MessageType, Node, Publisher, PublisherBuilder, Result,
+    Subscriber, SubscriberBuilder, Tags, Untyped, limits, name::topic_name, os::bell::Bell,
 };
 
 /// Marks a server's endpoints, so that a tool that listens is not taken for one.
@@ -33,6 +33,9 @@ pub(super) struct Settings {
     holds: usize,
     pool_limit: usize,
     reserve: usize,
+    /// What untyped requests and responses stand for.
+    request: Option<MessageType>,
+    response: Option<MessageType>,
 }
 
 impl Node {
@@ -57,6 +60,8 @@ impl Settings {
             holds: limits::DEFAULT_HOLDS,
             pool_limit: limits::DEFAULT_POOL,
             reserve: 0,
+            request: None,
+            response: None,
         }
     }
 
@@ -67,7 +72,8 @@ impl Settings {
         limits::check("the bytes of a service's name", self.name.len(), 1, limits::SERVICE_NAME)?;
         limits::check("a pool's limit", self.pool_limit, 1, limits::POOL)?;
         limits::check("the bytes reserved in a pool", self.reserve, 0, self.pool_limit)?;
-        self.node.subscriber(&format!("{}/_response", self.name)).info_only().build()
+        let sign = self.node.subscriber(&format!("{}/_response", self.name)).info_only();
+        sign.standing_for(self.response.as_ref()).build()
     }
 
     fn requests(&self) -> String {
@@ -85,22 +91,19 @@ impl Settings {
 
     fn subscriber<T: Kind + ?Sized, D>(&self, topic: &str) -> SubscriberBuilder<T, D> {
         let builder = self.node.subscriber(topic).with(self.domain.clone(), true);
-        builder.pool_limit(self.pool_limit).holds(self.holds).spin(self.spin)
+        builder.pool_limit(self.pool_limit).hold_limit(self.holds).spin(self.spin)
     }
 
     /// A server's way to the client whose requests have this publisher.
     pub(super) fn responder<R: Kind + ?Sized, D>(&self, client: u64) -> Result<Publisher<R, D>> {
-        self.publisher(&self.responses(client)).build()
+        self.publisher(&self.responses(client)).standing_for(self.response.as_ref()).build()
     }
 
     /// Fails if the service has more than so many living servers.
     fn expect_servers<Q: Kind + ?Sized>(&self, most: usize) -> Result<()> {
         let caller = self.node.publisher::<Q>(&self.requests()).tags(Tags::new().require(SERVER));
-        if caller.build()?.subscriber_count() > most {
-            let name = &self.name;
-            return Err(Error::invalid(format!(
-                "{name} has a server already; stop that one first"
-            )));
+        if caller.standing_for(self.request.as_ref()).build()?.subscriber_count() > most {
+            return Err(Error::Taken { service: self.name.clone() });
         }
         Ok(())
     }
@@ -123,7 +126,7 @@ macro_rules! settings {
             }
 
             #[doc = concat!("How many ", $received, " it may hold at once. The default is 64.")]
-            pub fn holds(mut self, loans: usize) -> Self {
+            pub fn hold_limit(mut self, loans: usize) -> Self {
                 self.0.holds = loans;
                 self
             }
@@ -137,6 +140,14 @@ macro_rules! settings {
             #[doc = concat!("Takes so much memory for ", $sent, " ahead of the first loan.")]
             pub fn reserve(mut self, bytes: usize) -> Self {
                 self.0.reserve = bytes;
+                self
+            }
+        }
+
+        impl<D> $builder<Untyped, Untyped, D> {
+            /// The types that its requests and responses stand for, which it must be given.
+            pub fn message_types(mut self, request: MessageType, response: MessageType) -> Self {
+                (self.0.request, self.0.response) = (Some(request), Some(response));
                 self
             }
         }
@@ -163,6 +174,7 @@ impl<Q: Kind + ?Sized, R: Kind + ?Sized, D> ServerBuilder<Q, R, D> {
         let sign = settings.join()?;
         settings.expect_servers::<Q>(0)?;
         let requests = settings.subscriber(&settings.requests()).tags(Tags::new().with(SERVER));
+        let requests = requests.standing_for(settings.request.as_ref());
         let requests = requests.lossless().depth(limits::CALLS).build()?;
         // Of two that start together, at least one sees the other here.
         settings.expect_servers::<Q>(1)?;
@@ -181,13 +193,16 @@ impl<Q: Kind + ?Sized, R: Kind + ?Sized, D: 'static> ClientBuilder<Q, R, D> {
         let (sign, bell) = (settings.join()?, Bell::new()?);
         // One bell rings for responses, and for the server's coming and going.
         let requests = settings.publisher(&settings.requests()).bell(&bell);
+        let requests = requests.standing_for(settings.request.as_ref());
         let requests =
             requests.tags(Tags::new().require(SERVER)).lossless(Duration::ZERO).build()?;
         let source = requests.source().clone();
         let responses = settings.subscriber(&settings.responses(source.owner.id)).bell(&bell);
+        let responses = responses.standing_for(settings.response.as_ref());
         // Beside the calls in flight, there may be late responses to those that were given up.
-        let responses =
-            responses.depth(4 * limits::CALLS).holds(settings.holds.saturating_add(limits::CALLS));
+        let responses = responses
+            .depth(4 * limits::CALLS)
+            .hold_limit(settings.holds.saturating_add(limits::CALLS));
         let requests = Arc::new(Mutex::new(requests));
         let line =
             Line::new(&settings, (source, requests.clone()), (responses.build()?, sign), bell);

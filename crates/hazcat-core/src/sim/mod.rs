@@ -51,6 +51,8 @@ use crate::{
 const DEVICE_BIT: u64 = 1 << 55;
 
 /// A simulated device. Those with the same index, in any process, are the same memory.
+///
+/// The [module's page](self) has an example.
 #[derive(Clone)]
 pub struct Sim {
     chip: Arc<Chip>,

@@ -18,6 +18,7 @@ pub struct Sequential {
 
 /// An argument, as an operation of [`Sequential`] gets it.
 #[derive(Debug)]
+#[non_exhaustive]
 pub enum Operand<'a> {
     /// A loan that was given as `&`, or a value.
     Read(&'a [u8]),

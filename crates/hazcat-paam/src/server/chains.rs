@@ -227,13 +227,7 @@ impl Chains {
             let Ledger { bound, requests, overruns, deadline_misses, strikes, .. } =
                 *lock(&it.ledger);
             let bound = Bound { name: it.chain.name.clone(), bound, deadline: it.chain.deadline() };
-            ChainStatus {
-                bound,
-                requests,
-                overruns,
-                deadline_misses,
-                is_demoted: strikes >= STRIKES,
-            }
+            ChainStatus { bound, requests, overruns, deadline_misses, demoted: strikes >= STRIKES }
         };
         self.living().iter().map(status).collect()
     }
@@ -257,8 +251,8 @@ mod tests {
             chains.standing[0].book(0, used * MS, now - used * MS, now);
         }
         let status = chains.status().remove(0);
-        assert_eq!(chains.standing[0].place(0).is_none(), status.is_demoted);
-        (status.overruns, status.deadline_misses, status.is_demoted)
+        assert_eq!(chains.standing[0].place(0).is_none(), status.demoted);
+        (status.overruns, status.deadline_misses, status.demoted)
     }
 
     #[test]

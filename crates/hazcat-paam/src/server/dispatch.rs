@@ -178,7 +178,9 @@ impl Dispatcher {
                 if scheduler.waiting(client) > QUEUE {
                     return answer(
                         reply,
-                        Err::<(), _>(Error::invalid("too many launches are queued")),
+                        Err::<(), _>(Error::invalid(format!(
+                            "over {QUEUE} launches are queued; call `synchronize`"
+                        ))),
                         None,
                     );
                 }

@@ -142,7 +142,7 @@ fn a_chain_that_keeps_overrunning_is_counted_and_goes_behind_the_others() {
     eventually("it is demoted", || {
         greedy.stall(5 * MS);
         greedy.served.synchronize().unwrap();
-        status()[0].is_demoted
+        status()[0].demoted
     });
     assert_eq!((status()[0].overruns, status()[0].deadline_misses), (3, 0));
 
@@ -153,7 +153,7 @@ fn a_chain_that_keeps_overrunning_is_counted_and_goes_behind_the_others() {
     mark(&modest.served, &[1]);
     open.send(()).unwrap();
     assert_eq!(take(&told, 2), [1, 9]);
-    assert!(!status()[1].is_demoted);
+    assert!(!status()[1].demoted);
 }
 
 #[test]

@@ -107,7 +107,7 @@ fn clouds_keep_their_fields() {
                 "is_bigendian": true, "point_step": 9, "row_step": 20, "data": Vec::from_iter(0..len),
             });
             let got = mirror.pass(&mut peer, &cloud);
-            let rings = PointField { count: 2, ..PointField::new("rings", 5, DataType::U16) };
+            let rings = PointField::new("rings", 5, DataType::U16).with_count(2);
             assert_eq!(*got.info().fields, [PointField::new("x", 1, DataType::F32), rings]);
         }
     });

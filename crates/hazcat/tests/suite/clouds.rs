@@ -24,7 +24,7 @@ fn unaligned_fields_are_written_in_either_byte_order_and_nothing_else_is() {
 
 #[test]
 fn each_value_of_a_longer_field_is_reached() {
-    let field = PointField { count: 3, ..PointField::new("normal", 1, DataType::I8) };
+    let field = PointField::new("normal", 1, DataType::I8).with_count(3);
     let normal = PointCloud2Info::new(2, 5, [field]).accessor::<i8>("normal").unwrap();
     let data = [0, 1, 2, 3, 4, 5, 6, 7, 8, 9];
     let values = [0, 1, 2, 3, usize::MAX].map(|n| normal.nth(n)?.get(&data, 1));

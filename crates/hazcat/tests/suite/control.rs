@@ -202,7 +202,7 @@ fn overruns_are_counted_and_a_stop_is_told_to_all(rig: Rig) {
     ends.line.expect("done");
     eventually("all are counted", || {
         let counts = owner.controller.counts();
-        (counts.taken, counts.overrun) == (11, 4)
+        (counts.taken, counts.overtaken) == (11, 4)
     });
     owner.stop();
     ends.finish();

@@ -190,7 +190,8 @@ fn holds_that_wait_for_the_device_are_waited_for_and_no_error() {
     let (world, device) = (World::new(), Sim::open());
     let node = world.node("both");
     let mut out = node.publisher("/t").domain(&device).build().unwrap();
-    let mut subscriber = node.subscriber::<[u8]>("/t").domain(&device).holds(1).build().unwrap();
+    let mut subscriber =
+        node.subscriber::<[u8]>("/t").domain(&device).hold_limit(1).build().unwrap();
     (0..2).for_each(|seed| send(&device, &mut out, &pattern(seed, 100)));
     out.flush().unwrap();
     let (open, gate) = mpsc::channel::<()>();

@@ -98,16 +98,17 @@ fn gpu_mapped_loans_are_written_after_their_kernels_and_read_by_a_copy() {
     let mut out = node.publisher::<[u8]>("/t").domain(mapped).build().unwrap();
     let mut back = node.subscriber::<[u8]>("/t").domain(mapped).build().unwrap();
     let mut loan = out.loan_slice(4).unwrap();
-    mapped.write(&mut loan, 0, &[1, 2, 3, 4]).unwrap();
+    mapped.write_at(&mut loan, 0, &[1, 2, 3, 4]).unwrap();
     assert!(
-        mapped.write(&mut loan, 3, &[0, 0]).is_err() && mapped.write(&mut loan, 5, &[]).is_err()
+        mapped.write_at(&mut loan, 3, &[0, 0]).is_err()
+            && mapped.write_at(&mut loan, 5, &[]).is_err()
     );
     out.publish(loan).unwrap();
 
     let (original, mut loan, mut seen) = (next(&mut back), out.loan_slice(4).unwrap(), [0; 4]);
     gpu.stall(STALL);
     gpu.copy(&original, &mut loan);
-    mapped.write(&mut loan, 1, &[9]).unwrap();
+    mapped.write_at(&mut loan, 1, &[9]).unwrap();
     mapped.read(&loan, &mut seen).unwrap();
     assert_eq!(seen, [1, 9, 3, 4]);
     assert!(mapped.read(&original, &mut [0; 5]).is_err());

@@ -38,7 +38,7 @@ fn settings() {
     let _peers = (publisher().build().unwrap(), subscriber().build().unwrap());
     assert_limit("depth", limits::DEPTH, |depth| subscriber().depth(depth).build());
     assert_limit("history", limits::DEPTH, |history| publisher().history(history).build());
-    assert_limit("holds", limits::HOLDS, |holds| subscriber().holds(holds).build());
+    assert_limit("holds", limits::HOLDS, |holds| subscriber().hold_limit(holds).build());
     assert_limit("pool's limit", limits::POOL, |bytes| publisher().pool_limit(bytes).build());
     assert_limit("reserved", 1 << 20, |n| publisher().pool_limit(1 << 20).reserve(n).build());
 
@@ -54,7 +54,7 @@ fn settings() {
     for value in [0, usize::MAX] {
         for error in [
             subscriber().depth(value).build().unwrap_err(),
-            subscriber().holds(value).build().unwrap_err(),
+            subscriber().hold_limit(value).build().unwrap_err(),
             publisher().pool_limit(value).build().unwrap_err(),
         ] {
             assert!(matches!(error, Error::Limit { min: 1, asked, .. } if asked == value));
@@ -91,7 +91,7 @@ fn a_subscriber_holds_its_limit_of_loans_and_no_more() {
     let node = world.node("node");
     let settings = || node.subscriber::<u64>("/topic").depth(200);
     for (settings, limit) in
-        [(settings(), 64), (settings().holds(1), 1), (settings().holds(99), 99)]
+        [(settings(), 64), (settings().hold_limit(1), 1), (settings().hold_limit(99), 99)]
     {
         let mut subscriber = settings.build().unwrap();
         // The limit is on all its publishers together.
@@ -100,7 +100,9 @@ fn a_subscriber_holds_its_limit_of_loans_and_no_more() {
         let mut held: Vec<_> = (0..limit).map(|_| next(&mut subscriber)).collect();
         let error = subscriber.recv().unwrap_err();
         assert!(matches!(error, Error::TooManyHolds { .. }));
-        assert!(error.to_string().contains(&format!("{limit} loans; drop one, or raise `holds`")));
+        assert!(
+            error.to_string().contains(&format!("{limit} loans; drop one, or raise `hold_limit`"))
+        );
         held.pop();
         next(&mut subscriber);
         assert_eq!(subscriber.missed(), 0);
@@ -255,7 +257,7 @@ fn a_types_alignment_and_size() {
 fn a_tensors_dimensions_and_an_images_planes() {
     assert_limit("dimensions", 8, |rank| TensorInfo::new(DataType::U8, &vec![1; rank]));
     assert_limit("planes", 4, |planes| {
-        let plane = Plane { offset: 0, step: 1, rows: 1 };
+        let plane = Plane::new(0, 1, 1);
         ImageInfo::new(1, 1, Encoding::MONO8).with_planes(&vec![plane; planes])
     });
 }

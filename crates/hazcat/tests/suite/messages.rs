@@ -75,7 +75,7 @@ fn bytes_and_names_of_any_encoding_survive_every_path<D: Device>() {
         &image(640, 480, "acme; v2").with_step(640),
         &pattern(2, 7),
     );
-    let planes = [Plane { offset: 0, step: 8, rows: 4 }, Plane { offset: 64, step: 8, rows: 2 }];
+    let planes = [Plane::new(0, 8, 4), Plane::new(64, 8, 2)];
     let decoded = image(4, 4, "nv12").with_planes(&planes).unwrap();
     check_every_path::<Image, _>(&device, &decoded, &pattern(3, 80));
 }

@@ -12,8 +12,8 @@ use std::{
 };
 
 use hazcat::{
-    Call, Client, Encoding, Error, Host, Image, ImageInfo, Loan, Node, Reply, Server, WaitSet,
-    conformance::Subject, limits, sim::Sim,
+    Call, Client, Encoding, Error, Host, Image, ImageInfo, Kind, Loan, MessageType, Node, Reply,
+    Server, Untyped, WaitSet, conformance::Subject, limits, sim::Sim,
 };
 use rustix::process::Signal;
 
@@ -510,3 +510,30 @@ on_every_device!(
     a_device_calls_itself,
     a_device_calls_another,
 );
+
+#[test]
+fn untyped_ends_stand_for_types_that_are_declared_at_run_time() {
+    let world = World::new();
+    let node = world.node("node");
+    let number = || MessageType::from_layout("u64", "u64", 8, 8).unwrap().single();
+    let untyped = node.client::<Untyped, Untyped>(NAME).message_types(number(), number());
+    let (untyped, mut typed) = (untyped.build().unwrap(), server(&node));
+    let mut request = untyped.loan_sized(Vec::new(), 8).unwrap();
+    request.data_mut().copy_from_slice(&21u64.to_ne_bytes());
+    let mut call = untyped.send(request).unwrap();
+    double(take(&mut typed));
+    assert_eq!(call.wait(TIMEOUT).unwrap().data(), 42u64.to_ne_bytes());
+    drop((call, untyped, typed));
+
+    let (typed, settings) = (node.client(NAME).build().unwrap(), || node.server(NAME));
+    let wrong = settings().message_types(number(), f64::message_type()).build();
+    assert!(matches!(wrong, Err(Error::TypeMismatch { .. })), "{wrong:?}");
+    let mut untyped = settings().message_types(number(), number()).build().unwrap();
+    assert!(matches!(node.server::<u64, u64>(NAME).build(), Err(Error::Taken { .. })));
+    let mut call = ask(&typed, 7);
+    let (request, reply) = untyped.recv_timeout(TIMEOUT).unwrap().unwrap();
+    let mut response = reply.loan_sized(Vec::new(), 8).unwrap();
+    response.data_mut().copy_from_slice(request.data());
+    reply.send(response).unwrap();
+    assert_eq!(*call.wait(TIMEOUT).unwrap(), 7);
+}

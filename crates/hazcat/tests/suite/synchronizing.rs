@@ -152,7 +152,7 @@ fn one_hold_is_enough_and_keeping_it_is_an_error_that_loses_nothing() {
     let world = World::new();
     let node = world.node("node");
     let out = publishers(&node);
-    let two: Two = ["/a", "/b"].map(|t| node.subscriber(t).holds(1).build().unwrap()).into();
+    let two: Two = ["/a", "/b"].map(|t| node.subscriber(t).hold_limit(1).build().unwrap()).into();
     let mut sets = Synchronizer::exact(two).unwrap();
     out.into_iter().for_each(|mut out| send(&mut out, 0..2));
     let kept = sets.recv().unwrap();

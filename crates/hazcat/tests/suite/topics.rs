@@ -186,7 +186,7 @@ fn a_waiting_publisher_goes_on_when_its_subscriber_dies_or_leaves() {
 fn a_subscriber_at_its_limit_of_holds_gets_the_error_and_loses_nothing() {
     let world = World::new();
     let node = world.node("both");
-    let mut subscriber = node.subscriber::<u64>("/n").holds(2).build().unwrap();
+    let mut subscriber = node.subscriber::<u64>("/n").hold_limit(2).build().unwrap();
     let mut publishers = [(); 3].map(|()| node.publisher("/n").build().unwrap());
     publishers.iter_mut().for_each(|out| send_number(out, 1));
     let (first, second) = (next(&mut subscriber), next(&mut subscriber));

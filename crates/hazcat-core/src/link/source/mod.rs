@@ -25,6 +25,7 @@ use super::{
 };
 use crate::{
     Domain, Error, Header, Result,
+    counters::Counters,
     domain::{Body, DomainId, Fence, PoolSpec, completion::Device},
     limits,
     os::{
@@ -33,7 +34,6 @@ use crate::{
     },
     pool::{Block, TlsfAllocator},
     queue::Entry,
-    status::Counters,
 };
 
 /// How long a lossless publisher polls for room before it sleeps.
@@ -161,7 +161,7 @@ impl Source {
         }
         let (Some(device), Some(access)) = (&self.device, sink.access(DomainId::HOST)) else {
             return Err(Error::invalid(format!(
-                "{} cannot reach {}",
+                "{} cannot reach {}; subscribe in that domain or on the host",
                 sink.domain, self.owner.domain
             )));
         };
