@@ -1,16 +1,17 @@
 //! Ctrl-C, and waits that it ends.
 
 use std::{
-    fmt,
+    fmt, fs,
     os::{
         fd::{AsFd, BorrowedFd},
         unix::net::UnixStream,
     },
     sync::{
         Arc,
-        atomic::{AtomicUsize, Ordering::SeqCst},
+        atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst},
     },
-    time::Instant,
+    thread,
+    time::{Duration, Instant},
 };
 
 use anyhow::Result;
@@ -19,7 +20,7 @@ use rustix::{
     io::Errno,
 };
 use signal_hook::{
-    consts::{SIGINT, SIGTERM},
+    consts::{SIGHUP, SIGINT, SIGTERM},
     flag, low_level,
 };
 
@@ -42,7 +43,19 @@ impl fmt::Display for Signalled {
 
 impl std::error::Error for Signalled {}
 
-/// Catches SIGINT and SIGTERM, so that a command can finish its work.
+/// After this long another signal ends the process at once. Sooner ones are echoes of the first:
+/// `timeout` sends two.
+const GRACE: Duration = Duration::from_secs(1);
+
+/// Whether the process was started to ignore a signal, as `nohup` does.
+fn is_ignored(signal: i32) -> bool {
+    let status = fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let mask = status.lines().find_map(|line| line.strip_prefix("SigIgn:\t"));
+    mask.and_then(|mask| u64::from_str_radix(mask, 16).ok())
+        .is_some_and(|it| it >> (signal - 1) & 1 == 1)
+}
+
+/// Catches SIGINT, SIGTERM and SIGHUP, so that a command can finish its work.
 pub struct Interrupt {
     signal: Arc<AtomicUsize>,
     /// Readable from the first signal on.
@@ -52,10 +65,18 @@ pub struct Interrupt {
 impl Interrupt {
     pub fn catch() -> Result<Self> {
         let (signal, (bell, rope)) = (Arc::<AtomicUsize>::default(), UnixStream::pair()?);
-        for number in [SIGINT, SIGTERM] {
+        let is_overdue = Arc::<AtomicBool>::default();
+        for number in [SIGINT, SIGTERM].into_iter().chain((!is_ignored(SIGHUP)).then_some(SIGHUP)) {
+            flag::register_conditional_default(number, is_overdue.clone())?;
             flag::register_usize(number, signal.clone(), number as usize)?;
             low_level::pipe::register(number, rope.try_clone()?)?;
         }
+        let twin = Self { signal: signal.clone(), bell: bell.try_clone()? };
+        thread::Builder::new().spawn(move || {
+            let _ = twin.sleep_until(Instant::now(), f64::INFINITY);
+            thread::sleep(GRACE);
+            is_overdue.store(true, SeqCst);
+        })?;
         Ok(Self { signal, bell })
     }
 
@@ -88,7 +109,7 @@ impl Interrupt {
 
     /// Sleeps until so many `seconds` after `start`, which may be never.
     pub fn sleep_until(&self, start: Instant, seconds: f64) -> Result<()> {
-        let after = std::time::Duration::try_from_secs_f64(seconds).ok();
+        let after = Duration::try_from_secs_f64(seconds).ok();
         let deadline = after.and_then(|after| start.checked_add(after));
         while !self.has_come() && deadline.is_none_or(|end| Instant::now() < end) {
             self.wait([], deadline)?;

@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use hazcat::limits::DEPTH;
+
 /// A topic's full name. The library checks the rest.
 pub fn topic(text: &str) -> Result<String, std::convert::Infallible> {
     Ok(format!("/{}", text.strip_prefix('/').unwrap_or(text)))
@@ -19,4 +21,9 @@ pub fn interval(text: &str) -> Result<Duration, &'static str> {
 
 pub fn count(text: &str) -> Result<u64, &'static str> {
     text.parse().ok().filter(|&count| count > 0).ok_or("give a whole number above zero")
+}
+
+pub fn depth(text: &str) -> Result<usize, String> {
+    let depth = text.parse().ok().filter(|depth| (1..=DEPTH).contains(depth));
+    depth.ok_or_else(|| format!("give a whole number from 1 to {DEPTH}"))
 }

@@ -8,7 +8,7 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use hazcat::{Node, Subscriber, Survey, Untyped, monotonic_now};
+use hazcat::{Node, Role, Subscriber, Survey, Untyped, monotonic_now};
 use serde_json::json;
 
 use crate::{
@@ -23,6 +23,8 @@ use crate::{
 const FLUSH: Duration = Duration::from_millis(250);
 /// At the end, the time for a new link or a download from a device to come through.
 const SETTLE: Duration = Duration::from_millis(50);
+/// At the start, the time for all publishers to answer. A stopped one holds up no topic for longer.
+const START: Duration = Duration::from_millis(200);
 /// How many messages of one topic are written before the others get a turn.
 const TURN: usize = 16;
 
@@ -45,7 +47,7 @@ pub struct Args {
     #[arg(short, long, conflicts_with = "topics")]
     all: bool,
     /// How many messages of each publisher may wait for the disk
-    #[arg(long, value_name = "N", default_value_t = 256)]
+    #[arg(long, value_name = "N", default_value_t = 256, value_parser = options::depth)]
     depth: usize,
     /// Make publishers that agree to it wait, rather than miss their messages
     #[arg(long)]
@@ -97,8 +99,9 @@ impl Args {
         // A limit on the file's size is then an error like a full disk, and no sudden death.
         signal_hook::flag::register(signal_hook::consts::SIGXFSZ, <_>::default())?;
         let (node, mut taps) = (Node::new("hazcat_record")?, Taps::new());
+        let linked = Instant::now() + START;
         for topic in &self.topics {
-            taps.insert(topic.clone(), self.tap(&node, topic, false)?);
+            taps.insert(topic.clone(), self.tap(&node, topic, Some(linked))?);
         }
         let compression = self.compression.map(|choice| match choice {
             Compression::Zstd => mcap::Compression::Zstd,
@@ -120,7 +123,13 @@ impl Args {
             }
             if ready[0] {
                 let survey = watcher.survey()?;
-                self.discover(&node, &survey, is_late, &mut taps, &mut refused);
+                self.discover(
+                    &node,
+                    &survey,
+                    (!is_late).then_some(linked),
+                    &mut taps,
+                    &mut refused,
+                );
                 recorder.announce(&survey, &taps)?;
                 if !std::mem::replace(&mut is_late, true) && !self.json {
                     notice(format_args!("recording to {:?}; Ctrl-C ends it", self.output));
@@ -131,21 +140,28 @@ impl Args {
             }
         }
         let end = monotonic_now();
+        let has_late = recorder.left > 0 && taps.values().any(|tap| tap.published.is_some());
+        let last_survey = has_late.then(|| node.survey().ok()).flatten();
         for pause in [Duration::ZERO, SETTLE] {
             std::thread::sleep(pause);
             taps.values_mut().try_for_each(|tap| recorder.take(tap, usize::MAX, end))?;
         }
         recorder.writer.finish()?;
+        if let Some(survey) = last_survey {
+            taps.values_mut().for_each(|tap| tap.count_unheard(&survey));
+        }
         self.report(&taps)?;
         anyhow::ensure!(refused.is_empty(), "could not record {}", refused.join(", "));
         Ok(())
     }
 
-    fn tap(&self, node: &Node, topic: &str, is_late: bool) -> Result<Tap> {
+    /// A topic that was there at the start is given until `linked` to link.
+    fn tap(&self, node: &Node, topic: &str, linked: Option<Instant>) -> Result<Tap> {
         let (input, since) = (node.subscriber(topic).depth(self.depth), monotonic_now());
+        let input = input.link_timeout(linked.map_or(Duration::ZERO, |at| at - Instant::now()));
         let input = if self.lossless { input.lossless() } else { input };
         let input = input.build().with_context(|| format!("cannot record {topic}"))?;
-        let published = is_late.then(HashMap::new);
+        let published = linked.is_none().then(HashMap::new);
         Ok(Tap { input, since, published, written: 0, unfit: 0, has_complained: false })
     }
 
@@ -154,14 +170,14 @@ impl Args {
         &self,
         node: &Node,
         survey: &Survey,
-        is_late: bool,
+        linked: Option<Instant>,
         taps: &mut Taps,
         refused: &mut Vec<String>,
     ) {
         for topic in topics(survey, self.all).iter().filter(|_| self.topics.is_empty()) {
             let name = topic.name.to_owned();
             if !taps.contains_key(&name) && !refused.contains(&name) {
-                match self.tap(node, &name, is_late) {
+                match self.tap(node, &name, linked) {
                     Ok(tap) => _ = taps.insert(name, tap),
                     Err(error) => {
                         notice(format_args!("{error:#}"));
@@ -249,6 +265,17 @@ impl Tap {
     fn complain(&mut self, error: anyhow::Error) {
         if !std::mem::replace(&mut self.has_complained, true) {
             notice(format_args!("missed a message on {}: {error:#}", self.input.topic()));
+        }
+    }
+
+    /// Accounts for the publishers of a new topic that said all that they had before it was found.
+    fn count_unheard(&mut self, survey: &Survey) {
+        let (Some(published), topic) = (&mut self.published, self.input.topic()) else { return };
+        for (_, peer) in survey.endpoints(topic).filter(|(_, it)| it.role == Role::Publisher) {
+            published.entry(peer.id).or_insert(peer.messages);
+        }
+        if published.is_empty() {
+            notice(format_args!("nothing came on {topic}; name a topic to get its first messages"));
         }
     }
 

@@ -65,7 +65,23 @@ fn packets_keep_their_bytes() {
         Frame::Endpoint(Box::new(registration().status(&Counters::default(), 3))),
         Frame::Surveyed(vec![Refusal { node: "n".into(), reason: "r".into() }]),
     ];
-    let expected = [""; 13];
+    let expected = [
+        "00060102016e022f740101015403753136016902020001016c017301640303030303030303030303\
+         0303030303010000000000000000000000000000000000010401050001010161010162010163",
+        "0106070000000000000000000000000000000000000008010109",
+        "020607010172",
+        "030607010809",
+        "04060708",
+        "050607",
+        "06060708",
+        "070607",
+        "080607",
+        "09060172",
+        "0a",
+        "0b01022f740101015403753136016902020001016c01730164030303030303030303030303030303\
+         03000004010101610101620101630000000000000000000000030500000000",
+        "0c01016e0172",
+    ];
     let packets = frames.each_ref().map(wire::encode);
     assert_eq!(packets.each_ref().map(|bytes| hex(bytes)), expected);
     for packet in packets {
@@ -88,7 +104,10 @@ fn info_keeps_its_bytes() {
     let image = ImageInfo::new(1, 2, Encoding::MONO8).with_planes(&[Plane::new(3, 4, 5)]).unwrap();
     let cloud = PointCloud2Info::new(1, 9, [PointField::new("x", 2, DataType::I16).with_count(3)]);
     let tensor = TensorInfo::new(DataType::F32, &[2, 3]).unwrap();
-    assert_eq!([encoded(image), encoded(cloud), encoded(tensor)], ["", "", ""]);
+    assert_eq!(
+        [encoded(image), encoded(cloud), encoded(tensor)],
+        ["010204056d6f6e6f380001030405", "010109090000010178020303", "0a020203020301"]
+    );
 
     use DataType::*;
     let all = [U8, I8, U16, I16, U32, I32, U64, I64, F16, Bf16, F32, F64];

@@ -175,7 +175,9 @@ impl Contents {
     }
 
     fn read_chunks(&mut self, file: &File) -> Result<()> {
-        let blocks = std::mem::take(&mut self.blocks);
+        let mut blocks = std::mem::take(&mut self.blocks);
+        // A power cut leaves zeros from some point within the last chunk.
+        blocks.pop_if(|last| self.is_cut && last.load(file).is_err());
         for block in blocks.iter().filter(|block| !matches!(block.packing, Packing::Loose)) {
             let records = block.load(file)?;
             for (opcode, body) in records::each(&records) {

@@ -35,8 +35,8 @@ pub fn each_message(
     // By the time of the next message, and the place in the file.
     let mut open = BTreeMap::<(u64, u64), Open<'_>>::new();
     loop {
-        let next = open.first_key_value().map_or(u64::MAX, |((time, _), _)| *time);
-        let current = match blocks.next_if(|block| block.start_time <= next) {
+        let next = open.first_key_value().map_or((u64::MAX, u64::MAX), |(key, _)| *key);
+        let current = match blocks.next_if(|block| (block.start_time, block.bytes.start) <= next) {
             Some(block) => {
                 make_room(&mut open);
                 Open::new(block, file, &is_wanted)?

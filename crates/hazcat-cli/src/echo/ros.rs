@@ -72,6 +72,7 @@ impl<'s, 'a> Decoder<'s, 'a> {
     fn field(&mut self, of: &'s str, package: &'s str, depth: usize) -> Result<Value<'a>> {
         let Some((of, bound)) = of.split_once('[') else { return self.one(of, package, depth) };
         let fixed = bound.trim_end_matches(']').parse();
+        ensure!(fixed != Ok(0), "its schema has an array of no items");
         let count = fixed.or_else(|_| self.from.count())?;
         if let Some(data_type) = number(of) {
             let values = self.from.values(count, data_type.size())?;

@@ -99,6 +99,18 @@ fn a_file_that_is_cut_anywhere_plays_what_is_complete() {
 }
 
 #[test]
+fn a_file_that_ends_in_zeros_plays_the_chunks_before_them() {
+    let (world, times) = (World::new(), Vec::from_iter(1..9));
+    let mut file = bag(plain().chunk_size(Some(1)), &["/t"], &times, 3000);
+    let sixth = [&[0, 1, 0, 0][..], &6u64.to_le_bytes()].concat();
+    let at = file.windows(12).rposition(|it| it == sixth).unwrap();
+    file[at..].fill(0);
+    let (played, notices) = play(&world, &file, 0);
+    assert_eq!(played, [1, 2, 3, 4, 5]);
+    assert_has(&notices, "cut short");
+}
+
+#[test]
 fn a_chunk_that_its_writer_never_closed_plays() {
     let mut file = bag(plain(), &["/t"], &[1, 2, 3], 12);
     let at = first_chunk(&file);
@@ -145,9 +157,9 @@ fn no_damage_makes_it_panic() {
 
 #[test]
 fn ten_times_the_file_takes_no_more_memory() {
-    for options in [plain(), plain().use_chunks(false)] {
+    for (options, step) in [(plain(), 1), (plain().use_chunks(false), 1), (plain(), 0)] {
         let [small, large] = [64, 640].map(|count| {
-            let (world, mut times) = (World::new(), Vec::from_iter(0..count));
+            let (world, mut times) = (World::new(), Vec::from_iter((0..count).map(|it| it * step)));
             // It stays to be measured, since the last is not due for an hour.
             times.push(3_600_000_000_000);
             fs::write(world.path("t.mcap"), bag(options.clone(), &["/t"], &times, 100_000))

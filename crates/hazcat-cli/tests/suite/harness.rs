@@ -45,8 +45,15 @@ impl World {
     pub fn program(&self, program: impl AsRef<std::ffi::OsStr>) -> Command {
         let mut command = Command::new(program);
         command.env("HAZCAT_DIR", self.node.directory()).current_dir(&self.root);
-        // SAFETY: the closure makes one system call, and touches no memory.
-        unsafe { command.pre_exec(|| Ok(set_parent_process_death_signal(Some(Signal::KILL))?)) };
+        // SAFETY: the closure makes only system calls, and touches no memory.
+        unsafe {
+            command.pre_exec(|| {
+                // Whoever runs the tests in the background may have had these ignored.
+                libc::signal(libc::SIGINT, libc::SIG_DFL);
+                libc::signal(libc::SIGHUP, libc::SIG_DFL);
+                Ok(set_parent_process_death_signal(Some(Signal::KILL))?)
+            })
+        };
         command
     }
 
@@ -126,6 +133,21 @@ impl Run {
         Self { child: command.stdin(Stdio::null()).spawn().unwrap(), files }
     }
 
+    /// With a standard output that nobody reads.
+    pub fn start_blocked(command: &mut Command) -> Self {
+        let files = [(); 2].map(|()| NamedTempFile::new().unwrap());
+        let run = Self { child: command.stdout(Stdio::piped()).spawn().unwrap(), files };
+        eventually("its pipe is full", || {
+            let waits_in = fs::read_to_string(format!("/proc/{}/syscall", run.child.id())).unwrap();
+            waits_in.starts_with(&format!("{} 0x1 ", libc::SYS_write))
+        });
+        run
+    }
+
+    pub fn has_ended(&mut self) -> bool {
+        self.child.try_wait().unwrap().is_some()
+    }
+
     pub fn so_far(&self) -> Outcome {
         let [out, err] = self.files.each_ref().map(|file| fs::read_to_string(file).unwrap());
         Outcome { out, err }
@@ -154,7 +176,7 @@ impl Run {
     }
 
     pub fn wait(&mut self) -> ExitStatus {
-        eventually("it exits", || self.child.try_wait().unwrap().is_some());
+        eventually("it exits", || self.has_ended());
         self.child.wait().unwrap()
     }
 

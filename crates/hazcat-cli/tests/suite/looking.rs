@@ -76,6 +76,13 @@ fn echo_decodes_ros_messages_by_their_schema() {
     assert_eq!(world.json("echo /t -n 1")["data"], expected);
     send_body(&mut out, Vec::new(), &big_endian.concat()[..10]);
     assert_eq!(world.json("echo /t -n 1")["error"], "the message is cut short");
+
+    let schema = "Part[] parts\n====\nMSG: acme/Part\nuint8[0] nothing\n";
+    let of = serialized_type("acme/msg/Endless").with_schema("ros2msg", schema).unwrap();
+    let mut out =
+        world.node.publisher::<Untyped>("/e").message_type(of).history(1).build().unwrap();
+    send_body(&mut out, Vec::new(), &[0, 1, 0, 0, 255, 255, 255, 255]);
+    assert_eq!(world.json("echo /e -n 1")["error"], "its schema has an array of no items");
 }
 
 #[test]

@@ -149,6 +149,39 @@ fn topics_may_appear_later_and_what_came_first_is_reported() {
 }
 
 #[test]
+fn a_message_that_came_only_before_its_topic_was_found_is_reported_at_a_hangup() {
+    let world = World::new();
+    let recorder = world.start("record -o t.mcap");
+    eventually("it has looked once", || recorder.so_far().err.contains("recording"));
+    recorder.stop();
+    let mut out = world.publisher("/t");
+    send(&mut out, 1u64);
+    recorder.signal(Signal::CONT);
+    eventually("it subscribes", || out.subscriber_count() == 1);
+    recorder.signal(Signal::HUP);
+    assert_eq!(squeezed(&recorder.finish(0).out), "TOPIC MESSAGES MISSED\n/t 0 1\n");
+    assert_eq!(replay(&world).1.err, "");
+}
+
+/// Waiting a second for each of them would outlast the test's patience.
+#[test]
+fn stopped_publishers_hold_up_no_other_topic() {
+    let world = World::new();
+    let stopped = Vec::from_iter((0..40).map(|index| {
+        let topic = format!("/a{index}");
+        let run = world.start(&format!("pub {topic} --text a"));
+        world.await_endpoints(&topic, 1);
+        run.stop();
+        run
+    }));
+    let mut out = world.publisher("/t");
+    let recorder = start_recording(&world, "--count 1", &out);
+    send(&mut out, 5u64);
+    assert_eq!(recorder.finish(0).json()["messages"], 1);
+    drop(stopped);
+}
+
+#[test]
 fn a_topic_may_change_its_type() {
     let world = World::new();
     let mut first = world.publisher("/t");

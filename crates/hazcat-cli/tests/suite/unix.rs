@@ -17,6 +17,7 @@ fn wrong_usage_exits_with_2() {
         "play f --rate nan",
         "play f --domain gpu",
         "echo /t -n 0",
+        "record -f -o f --depth 5000",
     ];
     for words in usages {
         assert_has(&world.start(words).finish(2).err, "--help");
@@ -57,6 +58,18 @@ fn ctrl_c_kills_what_it_cuts_short() {
         run.signal(Signal::INT);
         assert_eq!(run.wait().signal(), Some(2), "{words}");
     }
+}
+
+#[test]
+fn another_ctrl_c_ends_a_command_that_is_stuck() {
+    let world = World::new();
+    let _topics = Vec::from_iter((0..40).map(|index| world.publisher::<u8>(&format!("/t{index}"))));
+    let mut run = Run::start_blocked(&mut world.command("top --json --interval 0.01"));
+    eventually("it ends", || {
+        run.signal(Signal::INT);
+        run.has_ended()
+    });
+    assert_eq!(run.wait().signal(), Some(2));
 }
 
 #[test]

@@ -5,17 +5,17 @@
 
 use std::{
     sync::{
-        Arc, Mutex, Once,
+        Arc, Mutex,
         atomic::{
-            AtomicBool, AtomicUsize,
-            Ordering::{Acquire, Release, SeqCst},
+            AtomicBool,
+            Ordering::{Acquire, Release},
         },
     },
     thread::{self, Thread},
     time::{Duration, Instant},
 };
 
-use super::{Domain, Fence};
+use super::{Domain, Fence, exit::unless_exiting};
 use crate::{
     Result,
     os::{self, lock, thread::MustFinish},
@@ -56,11 +56,6 @@ struct Job {
 
 impl Completer {
     pub(crate) fn start() -> Result<Self> {
-        static HANDLER: Once = Once::new();
-        HANDLER.call_once(|| {
-            // SAFETY: the handler lives as long as the program, and touches only atomics.
-            unsafe { libc::atexit(stop_before_exit) };
-        });
         let jobs = Arc::<Jobs>::default();
         let theirs = jobs.clone();
         let thread = os::thread::spawn("hazcat-fences", move || theirs.run())?;
@@ -162,34 +157,6 @@ pub(crate) fn pause(waited: Duration) {
         thread::park_timeout((waited / 16).min(Duration::from_millis(1)));
     } else {
         thread::yield_now();
-    }
-}
-
-static EXITING: AtomicBool = AtomicBool::new(false);
-static AT_WORK: AtomicUsize = AtomicUsize::new(0);
-
-/// Runs work that calls a driver from a background thread, or parks the thread for good.
-pub(crate) fn unless_exiting<T>(work: impl FnOnce() -> T) -> T {
-    // SeqCst: with `stop_before_exit`, either it sees us at work or we see it.
-    AT_WORK.fetch_add(1, SeqCst);
-    if EXITING.load(SeqCst) {
-        AT_WORK.fetch_sub(1, SeqCst);
-        loop {
-            thread::park();
-        }
-    }
-    let outcome = work();
-    AT_WORK.fetch_sub(1, SeqCst);
-    outcome
-}
-
-/// Keeps background threads out of a driver that `exit` is about to tear down.
-extern "C" fn stop_before_exit() {
-    EXITING.store(true, SeqCst);
-    // Bounded, because a call may be stuck behind a kernel, or its thread lost in a fork.
-    let start = Instant::now();
-    while AT_WORK.load(SeqCst) > 0 && start.elapsed() < Duration::from_secs(1) {
-        thread::sleep(Duration::from_micros(100));
     }
 }
 

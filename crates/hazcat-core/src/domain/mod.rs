@@ -6,6 +6,7 @@
 
 mod body;
 pub(crate) mod completion;
+pub(crate) mod exit;
 pub(crate) mod host;
 
 use std::{

@@ -46,6 +46,7 @@ pub struct SubscriberBuilder<T: ?Sized, D = Host> {
     settings: Settings,
     spin: Duration,
     patience: Duration,
+    link_timeout: Duration,
     _types: PhantomData<fn(&T, D)>,
 }
 
@@ -79,6 +80,7 @@ impl Node {
             settings: Settings::new::<T>(self, topic, Role::Subscriber, limits::DEFAULT_DEPTH),
             spin: Duration::ZERO,
             patience: Duration::from_millis(250),
+            link_timeout: COURTESY,
             _types: PhantomData,
         }
     }
@@ -304,10 +306,10 @@ impl<T: Kind + ?Sized, D> SubscriberBuilder<T, D> {
         domain: Arc<dyn Domain>,
         wants_bodies: bool,
     ) -> SubscriberBuilder<T, E> {
-        let Self { settings, spin, patience, .. } = self;
+        let Self { settings, spin, patience, link_timeout, .. } = self;
         let mut settings = settings.in_domain(domain);
         settings.registration.wants_bodies = wants_bodies;
-        SubscriberBuilder { settings, spin, patience, _types: PhantomData }
+        SubscriberBuilder { settings, spin, patience, link_timeout, _types: PhantomData }
     }
 
     /// How many unread messages of each publisher are kept for it. Older ones are
@@ -369,8 +371,15 @@ impl<T: Kind + ?Sized, D> SubscriberBuilder<T, D> {
         self
     }
 
+    /// How long `build` waits for publishers that do not answer, as stopped ones do not. They link
+    /// when they can. The default is a second.
+    pub fn link_timeout(mut self, duration: Duration) -> Self {
+        self.link_timeout = duration;
+        self
+    }
+
     /// Joins the topic. Every publisher whose own `build` has returned is linked when this does,
-    /// except that one that is stopped is given a second, and links when it runs again.
+    /// unless it takes longer than the [`link_timeout`](Self::link_timeout).
     ///
     /// # Errors
     ///
@@ -388,7 +397,7 @@ impl<T: Kind + ?Sized, D> SubscriberBuilder<T, D> {
         let relay = source.clone().map(|source| Relay::new(source, self.patience));
         let endpoint = Endpoint { registration, counters, source, inbox: Some(inbox.clone()) };
         let membership = node.join(endpoint)?;
-        inbox.await_links(COURTESY)?;
+        inbox.await_links(self.link_timeout)?;
         Ok(Subscriber::new(Receiver::new(membership, inbox, relay), self.spin))
     }
 }

@@ -238,7 +238,7 @@ impl<T: Kind + ?Sized> Relay<T> {
         };
         let direction =
             if inlet.offer.memory.is_host() { Direction::Upload } else { Direction::Direct };
-        let align = original.message_type.as_ref().map_or(1, |known| known.align());
+        let align = original.message_type.as_ref().map_or(1, |known| known.element_align());
         let offer = self.source.next_offer();
         // SAFETY: the share keeps the body held, and its inlet, which mapped it for this domain.
         unsafe {

@@ -98,7 +98,8 @@ fn access() -> impl Strategy<Value = Access> {
 
 /// Mostly [`Image`], and else none or one that was never validated.
 fn message_type() -> BoxedStrategy<Option<MessageType>> {
-    let fields = (text(), text(), text(), word(), word(), any::<bool>());
+    let schema = prop::option::of((text(), text()));
+    let fields = (text(), text(), text(), word(), word(), any::<bool>(), schema);
     let forged = fields.prop_map(|fields| wire::decode(&wire::encode(&fields)).unwrap());
     mostly(Some(Image::message_type()), prop::option::of(forged))
 }

@@ -116,6 +116,9 @@ mod tests {
     #[test]
     fn a_name_keeps_its_text() {
         let name = super::Listing::of(&crate::format::registration()).name();
-        assert_eq!(name, "");
+        assert_eq!(
+            name,
+            "0000000000000002.0000000000000001.1.relay.eae482cc6bbcb148.784dd6b12e7e4127"
+        );
     }
 }

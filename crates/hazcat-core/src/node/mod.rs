@@ -157,6 +157,7 @@ impl Node {
         if (&**domain as &dyn Any).is::<Host>() {
             return Ok(None);
         }
+        crate::domain::exit::guard(&**domain);
         let mut completers = lock(&self.0.completers);
         let known = completers.entry(domain.id()).or_default();
         let completer = known.upgrade().map_or_else(|| Completer::start().map(Arc::new), Ok)?;

@@ -10,7 +10,7 @@ use std::{
 use super::Extent;
 use crate::{
     Domain, Host, Result,
-    domain::{PoolSpec, Reservation, Segment, completion::unless_exiting},
+    domain::{PoolSpec, Reservation, Segment, exit},
     os,
 };
 
@@ -62,8 +62,9 @@ impl Drop for Mappings {
     /// own does it. If none can be started, dropping the closure does it here.
     fn drop(&mut self) {
         if !self.segments.is_empty() && !(&*self.domain as &dyn Any).is::<Host>() {
+            exit::guard(&*self.domain);
             let all = (mem::take(&mut self.segments), self.reservation.take(), self.domain.clone());
-            let _ = os::thread::spawn("hazcat-unmap", || unless_exiting(|| drop(all)));
+            let _ = os::thread::spawn("hazcat-unmap", || exit::unless_exiting(|| drop(all)));
         }
     }
 }

@@ -133,7 +133,10 @@ impl Source {
         }
         let least = if device.is_some() { 256 } else { 64 };
         let source = Self {
-            align: owner.message_type.as_ref().map_or(least, |known| known.align().max(least)),
+            align: owner
+                .message_type
+                .as_ref()
+                .map_or(least, |known| known.element_align().max(least)),
             lossless,
             state: Mutex::new(State { main, mirror: None, fault: None, drafts: Vec::new() }),
             settled: Condvar::new(),
