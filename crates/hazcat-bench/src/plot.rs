@@ -174,7 +174,7 @@ where
         )?;
     }
     let mut legend = chart.configure_series_labels();
-    legend.position(corner).background_style(WHITE);
+    legend.position(corner).background_style(WHITE.mix(0.7));
     Ok(legend.label_font(("sans-serif", 16, &INK)).draw()?)
 }
 

@@ -14,14 +14,14 @@ use hazcat::domain::CpuRead;
 use serde::{Deserialize, Serialize};
 
 use super::{Device, up_to};
-use crate::crew::{Crew, Session, alternate};
+use crate::crew::{Crew, Session};
 use crate::flow::graph::Place;
 use crate::os;
 use crate::report::{Case, Report, Table, Target, size};
 use crate::rig::kernel::{Kernel, ROW, STEP, step, sum};
 use crate::rig::{Buffer, Memory, Rig};
 use crate::stats::median;
-use crate::worker::{self, Command, Env, Outcome, PATIENCE, Role, Round, role};
+use crate::worker::{self, Env, Outcome, PATIENCE, Role, Round, role};
 
 /// The processes. The plain program runs in the first GPU worker's.
 const NODES: [&str; 5] = ["lender", "cpu0", "cpu1", "gpu0", "gpu1"];
@@ -107,7 +107,8 @@ impl Args {
             with 5 two workers share each half. Workers sleep while they wait. The time is from \
             the first lend until the loan is back whole, and every result is checked. The plain \
             program has memory from cuMemHostAlloc, one launch, and as many threads as there are \
-            CPU workers. Managed memory's way back to the CPU is not timed.",
+            CPU workers. Each round has fresh buffers. Managed memory's way back to the CPU is not \
+            timed.",
             size(16 * self.rows * ROW),
             self.millis
         );
@@ -122,17 +123,19 @@ impl Args {
         for &mode in modes {
             // Each plain program has its turn next to those that it is compared with.
             let teams = [(2, 1), (1, 1), (3, 1), (5, 2), (1, 2)];
-            for (nodes, shares) in if mode == Mode::Managed { &teams[1..2] } else { &teams } {
-                let session = enter(crew, Job { mode, shares: *shares, ..job }, *nodes)?;
-                entries.push(((mode, *nodes, *shares), session));
-            }
+            let teams = if mode == Mode::Managed { &teams[1..2] } else { &teams };
+            entries.extend(teams.iter().map(|&(nodes, shares)| (mode, nodes, shares)));
         }
-        let times = alternate(&entries, self.rounds, |(_, session)| {
+        // How fast the GPU reaches a buffer in place differs by a sixth between two of a kind.
+        let open = |crew: &mut Crew| {
+            let enter = |&(mode, nodes, shares)| enter(crew, Job { mode, shares, ..job }, nodes);
+            entries.iter().map(enter).collect()
+        };
+        let times = crew.alternate_afresh(self.rounds, open, |crew, session| {
             Ok(median(&crew.run(session, 1, false)?[0].samples) / 1e6)
         })?;
-        crew.ask_all(|| Command::CloseAll)?;
         let of = |key| {
-            let found = entries.iter().zip(&times).filter(|((entry, _), _)| *entry == key);
+            let found = entries.iter().zip(&times).filter(|(entry, _)| **entry == key);
             found.flat_map(|(_, times)| times.clone()).collect()
         };
         let mut cases = Vec::new();

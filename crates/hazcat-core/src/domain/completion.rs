@@ -153,8 +153,8 @@ impl Jobs {
 /// Passes the time between two polls of a wait that has lasted so long.
 pub(crate) fn pause(waited: Duration) {
     if waited > SPIN {
-        // A nap adds at most a sixteenth to the wait, up to a millisecond.
-        thread::park_timeout((waited / 16).min(Duration::from_millis(1)));
+        // A nap adds under 1% to the wait, and at most a millisecond, plus the timer slack.
+        thread::park_timeout((waited / 128).min(Duration::from_millis(1)));
     } else {
         thread::yield_now();
     }
