@@ -128,13 +128,16 @@ pub(crate) enum Request {
         to: u64,
         len: usize,
     },
-    Unmap {
-        address: u64,
-    },
-    Unreserve {
-        pool: u64,
-    },
+    /// It has no answer.
+    Free(Vec<Holding>),
     Chore(Chore),
+}
+
+/// Something that the server keeps for a client.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(crate) enum Holding {
+    Segment { address: u64 },
+    Pool { number: u64 },
 }
 
 /// A request that may take long, and so is kept off the thread that schedules.

@@ -11,7 +11,7 @@ use serde::de::DeserializeOwned;
 
 use crate::{
     lock,
-    protocol::{self, Chore, Request},
+    protocol::{self, Chore, Holding, Request},
 };
 
 pub(super) struct Line {
@@ -19,6 +19,8 @@ pub(super) struct Line {
     client: Client<[u8], [u8]>,
     timeout: Duration,
     faults: Mutex<Subscriber<[u8]>>,
+    /// What the server has yet to be told to free, since its queue was full.
+    unfreed: Mutex<Vec<Holding>>,
     /// Why the server has ended, once that is known.
     end: OnceLock<String>,
 }
@@ -35,7 +37,8 @@ impl Line {
         let node = Node::builder(node.name()).directory(node.directory()).build()?;
         let faults = Mutex::new(node.subscriber(&protocol::fault_topic(&server)).build()?);
         let client = node.client(&protocol::service(&server)).spin(spin).build()?;
-        let line = Arc::new(Self { server, client, timeout, faults, end: OnceLock::new() });
+        let (unfreed, end) = <_>::default();
+        let line = Arc::new(Self { server, client, timeout, faults, unfreed, end });
         match line.client.wait_for_server(timeout) {
             Err(Error::NoServer { .. }) => {
                 Err(line.error("it is not running; start `hazcat serve`"))
@@ -77,6 +80,11 @@ impl Line {
     }
 
     fn send(&self, request: &Request, fd: Option<OwnedFd>) -> Result<Call<[u8]>> {
+        // Afterwards, so that freeing never takes the request's place in the queue.
+        self.post(request, fd).inspect(|_| self.post_unfreed())
+    }
+
+    fn post(&self, request: &Request, fd: Option<OwnedFd>) -> Result<Call<[u8]>> {
         self.check()?;
         let request = protocol::encode(request, |len| self.client.loan_slice(len))?;
         Ok(match fd {
@@ -117,9 +125,20 @@ impl Line {
         value.map(|value| (value, response)).ok_or_else(|| self.error("it gave no verdict"))
     }
 
-    /// Sends a request that has no answer. If that fails, the server frees all in the end anyway.
-    pub(super) fn tell(&self, request: &Request) {
-        let _ = self.send(request, None);
+    /// Never waits. If the server's queue is full, it is told with the next request or free, and
+    /// it frees all anyway when its client ends.
+    pub(super) fn free(&self, holding: Holding) {
+        lock(&self.unfreed).push(holding);
+        self.post_unfreed();
+    }
+
+    fn post_unfreed(&self) {
+        let mut unfreed = lock(&self.unfreed);
+        if !unfreed.is_empty()
+            && (self.post(&Request::Free(unfreed.clone()), None).is_ok() || self.has_ended())
+        {
+            unfreed.clear();
+        }
     }
 
     /// Starts a launch or a copy.

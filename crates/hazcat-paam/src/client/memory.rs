@@ -19,7 +19,7 @@ use hazcat_core::{
 };
 
 use super::{Served, line::Line};
-use crate::protocol::{Chore, Request};
+use crate::protocol::{Chore, Holding};
 
 pub(super) struct Pool {
     line: Arc<Line>,
@@ -72,7 +72,7 @@ impl Reservation for Pool {
 impl Drop for Pool {
     fn drop(&mut self) {
         if !self.spec.memory.is_host() {
-            self.line.tell(&Request::Unreserve { pool: self.number });
+            self.line.free(Holding::Pool { number: self.number });
         }
     }
 }
@@ -85,7 +85,7 @@ impl Segment for Mapped {
 
 impl Drop for Mapped {
     fn drop(&mut self) {
-        self.line.tell(&Request::Unmap { address: self.address });
+        self.line.free(Holding::Segment { address: self.address });
     }
 }
 

@@ -26,7 +26,7 @@ use crate::{
     Launch,
     accelerator::AnyAccelerator,
     lock,
-    protocol::{self, Chore, QUEUE, Request},
+    protocol::{self, Chore, Holding, QUEUE, Request},
     scheduler::{Place, Scheduler},
 };
 
@@ -202,9 +202,15 @@ impl Dispatcher {
                     Err(error) => answer(reply, Err::<(), _>(error), None),
                 }
             }
-            // Nobody waits for these.
-            Request::Unmap { address } => drop(lock(&session.holdings).segments.remove(&address)),
-            Request::Unreserve { pool } => drop(lock(&session.holdings).pools.remove(&pool)),
+            Request::Free(holdings) => {
+                for holding in holdings {
+                    let mut held = lock(&session.holdings);
+                    match holding {
+                        Holding::Segment { address } => drop(held.segments.remove(&address)),
+                        Holding::Pool { number } => drop(held.pools.remove(&number)),
+                    }
+                }
+            }
             Request::Chore(_) => {}
         }
     }

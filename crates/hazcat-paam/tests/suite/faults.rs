@@ -8,8 +8,10 @@ use std::{
 
 use hazcat::{
     conformance::Subject,
+    limits,
     paam::{Accelerator, Operand, Served, Server},
 };
+use rustix::process::Signal;
 
 use crate::{
     harness::{TIMEOUT, World, eventually, next, pattern, send},
@@ -111,6 +113,26 @@ fn a_dead_clients_running_request_finishes_and_then_its_queue_and_memory_go() {
     survivor.served.synchronize().unwrap();
     eventually("its memory is unmapped", || !is_mapped());
     assert_eq!(Vec::from_iter(told.try_iter()), [("ended", 0)]);
+}
+
+#[test]
+fn memory_that_is_freed_while_the_server_reads_nothing_goes_with_the_next_request() {
+    let world = World::new();
+    let server = world.role(|_| serve(&world.node("server"), rig::sequential()).wait().unwrap());
+    let (server, node) = (server.spawn(), world.node("test"));
+    let served = Served::connect(&node).unwrap();
+    let mapped = || {
+        let maps = fs::read_to_string(format!("/proc/{}/maps", server.id())).unwrap();
+        maps.matches("hazcat-sim").count()
+    };
+    let before = mapped();
+    let publisher = |_| node.publisher::<[u8]>("/a").domain(&served).reserve(1).build().unwrap();
+    let publishers = Vec::from_iter((0..limits::CALLS + 8).map(publisher));
+    assert!(mapped() > before + limits::CALLS);
+    server.stop();
+    drop(publishers);
+    server.signal(Signal::CONT);
+    eventually("all is unmapped", || served.chains().is_ok() && mapped() == before);
 }
 
 #[test]
