@@ -229,12 +229,15 @@ fn topology_with_a_byte_order_mark_and_crlf() {
     measure_topology(&bench, "t.json", 2.0 * 5.0 + 3.0);
 }
 
+fn data_file(name: &str) -> PathBuf {
+    PathBuf::from(std::env::var_os("HAZCAT_DATA").expect("cargo sets HAZCAT_DATA")).join(name)
+}
+
 #[test]
-#[ignore = "needs ../shared/data/mont_blanc.json"]
+#[ignore = "needs the public test data"]
 fn data_mont_blanc() {
     let bench = Bench::new();
-    let data = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../../shared/data/mont_blanc.json");
-    fs::copy(data, bench.file("mont_blanc.json")).unwrap();
+    fs::copy(data_file("mont_blanc.json"), bench.file("mont_blanc.json")).unwrap();
     // In 100 ms: 10 subscriptions get 10 messages, 3 get 4, and the other 22 get one.
     let report = measure_topology(&bench, "mont_blanc.json", 134.0);
     let method = report["method"].as_str().unwrap();
@@ -339,11 +342,10 @@ fn gpu_servers_benchmarks() {
 }
 
 #[test]
-#[ignore = "needs ../shared/data/autoware_reference_system.dot"]
+#[ignore = "needs the public test data"]
 fn data_autoware() {
     let bench = Bench::new();
-    let data = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../../shared/data");
-    fs::copy(data.join("autoware_reference_system.dot"), bench.file("a.dot")).unwrap();
+    fs::copy(data_file("autoware_reference_system.dot"), bench.file("a.dot")).unwrap();
     let start = "24 nodes, a process each, have 17 callbacks with 2 ms of GPU work, 6 of them";
     measure_autoware(&bench, "--cpu-only a.dot", start);
 }

@@ -170,8 +170,7 @@ fn a_message_that_is_cut_short_is_an_error() {
 #[test]
 #[ignore = "needs the public test data"]
 fn data_a_lidar_scan_comes_back_byte_for_byte() {
-    let beside = || PathBuf::from(env!("CARGO_MANIFEST_DIR")).join("../../../shared/data");
-    let data = env::var_os("HAZCAT_DATA").map_or_else(beside, PathBuf::from);
+    let data = PathBuf::from(env::var_os("HAZCAT_DATA").expect("cargo sets HAZCAT_DATA"));
     let scan = fs::read(data.join("pointcloud2.cdr")).unwrap();
     let got = from_cdr::<PointCloud2>(&cloud(), &scan).unwrap();
     assert_eq!((got.info().width, got.info().point_step), (64_000, 26));

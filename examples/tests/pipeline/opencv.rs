@@ -1,13 +1,12 @@
 //! The pipeline against OpenCV itself, on a photograph.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::{env, process::Command};
 
 use crate::harness::{Run, Sandbox, assert_within};
 
 fn matches_opencv(device: &str, copies_per_frame: u32) {
-    let repository = Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap();
-    let data = env::var_os("HAZCAT_DATA").map_or(repository.join("../shared/data"), PathBuf::from);
+    let data = PathBuf::from(env::var_os("HAZCAT_DATA").expect("cargo sets HAZCAT_DATA"));
     let aloe = data.join("aloe.png").canonicalize().unwrap_or_else(|error| {
         panic!("no aloe.png in {data:?} ({error}): set HAZCAT_DATA to its directory")
     });

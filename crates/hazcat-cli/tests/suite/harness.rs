@@ -230,8 +230,7 @@ pub fn take<T: Kind + ?Sized>(input: &mut Subscriber<T>, count: usize) -> IntoIt
 
 /// A file of the public test data, which is not part of the repository.
 pub fn data_file(name: &str) -> PathBuf {
-    let beside = || PathBuf::from(env!("CARGO_MANIFEST_DIR")).join("../../../shared/data");
-    let data = env::var_os("HAZCAT_DATA").map_or_else(beside, PathBuf::from);
+    let data = PathBuf::from(env::var_os("HAZCAT_DATA").expect("cargo sets HAZCAT_DATA"));
     data.join(name).canonicalize().expect("set HAZCAT_DATA to the test data's directory")
 }
 

@@ -15,6 +15,8 @@
 //! ros_pipeline filter --ros-args -r __node:=filter2 -r input:=once -r output:=twice
 //! python3 viewer.py twice.ppm     # or `ros_pipeline viewer twice.ppm`, or RViz
 //! ```
+//!
+//! Without a GPU, put `--sim` after each `filter`.
 
 use std::{fs, path::PathBuf, thread, time::Duration};
 

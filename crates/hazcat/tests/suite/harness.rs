@@ -203,6 +203,5 @@ pub fn send_number(publisher: &mut Publisher<u64>, number: u64) {
 
 /// A file of the public test data, which is not part of the repository.
 pub fn data_file(name: &str) -> PathBuf {
-    let beside = || Path::new(env!("CARGO_MANIFEST_DIR")).join("../../../shared/data");
-    env::var_os("HAZCAT_DATA").map_or_else(beside, PathBuf::from).join(name)
+    PathBuf::from(env::var_os("HAZCAT_DATA").expect("cargo sets HAZCAT_DATA")).join(name)
 }
