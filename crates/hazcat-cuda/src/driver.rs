@@ -6,7 +6,7 @@
 use std::{
     mem::{self, MaybeUninit},
     ptr,
-    sync::{Arc, Mutex, OnceLock, atomic::AtomicBool},
+    sync::{Arc, Mutex, OnceLock, PoisonError, Weak, atomic::AtomicBool},
 };
 
 use cudarc::driver::{
@@ -48,8 +48,7 @@ pub(crate) struct Gpu {
     /// Set once host memory to download to could not be registered. Such a download blocks its
     /// caller, so it must not be made to wait for a kernel. Relaxed: it says nothing of memory.
     pub(crate) has_pageable_downloads: AtomicBool,
-    /// For `summon`: a stream, and the address of a few bytes on the device. Those go only with the
-    /// context, since freeing them would wait for its kernels.
+    /// For `summon`: a stream, and the context's `scratch`.
     idle: CopyStream,
     scratch: OnceLock<Result<u64>>,
     /// Events that are not in use, as addresses.
@@ -111,6 +110,21 @@ pub(crate) unsafe fn fetch<T>(call: impl FnOnce(*mut T) -> CUresult) -> Result<T
     call(value.as_mut_ptr()).result()?;
     // SAFETY: the call succeeded.
     Ok(unsafe { value.assume_init() })
+}
+
+/// The address of `SCRATCH` bytes in `context`, which is current. They go only with the context,
+/// since freeing them would wait for its kernels, so all its domains share them.
+fn scratch(context: &Arc<CudaContext>) -> Result<u64> {
+    static KNOWN: Mutex<Vec<(Weak<CudaContext>, u64)>> = Mutex::new(Vec::new());
+    let mut known = KNOWN.lock().unwrap_or_else(PoisonError::into_inner);
+    known.retain(|(owner, _)| owner.strong_count() > 0);
+    if let Some((_, address)) = known.iter().find(|(it, _)| it.as_ptr() == Arc::as_ptr(context)) {
+        return Ok(*address);
+    }
+    // SAFETY: the call writes the address.
+    let address = unsafe { fetch(|address| sys::cuMemAlloc_v2(address, SCRATCH)) }?;
+    known.push((Arc::downgrade(context), address));
+    Ok(address)
 }
 
 impl Gpu {
@@ -202,9 +216,7 @@ impl Gpu {
     /// upload is done, so without this the switch would follow the upload instead of overlapping it.
     pub(crate) fn summon(&self) {
         let _ = self.within(|| {
-            // SAFETY: the call writes the address.
-            let allocate = || unsafe { fetch(|address| sys::cuMemAlloc_v2(address, SCRATCH)) };
-            let scratch = (*self.scratch.get_or_init(allocate))?;
+            let scratch = (*self.scratch.get_or_init(|| scratch(&self.context)))?;
             // SAFETY: the bytes are ours, and last as long as the context.
             unsafe { sys::cuMemsetD8Async(scratch, 0, SCRATCH, self.idle.handle()) }.result()
         });
@@ -294,5 +306,22 @@ impl Drop for CopyStream {
         // SAFETY: the stream is ours, and is not used again. Work still on it runs to its end.
         let _ =
             within(&self.context, || unsafe { sys::cuStreamDestroy_v2(self.handle()) }.result());
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    #[ignore = "needs a GPU"]
+    fn gpu_domains_that_come_and_go_share_their_contexts_scratch() {
+        let stream = new_stream(0).unwrap();
+        let [first, second] = [(); 2].map(|()| {
+            let gpu = Gpu::probe(stream.context().clone()).unwrap();
+            gpu.summon();
+            gpu.scratch.get().unwrap().unwrap()
+        });
+        assert_eq!(first, second);
     }
 }
