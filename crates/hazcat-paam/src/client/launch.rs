@@ -1,10 +1,14 @@
 //! Kernels and their launches.
 
-use std::{fmt, slice, sync::Arc};
+use std::{
+    fmt, slice,
+    sync::{Arc, MutexGuard},
+    thread,
+};
 
 use hazcat_core::{Error, Kind, Loan, LoanMut, Message, Result, domain::Body};
 
-use super::Served;
+use super::{Inner, Served, Stream, line::NAP};
 use crate::{
     Argument, LaunchConfig, lock,
     protocol::{Chore, QUEUE, Request},
@@ -100,7 +104,8 @@ impl<'a> LaunchBuilder<'a> {
         self
     }
 
-    /// Queues the launch. It waits only if 32 earlier ones have not ended.
+    /// Queues the launch. It waits only if 32 earlier ones have not ended, or while the server has
+    /// 64 of this client's requests yet to read.
     ///
     /// # Safety
     ///
@@ -119,7 +124,29 @@ impl<'a> LaunchBuilder<'a> {
                 "a launch takes only the kernels and loans of its own `Served`",
             ));
         }
-        let mut stream = lock(&inner.stream);
+        let mut request =
+            Request::Launch { kernel, config, arguments, released: None, resumes: false };
+        loop {
+            let mut stream = inner.stream_with_room()?;
+            if let Request::Launch { released, resumes, .. } = &mut request {
+                (*released, *resumes) = (stream.released, stream.resumes);
+            }
+            if let Some(ticket) = inner.line.try_start(&request)? {
+                stream.launches.push_back(Arc::new(ticket));
+                stream.resumes = false;
+                return Ok(());
+            }
+            // Publishing and dropping loans need the lock.
+            drop(stream);
+            thread::sleep(NAP);
+        }
+    }
+}
+
+impl Inner {
+    /// Waits until fewer than `QUEUE` launches are unfinished.
+    fn stream_with_room(&self) -> Result<MutexGuard<'_, Stream>> {
+        let mut stream = lock(&self.stream);
         while let Some(oldest) = stream.launches.front().cloned() {
             if oldest.poll()? {
                 stream.launches.pop_front();
@@ -128,15 +155,10 @@ impl<'a> LaunchBuilder<'a> {
             } else {
                 drop(stream);
                 oldest.wait()?;
-                stream = lock(&inner.stream);
+                stream = lock(&self.stream);
             }
         }
-        let (released, resumes) = (stream.released, stream.resumes);
-        let ticket =
-            inner.line.start(&Request::Launch { kernel, config, arguments, released, resumes })?;
-        stream.launches.push_back(ticket);
-        stream.resumes = false;
-        Ok(())
+        Ok(stream)
     }
 }
 

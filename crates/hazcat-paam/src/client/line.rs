@@ -3,7 +3,8 @@
 use std::{
     os::fd::OwnedFd,
     sync::{Arc, Mutex, OnceLock},
-    time::Duration,
+    thread,
+    time::{Duration, Instant},
 };
 
 use hazcat_core::{Call, Client, Error, Loan, Node, Result, Subscriber, domain::Fence};
@@ -13,6 +14,9 @@ use crate::{
     lock,
     protocol::{self, Chore, Holding, Request},
 };
+
+/// Between two tries to send to a server whose queue is full. Nothing rings when it has room.
+pub(super) const NAP: Duration = Duration::from_micros(100);
 
 pub(super) struct Line {
     pub(super) server: String,
@@ -79,18 +83,23 @@ impl Line {
         }
     }
 
-    fn send(&self, request: &Request, fd: Option<OwnedFd>) -> Result<Call<[u8]>> {
+    fn try_send(&self, request: &Request, fd: Option<&Arc<OwnedFd>>) -> Result<Option<Call<[u8]>>> {
         // Afterwards, so that freeing never takes the request's place in the queue.
-        self.post(request, fd).inspect(|_| self.post_unfreed())
+        Ok(self.post(request, fd)?.inspect(|_| self.post_unfreed()))
     }
 
-    fn post(&self, request: &Request, fd: Option<OwnedFd>) -> Result<Call<[u8]>> {
+    /// `None` if the server's queue or the table of calls has no room now.
+    fn post(&self, request: &Request, fd: Option<&Arc<OwnedFd>>) -> Result<Option<Call<[u8]>>> {
         self.check()?;
         let request = protocol::encode(request, |len| self.client.loan_slice(len))?;
-        Ok(match fd {
-            Some(fd) => self.client.send_with(request, fd),
+        let sent = match fd {
+            Some(fd) => self.client.send_with(request, fd.clone()),
             None => self.client.send(request),
-        }?)
+        };
+        match sent.map_err(Error::from) {
+            Err(Error::Backpressure { .. } | Error::Limit { .. }) => Ok(None),
+            sent => sent.map(Some),
+        }
     }
 
     /// The server's verdict, unless it is only the waiting that has failed.
@@ -119,7 +128,17 @@ impl Line {
     ) -> Result<(T, Loan<[u8]>)> {
         // A segment that was mapped after its client gave up would stand in the way for good.
         let timeout = if matches!(chore, Chore::Map { .. }) { Duration::MAX } else { self.timeout };
-        let response = self.send(&Request::Chore(chore), fd)?.wait(timeout);
+        let (request, fd, began) = (Request::Chore(chore), fd.map(Arc::new), Instant::now());
+        let response = loop {
+            match self.try_send(&request, fd.as_ref())? {
+                Some(mut call) => break call.wait(timeout),
+                None if began.elapsed() < timeout => thread::sleep(NAP),
+                None => {
+                    let reason = format!("it took no request in {timeout:?}; see that it runs");
+                    return Err(self.error(&reason));
+                }
+            }
+        };
         let value = self.verdict(&response).transpose().map_err(|reason| self.error(&reason))?;
         let response = response?;
         value.map(|value| (value, response)).ok_or_else(|| self.error("it gave no verdict"))
@@ -134,17 +153,19 @@ impl Line {
 
     fn post_unfreed(&self) {
         let mut unfreed = lock(&self.unfreed);
-        if !unfreed.is_empty()
-            && (self.post(&Request::Free(unfreed.clone()), None).is_ok() || self.has_ended())
-        {
+        if unfreed.is_empty() {
+            return;
+        }
+        let sent = self.post(&Request::Free(unfreed.clone()), None);
+        if matches!(sent, Ok(Some(_))) || self.has_ended() {
             unfreed.clear();
         }
     }
 
-    /// Starts a launch or a copy.
-    pub(super) fn start(self: &Arc<Self>, request: &Request) -> Result<Arc<Ticket>> {
-        let call = Mutex::new(self.send(request, None)?);
-        Ok(Arc::new(Ticket { line: self.clone(), call, verdict: OnceLock::new() }))
+    /// Starts a launch or a copy, unless there is no room for it now.
+    pub(super) fn try_start(self: &Arc<Self>, request: &Request) -> Result<Option<Ticket>> {
+        let call = self.try_send(request, None)?.map(Mutex::new);
+        Ok(call.map(|call| Ticket { line: self.clone(), call, verdict: OnceLock::new() }))
     }
 }
 
@@ -193,7 +214,7 @@ impl Ticket {
     }
 }
 
-/// The fence behind a request, or behind none.
+/// The fence behind a launch, or behind none.
 pub(super) struct Behind(pub(super) Option<Arc<Ticket>>);
 
 impl Fence for Behind {

@@ -1,5 +1,6 @@
 //! The `Served` domain: an accelerator's memory and queue, by way of its server.
 
+mod copy;
 mod launch;
 mod line;
 mod memory;
@@ -22,7 +23,7 @@ use crate::{
     ChainStatus,
     admission::Chain,
     lock,
-    protocol::{Chore, DEFAULT_NAME, Membership, Request, Welcome},
+    protocol::{Chore, DEFAULT_NAME, Membership, Welcome},
 };
 
 /// An accelerator's memory, used through a [`Server`](crate::Server) without loading its driver.
@@ -39,6 +40,7 @@ struct Inner {
     line: Arc<Line>,
     device: Welcome,
     stream: Mutex<Stream>,
+    copies: copy::Turns,
 }
 
 #[derive(Default)]
@@ -109,7 +111,8 @@ impl ServedBuilder {
         if device.granularity == 0 || device.granularity > 1 << 30 {
             return Err(Error::invalid("the server's welcome is damaged"));
         }
-        Ok(Served(Arc::new(Inner { line, device, stream: Mutex::default() })))
+        let (stream, copies) = <_>::default();
+        Ok(Served(Arc::new(Inner { line, device, stream, copies })))
     }
 }
 
@@ -153,7 +156,8 @@ impl Served {
             && !self.0.line.has_ended()
             && stream.launches.back().is_some_and(|it| Arc::ptr_eq(it, &last))
         {
-            stream.launches.clear();
+            // A fence may keep one, and its place among the calls is free only once it is polled.
+            stream.launches.drain(..).for_each(|launch| _ = launch.poll());
             stream.resumes = outcome.is_err();
         }
         outcome
@@ -204,20 +208,11 @@ unsafe impl Domain for Served {
     }
 
     unsafe fn copy(&self, transfer: Transfer) -> Result<Box<dyn Fence>> {
-        Ok(Box::new(line::Behind(Some(self.start_copy(transfer)?))))
+        Ok(Box::new(self.start_copy(transfer)?))
     }
 
     fn fence(&self) -> Box<dyn Fence> {
         Box::new(line::Behind(lock(&self.0.stream).launches.back().cloned()))
-    }
-}
-
-impl Served {
-    fn start_copy(
-        &self,
-        Transfer { direction, from, to, len, .. }: Transfer,
-    ) -> Result<Arc<Ticket>> {
-        self.0.line.start(&Request::Copy { direction, from, to, len })
     }
 }
 

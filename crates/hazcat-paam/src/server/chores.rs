@@ -32,8 +32,8 @@ pub(super) struct Chores {
     pub(super) trash: Trash,
 }
 
-/// An accelerator may be a user's code, whose panic must not end this thread.
-fn guarded<T>(call: impl FnOnce() -> Result<T>) -> Result<T> {
+/// An accelerator may be a user's code, whose panic must not end the calling thread.
+pub(super) fn guarded<T>(call: impl FnOnce() -> Result<T>) -> Result<T> {
     let outcome = catch_unwind(AssertUnwindSafe(call));
     outcome.unwrap_or_else(|_| Err(Error::invalid("the server's accelerator panicked")))
 }
@@ -44,16 +44,14 @@ impl Chores {
             let session = Session::of(&reply);
             match chore {
                 Chore::Hello { accelerator, membership } => {
+                    let client = (client, &*reply.session());
                     let welcome =
-                        self.greet((client, &reply.session()), accelerator.as_deref(), membership);
+                        guarded(|| self.greet(client, accelerator.as_deref(), membership));
                     answer(reply, welcome, None);
                 }
                 Chore::Load { code, name } => {
-                    answer(
-                        reply,
-                        session.and_then(|it| self.load(&it, code.as_deref(), &name)),
-                        None,
-                    );
+                    let kernel = guarded(|| self.load(&*session?, code.as_deref(), &name));
+                    answer(reply, kernel, None);
                 }
                 Chore::Map { pool, spec, offset, len, is_new } => {
                     let mapped = session.and_then(|session| {
@@ -62,7 +60,7 @@ impl Chores {
                                 "a segment's descriptor did not come; check `ulimit -n`",
                             ));
                         }
-                        self.map(&session, (pool, spec), (offset, len), fd)
+                        guarded(|| self.map(&session, (pool, spec), (offset, len), fd))
                     });
                     match mapped {
                         Ok((address, fd)) => answer(reply, Ok(address), fd),
@@ -83,7 +81,7 @@ impl Chores {
         let accelerator = self.chains.find_accelerator(accelerator)?;
         let chain = self.chains.enter(membership, accelerator)?;
         let device = &self.accelerators[accelerator];
-        let queue = Slow::new(guarded(|| device.queue(device.levels() - 1))?, &self.trash);
+        let queue = Slow::new(device.queue(device.levels() - 1)?, &self.trash);
         let welcome =
             Welcome { id: queue.id(), granularity: queue.granularity(), reach: queue.reach() };
         let session = Arc::new(Session { id, accelerator, chain, queue, holdings: <_>::default() });
@@ -91,10 +89,8 @@ impl Chores {
     }
 
     fn load(&self, session: &Session, code: Option<&str>, name: &str) -> Result<usize> {
-        let kernel = Slow::new(
-            guarded(|| self.accelerators[session.accelerator].load(code, name))?,
-            &self.trash,
-        );
+        let kernel =
+            Slow::new(self.accelerators[session.accelerator].load(code, name)?, &self.trash);
         let kernels = &mut lock(&session.holdings).kernels;
         kernels.push(kernel);
         Ok(kernels.len() - 1)

@@ -119,7 +119,13 @@ impl ServerBuilder {
         let fault = node.publisher(&protocol::fault_topic(&self.name)).build()?;
         let calls = node.server(&protocol::service(&self.name)).spin(self.spin).build()?;
         let dispatcher = Dispatcher::new(calls, fault, &accelerators, chores)?;
-        spawn("hazcat-free", move || to_free.into_iter().for_each(drop))?;
+        let free = |it| {
+            _ = chores::guarded(|| {
+                drop(it);
+                Ok(())
+            })
+        };
+        spawn("hazcat-free", move || to_free.into_iter().for_each(free))?;
         spawn("hazcat-chores", move || Chores { accelerators, chains, trash }.run(to_do))?;
         let stop = Arc::<AtomicBool>::default();
         let theirs = stop.clone();

@@ -7,11 +7,12 @@ use std::{
 };
 
 use hazcat::{
+    Domain, DomainId,
     conformance::Subject,
-    limits,
-    paam::{Accelerator, Operand, Served, Server},
+    domain::{Fence, HostPages, PoolSpec, Reservation, Segment, Transfer},
+    paam::{Accelerator, Operand, Operation, Served, Server},
+    sim::Sim,
 };
-use rustix::process::Signal;
 
 use crate::{
     harness::{TIMEOUT, World, eventually, next, pattern, send},
@@ -116,23 +117,50 @@ fn a_dead_clients_running_request_finishes_and_then_its_queue_and_memory_go() {
 }
 
 #[test]
-fn memory_that_is_freed_while_the_server_reads_nothing_goes_with_the_next_request() {
+fn an_accelerator_that_panics_fails_that_request_alone() {
+    struct Careless(Sim);
+    // SAFETY: it is the simulated device, without any memory.
+    unsafe impl Domain for Careless {
+        fn id(&self) -> DomainId {
+            self.0.id()
+        }
+        fn granularity(&self) -> usize {
+            self.0.granularity()
+        }
+        fn reserve(&self, _: PoolSpec) -> hazcat::Result<Box<dyn Reservation>> {
+            panic!("on purpose")
+        }
+        unsafe fn register(&self, _: HostPages<'_>) -> hazcat::Result<Box<dyn Segment>> {
+            panic!("on purpose")
+        }
+        unsafe fn copy(&self, _: Transfer) -> hazcat::Result<Box<dyn Fence>> {
+            unreachable!("it has no memory")
+        }
+        fn fence(&self) -> Box<dyn Fence> {
+            self.0.fence()
+        }
+    }
+    impl Accelerator for Careless {
+        type Queue = Self;
+        fn levels(&self) -> usize {
+            1
+        }
+        fn queue(&self, _: usize) -> hazcat::Result<Self> {
+            Ok(Self(self.0.clone()))
+        }
+        fn load(&self, _: Option<&str>, _: &str) -> hazcat::Result<Operation<Self>> {
+            panic!("on purpose")
+        }
+    }
     let world = World::new();
-    let server = world.role(|_| serve(&world.node("server"), rig::sequential()).wait().unwrap());
-    let (server, node) = (server.spawn(), world.node("test"));
+    let node = world.node("node");
+    let _server = serve(&node, Careless(Sim::new(0).unwrap()));
     let served = Served::connect(&node).unwrap();
-    let mapped = || {
-        let maps = fs::read_to_string(format!("/proc/{}/maps", server.id())).unwrap();
-        maps.matches("hazcat-sim").count()
-    };
-    let before = mapped();
-    let publisher = |_| node.publisher::<[u8]>("/a").domain(&served).reserve(1).build().unwrap();
-    let publishers = Vec::from_iter((0..limits::CALLS + 8).map(publisher));
-    assert!(mapped() > before + limits::CALLS);
-    server.stop();
-    drop(publishers);
-    server.signal(Signal::CONT);
-    eventually("all is unmapped", || served.chains().is_ok() && mapped() == before);
+    let publisher = node.publisher::<[u8]>("/a").domain(&served).reserve(1).build();
+    for error in [publisher.unwrap_err(), served.operation("any").unwrap_err()] {
+        assert!(error.to_string().contains("accelerator panicked"), "{error}");
+    }
+    assert!(Served::connect(&node).unwrap().chains().unwrap().is_empty());
 }
 
 #[test]

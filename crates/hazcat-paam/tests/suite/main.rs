@@ -5,6 +5,7 @@
 mod harness;
 mod rig;
 
+mod crowding;
 mod domain;
 mod faults;
 mod scheduling;
