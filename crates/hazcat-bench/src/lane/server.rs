@@ -1,6 +1,5 @@
 //! The accelerator server, embedded in a worker.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -114,7 +113,7 @@ impl Accelerator for StandIn {
             return self.0.load(code, name);
         }
         // An operation of `Sequential` is not told the size of its grid.
-        Ok(Arc::new(|device, launch| {
+        Ok(Operation::new(|device: &Sim, launch| {
             let [_, Argument::Value(steps)] = launch.arguments() else {
                 return Err(hazcat::Error::invalid("`busy` takes a loan and a number"));
             };

@@ -68,7 +68,7 @@ impl Gpu {
         name: impl Into<String>,
         start: impl Fn(&Cuda, &Launch) -> Result<()> + Send + Sync + 'static,
     ) -> Self {
-        self.operations.push((name.into(), Arc::new(start)));
+        self.operations.push((name.into(), Operation::new(start)));
         self
     }
 }
@@ -111,7 +111,7 @@ impl Accelerator for Gpu {
         let kernel = self.context().bind_to_thread().and_then(load);
         let kernel =
             kernel.map_err(|error| failure(&self.device, &format!("load {name:?}"), error))?;
-        Ok(Arc::new(move |queue, launch| kernel.launch(queue, launch)))
+        Ok(Operation::new(move |queue, launch| kernel.launch(queue, launch)))
     }
 }
 

@@ -4,7 +4,7 @@
 mod gpu;
 mod sequential;
 
-use std::{any::Any, sync::Arc};
+use std::{any::Any, fmt, sync::Arc};
 
 #[cfg(feature = "cuda")]
 pub use gpu::Gpu;
@@ -17,12 +17,41 @@ use crate::Launch;
 ///
 /// It runs on the thread that schedules all requests, so it must be brief. An error fails only that
 /// client's launches.
-pub type Operation<Q> = Arc<dyn Fn(&Q, &Launch) -> Result<()> + Send + Sync>;
+///
+/// Only a server can run it, so it can rely on this: the launch's addresses are those of that
+/// queue's accelerator, and stay mapped until a fence behind its work has passed.
+pub struct Operation<Q: ?Sized>(Arc<Start<Q>>);
+
+type Start<Q> = dyn Fn(&Q, &Launch) -> Result<()> + Send + Sync;
+
+impl<Q: ?Sized> Operation<Q> {
+    /// The operation that `start` queues.
+    pub fn new(start: impl Fn(&Q, &Launch) -> Result<()> + Send + Sync + 'static) -> Self {
+        Self(Arc::new(start))
+    }
+
+    pub(crate) fn start(&self, queue: &Q, launch: &Launch) -> Result<()> {
+        self.0(queue, launch)
+    }
+}
+
+impl<Q: ?Sized> Clone for Operation<Q> {
+    fn clone(&self) -> Self {
+        Self(self.0.clone())
+    }
+}
+
+impl<Q: ?Sized> fmt::Debug for Operation<Q> {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.debug_struct("Operation").finish_non_exhaustive()
+    }
+}
 
 /// A device that a [`Server`](crate::Server) shares out. [`Sequential`] is a small example.
 pub trait Accelerator: Send + Sync + 'static {
     /// A queue of work. As a domain it gives the memory, the copies, and the fence that tells when a
-    /// request has ended. A fence that fails ends the server.
+    /// request has ended. A fence that fails ends the server. A panic in a copy or a fence aborts its
+    /// process, since the work may go on.
     type Queue: Domain;
 
     /// How many priorities its queues can have: one if it never preempts.
@@ -54,9 +83,10 @@ impl<A: Accelerator> AnyAccelerator for A {
 
     fn load(&self, code: Option<&str>, name: &str) -> Result<Operation<dyn Domain>> {
         let operation = Accelerator::load(self, code, name)?;
-        Ok(Arc::new(move |queue, launch| {
+        Ok(Operation::new(move |queue: &dyn Domain, launch| {
             let queue = (queue as &dyn Any).downcast_ref();
-            operation(queue.expect("a client has one accelerator's queues and kernels"), launch)
+            let queue = queue.expect("a client has one accelerator's queues and kernels");
+            operation.start(queue, launch)
         }))
     }
 }

@@ -48,7 +48,7 @@ impl Sequential {
                 work(&mut Vec::from_iter(operands));
             })
         };
-        self.operations.push((name.into(), Arc::new(start)));
+        self.operations.push((name.into(), Operation::new(start)));
         self
     }
 }

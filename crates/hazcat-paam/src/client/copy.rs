@@ -1,6 +1,7 @@
 //! Copies, of which any number may be asked for, though only so many can be with the server.
 
 use std::{
+    mem,
     sync::atomic::{AtomicUsize, Ordering::Relaxed},
     thread,
 };
@@ -34,6 +35,7 @@ pub(super) struct Copying {
     request: Request,
     turn: usize,
     ticket: Option<Ticket>,
+    has_ended: bool,
 }
 
 impl Served {
@@ -41,7 +43,8 @@ impl Served {
         let Transfer { direction, from, to, len, .. } = transfer;
         let request = Request::Copy { direction, from, to, len };
         let turn = self.0.copies.asked.fetch_add(1, Relaxed);
-        let mut copy = Copying { served: self.clone(), request, turn, ticket: None };
+        let mut copy =
+            Copying { served: self.clone(), request, turn, ticket: None, has_ended: false };
         copy.try_start()?;
         Ok(copy)
     }
@@ -56,6 +59,13 @@ impl Copying {
         Ok(self.ticket.as_ref())
     }
 
+    /// Makes room for a later copy, once.
+    fn end(&mut self) {
+        if !mem::replace(&mut self.has_ended, true) {
+            self.served.0.copies.ended.fetch_add(1, Relaxed);
+        }
+    }
+
     pub(super) fn wait(mut self) -> Result<()> {
         loop {
             match self.try_start()? {
@@ -68,12 +78,16 @@ impl Copying {
 
 impl Fence for Copying {
     fn poll(&mut self) -> Result<bool> {
-        self.try_start()?.map_or(Ok(false), Ticket::poll)
+        let passed = self.try_start()?.map_or(Ok(false), Ticket::poll);
+        if !matches!(passed, Ok(false)) {
+            self.end();
+        }
+        passed
     }
 }
 
 impl Drop for Copying {
     fn drop(&mut self) {
-        self.served.0.copies.ended.fetch_add(1, Relaxed);
+        self.end();
     }
 }

@@ -2,6 +2,7 @@
 
 use std::{
     panic::{AssertUnwindSafe, catch_unwind},
+    process,
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering::Relaxed},
@@ -105,15 +106,14 @@ impl Dispatcher {
     }
 
     pub(super) fn run(mut self, stop: &AtomicBool) -> Result<()> {
-        let outcome = self.serve(stop);
-        // Clients take the server's end to mean that its work has stopped.
-        for lane in &mut self.lanes {
-            lane.scheduler.retain(|_| false);
-        }
-        while self.is_busy() {
-            let _ = self.poll();
-            thread::yield_now();
-        }
+        // Clients take the server's end to mean that its work has stopped. After a panic in a
+        // queue's copies or fences, only the process's end makes sure of that.
+        let serve = AssertUnwindSafe(|| {
+            let outcome = self.serve(stop);
+            self.drain();
+            outcome
+        });
+        let outcome = catch_unwind(serve).unwrap_or_else(|_| process::abort());
         if let Err(fault) = &outcome {
             let reason = fault.to_string();
             let mut words = self.fault.loan_slice(reason.len())?;
@@ -121,6 +121,17 @@ impl Dispatcher {
             self.fault.publish(words)?;
         }
         outcome
+    }
+
+    /// Drops the requests that wait, and sees the others end.
+    fn drain(&mut self) {
+        for lane in &mut self.lanes {
+            lane.scheduler.retain(|_| false);
+        }
+        while self.is_busy() {
+            let _ = self.poll();
+            thread::yield_now();
+        }
     }
 
     fn is_busy(&self) -> bool {
@@ -311,7 +322,7 @@ impl Job {
             (Err(refusal), _) => Some(refusal.to_string()),
             (_, None) => Some("this client has loaded no such kernel".into()),
             (_, Some(kernel)) => {
-                match catch_unwind(AssertUnwindSafe(|| kernel(queue, &self.launch))) {
+                match catch_unwind(AssertUnwindSafe(|| kernel.start(queue, &self.launch))) {
                     Ok(outcome) => outcome.err().map(super::reason),
                     Err(_) => Some("the server's operation panicked".into()),
                 }

@@ -190,7 +190,7 @@ impl Server {
 
     fn join(&mut self) -> Result<()> {
         let ended = self.dispatcher.take().map_or(Ok(Ok(())), JoinHandle::join);
-        ended.unwrap_or_else(|_| Err(Error::invalid("an accelerator's own code panicked")))
+        ended.unwrap_or_else(|_| Err(Error::invalid("an accelerator panicked as it was dropped")))
     }
 }
 

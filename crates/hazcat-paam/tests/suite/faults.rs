@@ -2,6 +2,7 @@
 
 use std::{
     fs,
+    os::unix::process::ExitStatusExt,
     sync::{Mutex, mpsc},
     time::Duration,
 };
@@ -13,6 +14,7 @@ use hazcat::{
     paam::{Accelerator, Operand, Operation, Served, Server},
     sim::Sim,
 };
+use rustix::process::{Resource, Rlimit, Signal, setrlimit};
 
 use crate::{
     harness::{TIMEOUT, World, eventually, next, pattern, send},
@@ -116,42 +118,61 @@ fn a_dead_clients_running_request_finishes_and_then_its_queue_and_memory_go() {
     assert_eq!(Vec::from_iter(told.try_iter()), [("ended", 0)]);
 }
 
+struct Careless(Sim);
+
+// SAFETY: it is the simulated device, without any memory.
+unsafe impl Domain for Careless {
+    fn id(&self) -> DomainId {
+        self.0.id()
+    }
+    fn granularity(&self) -> usize {
+        self.0.granularity()
+    }
+    fn reserve(&self, _: PoolSpec) -> hazcat::Result<Box<dyn Reservation>> {
+        panic!("on purpose")
+    }
+    unsafe fn register(&self, _: HostPages<'_>) -> hazcat::Result<Box<dyn Segment>> {
+        panic!("on purpose")
+    }
+    unsafe fn copy(&self, _: Transfer) -> hazcat::Result<Box<dyn Fence>> {
+        unreachable!("it has no memory")
+    }
+    fn fence(&self) -> Box<dyn Fence> {
+        panic!("on purpose")
+    }
+}
+
+impl Accelerator for Careless {
+    type Queue = Self;
+    fn levels(&self) -> usize {
+        1
+    }
+    fn queue(&self, _: usize) -> hazcat::Result<Self> {
+        Ok(Self(self.0.clone()))
+    }
+    fn load(&self, _: Option<&str>, name: &str) -> hazcat::Result<Operation<Self>> {
+        assert_eq!(name, "idle", "on purpose");
+        Ok(Operation::new(|_, _| Ok(())))
+    }
+}
+
+#[test]
+fn a_panic_that_leaves_work_without_a_fence_ends_the_servers_process() {
+    let world = World::new();
+    let server = world.role(|_| {
+        setrlimit(Resource::Core, Rlimit { current: Some(0), maximum: Some(0) }).unwrap();
+        let _ = serve(&world.node("server"), Careless(Sim::new(0).unwrap())).wait();
+    });
+    let (server, served) = (server.spawn(), Served::connect(&world.node("client")).unwrap());
+    // SAFETY: it does nothing.
+    unsafe { served.launch_builder(&served.operation("idle").unwrap()).launch(ONE_THREAD) }
+        .unwrap();
+    assert_eq!(server.wait().signal(), Some(Signal::ABORT.as_raw()));
+    assert!(served.synchronize().unwrap_err().to_string().contains("stopped or died"));
+}
+
 #[test]
 fn an_accelerator_that_panics_fails_that_request_alone() {
-    struct Careless(Sim);
-    // SAFETY: it is the simulated device, without any memory.
-    unsafe impl Domain for Careless {
-        fn id(&self) -> DomainId {
-            self.0.id()
-        }
-        fn granularity(&self) -> usize {
-            self.0.granularity()
-        }
-        fn reserve(&self, _: PoolSpec) -> hazcat::Result<Box<dyn Reservation>> {
-            panic!("on purpose")
-        }
-        unsafe fn register(&self, _: HostPages<'_>) -> hazcat::Result<Box<dyn Segment>> {
-            panic!("on purpose")
-        }
-        unsafe fn copy(&self, _: Transfer) -> hazcat::Result<Box<dyn Fence>> {
-            unreachable!("it has no memory")
-        }
-        fn fence(&self) -> Box<dyn Fence> {
-            self.0.fence()
-        }
-    }
-    impl Accelerator for Careless {
-        type Queue = Self;
-        fn levels(&self) -> usize {
-            1
-        }
-        fn queue(&self, _: usize) -> hazcat::Result<Self> {
-            Ok(Self(self.0.clone()))
-        }
-        fn load(&self, _: Option<&str>, _: &str) -> hazcat::Result<Operation<Self>> {
-            panic!("on purpose")
-        }
-    }
     let world = World::new();
     let node = world.node("node");
     let _server = serve(&node, Careless(Sim::new(0).unwrap()));
