@@ -11,7 +11,9 @@ use std::{
 };
 
 use super::{Order, Round, round::Abandoned, service};
-use crate::{Client, Error, Info, Kind, LoanMut, Node, PublishError, Result, domain::wait_for};
+use crate::{
+    Client, Error, Info, Kind, LoanMut, Node, PublishError, Result, domain::wait_for, limits,
+};
 
 /// Lends disjoint parts of a loan, writable, to [`Worker`](crate::Worker)s in other processes.
 ///
@@ -91,8 +93,9 @@ impl<T: Kind + ?Sized> Lender<T> {
     ///
     /// # Errors
     ///
-    /// If ranges overlap or lie outside the body, a worker is not there, or the loan's publisher is
-    /// not lendable. Nothing has then been lent, and the error has the loan.
+    /// If ranges overlap or lie outside the body, a worker is not there or would have over
+    /// [`limits::CALLS`] parts, those of failed rounds included, or the loan's publisher is not
+    /// lendable. Nothing has then been lent, and the error has the loan.
     pub fn lend<D>(
         &mut self,
         loan: LoanMut<T, D>,
@@ -100,7 +103,8 @@ impl<T: Kind + ?Sized> Lender<T> {
     ) -> Result<Round<'_, T, D>, PublishError<T, D>> {
         self.reclaim();
         let parts = parts.into_iter().map(|(name, range)| Ok((self.find(name.as_ref())?, range)));
-        match parts.collect::<Result<_>>().and_then(|parts| orders(&loan, parts)) {
+        let orders = parts.collect::<Result<_>>().and_then(|parts| orders(&loan, parts));
+        match orders.and_then(|orders| self.check_room(&orders.0).map(|()| orders)) {
             Ok((orders, descriptor)) => Ok(Round::start(self, loan, orders, descriptor)),
             Err(error) => Err(PublishError::new(error, loan)),
         }
@@ -111,6 +115,15 @@ impl<T: Kind + ?Sized> Lender<T> {
     /// Every round begins so. Call it when the pool is too full to start one.
     pub fn reclaim(&mut self) {
         self.abandoned.retain_mut(|round| !round.is_over());
+    }
+
+    /// An order that could not be sent would fail the round, and so lose its loan.
+    fn check_room(&self, orders: &[(usize, Order)]) -> Result<()> {
+        (0..self.workers.len()).try_for_each(|worker| {
+            let new = orders.iter().filter(|(it, _)| *it == worker).count();
+            let old: usize = self.abandoned.iter().map(|round| round.parts(worker)).sum();
+            limits::check("the parts that one worker has", new + old, 0, limits::CALLS)
+        })
     }
 
     /// The index of a worker that is there.

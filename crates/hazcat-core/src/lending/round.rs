@@ -37,14 +37,20 @@ pub struct Round<'a, T: Kind + ?Sized, D = Host> {
 /// The loan of a round that failed. Unless all its calls are answered, its block is never freed.
 pub(super) struct Abandoned {
     loan: Local<Lent>,
-    calls: Vec<Call<[u8]>>,
+    /// Each with its worker.
+    calls: Vec<(usize, Call<[u8]>)>,
 }
 
 impl Abandoned {
+    /// How many parts that worker has yet to answer for.
+    pub(super) fn parts(&self, worker: usize) -> usize {
+        self.calls.iter().filter(|(it, _)| *it == worker).count()
+    }
+
     /// Whether there is nothing more to wait for.
     pub(super) fn is_over(&mut self) -> bool {
         let mut is_lost = false;
-        self.calls.retain_mut(|call| match call.try_recv() {
+        self.calls.retain_mut(|(_, call)| match call.try_recv() {
             Ok(None) => true,
             Ok(Some(answer)) if !matches!(wire::decode(&answer), Ok(Answer::Faulted(_))) => false,
             _ => {
@@ -169,7 +175,7 @@ impl<T: Kind + ?Sized, D: CpuRead> Round<'_, T, D> {
 impl<T: Kind + ?Sized, D> Drop for Round<'_, T, D> {
     fn drop(&mut self) {
         if let Some(loan) = self.loan.take() {
-            let calls = self.parts.drain(..).map(|(.., call)| call).collect();
+            let calls = self.parts.drain(..).map(|(worker, _, call)| (worker, call)).collect();
             self.lender.abandoned.push(Abandoned { loan: loan.lent, calls });
             self.lender.reclaim();
         }

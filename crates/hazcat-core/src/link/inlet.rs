@@ -160,7 +160,8 @@ impl Inlet {
     pub(crate) fn enclose(&self, sequence: u64, fd: OwnedFd) {
         let mut enclosures = lock(&self.enclosures);
         enclosures.push_back((sequence, fd));
-        if enclosures.len() > limits::CALLS {
+        // Those of the messages that the subscriber holds, and of those that it has yet to take.
+        if enclosures.len() > self.inbox.owner.holds + limits::CALLS {
             enclosures.pop_front();
         }
     }

@@ -276,6 +276,27 @@ fn bad_parts_are_refused_and_nothing_is_lent() {
 }
 
 #[test]
+fn a_part_too_many_for_a_worker_is_refused_and_the_loan_kept() {
+    const ALL: usize = hazcat::limits::CALLS;
+    let world = World::new();
+    let (node, mut worker) = (world.node("lender"), worker(&world, "a", &Host));
+    let mut out = node.publisher::<[u8]>("/t").lendable().build().unwrap();
+    let mut lender = lender(&node, &["a"]);
+    let parts = |count| (0..count).map(|at| ("a", at..at + 1));
+    // The worker has yet to answer for these.
+    drop(lender.lend(out.loan_slice(2).unwrap(), parts(2)).unwrap());
+    let refusal = lender.lend(out.loan_slice(ALL).unwrap(), parts(ALL - 1)).unwrap_err();
+    assert!(
+        matches!(refusal.error(), Error::Limit { asked, .. } if *asked == ALL + 1),
+        "{refusal}"
+    );
+
+    let round = lender.lend(refusal.into_loan(), parts(ALL - 2)).unwrap();
+    (0..ALL).for_each(|_| fill(&mut worker, &Host));
+    assert!(round.wait(TIMEOUT).unwrap()[..ALL - 2].iter().copied().eq(1..ALL as u8 - 1));
+}
+
+#[test]
 fn a_worker_that_cannot_or_does_not_finish_says_why_and_the_memory_comes_back() {
     let world = World::new();
     let node = world.node("all");

@@ -423,6 +423,18 @@ fn descriptors_go_with_their_requests_and_responses() {
 }
 
 #[test]
+fn a_held_request_keeps_its_descriptor_behind_a_full_queue() {
+    let world = World::new();
+    let (mut server, client) = (server(&world.node("server")), client(&world.node("client")));
+    let descriptor = std::sync::Arc::new(OwnedFd::from(UnixStream::pair().unwrap().0));
+    let send = || drop(client.send_with(client.loan().unwrap(), descriptor.clone()).unwrap());
+    send();
+    let (held, _) = take(&mut server);
+    (0..limits::CALLS).for_each(|_| send());
+    assert!(held.take_descriptor().is_some());
+}
+
+#[test]
 fn a_wait_set_takes_a_server_and_calls_carry_info_and_headers() {
     let world = World::new();
     let caller = world.role(|_| {
