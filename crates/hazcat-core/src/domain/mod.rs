@@ -52,6 +52,8 @@ use crate::{Result, os::memory::Peers};
 ///
 /// Hazcat's promises rest on these:
 ///
+/// - Its methods, and those of its reservations, segments and fences, do what they say. Its identity
+///   and reach never change, and its clones have the same, and the same queue.
 /// - Domains with equal identities can open each other's segments and see the same bytes.
 /// - A [`Segment`] stays mapped at its address, with its whole length, until it is dropped. That
 ///   holds if its [`Reservation`] is dropped first, and if its creator dies.
@@ -86,7 +88,8 @@ pub unsafe trait Domain: Any + Send + Sync {
     /// The pages stay mapped until the segment is dropped, and are what they say.
     unsafe fn register(&self, pages: HostPages<'_>) -> Result<Box<dyn Segment>>;
 
-    /// Starts a copy, on a queue of its own so that it waits for no other work.
+    /// Starts a copy, on a queue of its own so that it waits for no other work. It may advance only
+    /// while its fence, and those of earlier copies, are polled.
     ///
     /// # Safety
     ///
@@ -122,8 +125,9 @@ pub unsafe trait CpuWrite: Domain {
 ///
 /// # Safety
 ///
-/// Its identity is [`DomainId::HOST`]. All work that is queued on a loan, on the domain's own queue
-/// too, is [recorded](Body::record) in its body, so that the CPU can wait for it.
+/// Its identity is [`DomainId::HOST`], and it reaches no other memory in place. All work that is
+/// queued on a loan, on the domain's own queue too, is [recorded](Body::record) in its body, so that
+/// the CPU can wait for it.
 pub unsafe trait CpuRead: CpuWrite {}
 
 /// The pool that a [`Reservation`] is for.
@@ -171,13 +175,16 @@ pub struct HostPages<'a> {
 }
 
 /// The addresses set aside for one pool. Every process maps a segment at the same offset.
+///
+/// Its methods are safe to call with any arguments. One that maps at fixed addresses must refuse a
+/// range that leaves the reservation, or overlaps a segment.
 pub trait Reservation: Send + Sync {
     /// Makes zeroed memory, mapped for writing at `offset`, and a descriptor that opens it.
     fn create(&self, offset: usize, len: usize) -> Result<(Box<dyn Segment>, OwnedFd)>;
 
     /// Maps what `create` made in some process: for reading alone, unless the pool is
-    /// [writable](PoolSpec::writable). The arguments come from that process, and are only known to
-    /// lie within the reservation and overlap no earlier segment.
+    /// [writable](PoolSpec::writable). The arguments come from that process, so check that the
+    /// descriptor is of such memory, and has that length.
     fn open(&self, offset: usize, len: usize, fd: BorrowedFd<'_>) -> Result<Box<dyn Segment>>;
 }
 
