@@ -115,15 +115,19 @@ pub(crate) unsafe fn fetch<T>(call: impl FnOnce(*mut T) -> CUresult) -> Result<T
 /// The address of `SCRATCH` bytes in `context`, which is current. They go only with the context,
 /// since freeing them would wait for its kernels, so all its domains share them.
 fn scratch(context: &Arc<CudaContext>) -> Result<u64> {
-    static KNOWN: Mutex<Vec<(Weak<CudaContext>, u64)>> = Mutex::new(Vec::new());
+    /// A context may have many owners. Its handle names it only for as long as one of them lives.
+    static KNOWN: Mutex<Vec<(Weak<CudaContext>, usize, u64)>> = Mutex::new(Vec::new());
     let mut known = KNOWN.lock().unwrap_or_else(PoisonError::into_inner);
-    known.retain(|(owner, _)| owner.strong_count() > 0);
-    if let Some((_, address)) = known.iter().find(|(it, _)| it.as_ptr() == Arc::as_ptr(context)) {
-        return Ok(*address);
+    known.retain(|(owner, ..)| owner.strong_count() > 0);
+    let (owner, handle) = (Arc::downgrade(context), context.cu_ctx() as usize);
+    let address = match known.iter().find(|(_, it, _)| *it == handle) {
+        Some(&(.., address)) => address,
+        // SAFETY: the call writes the address.
+        None => unsafe { fetch(|address| sys::cuMemAlloc_v2(address, SCRATCH)) }?,
+    };
+    if !known.iter().any(|(it, ..)| it.ptr_eq(&owner)) {
+        known.push((owner, handle, address));
     }
-    // SAFETY: the call writes the address.
-    let address = unsafe { fetch(|address| sys::cuMemAlloc_v2(address, SCRATCH)) }?;
-    known.push((Arc::downgrade(context), address));
     Ok(address)
 }
 
@@ -316,12 +320,12 @@ mod tests {
     #[test]
     #[ignore = "needs a GPU"]
     fn gpu_domains_that_come_and_go_share_their_contexts_scratch() {
-        let stream = new_stream(0).unwrap();
-        let [first, second] = [(); 2].map(|()| {
-            let gpu = Gpu::probe(stream.context().clone()).unwrap();
+        let streams = [(); 2].map(|()| new_stream(0).unwrap());
+        let [first, again, other] = [0, 0, 1].map(|at| {
+            let gpu = Gpu::probe(streams[at].context().clone()).unwrap();
             gpu.summon();
             gpu.scratch.get().unwrap().unwrap()
         });
-        assert_eq!(first, second);
+        assert_eq!([again, other], [first; 2]);
     }
 }

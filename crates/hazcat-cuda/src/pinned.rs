@@ -17,8 +17,8 @@ use crate::{Cuda, aliases, cuda::Memory, driver};
 /// On a discrete GPU each access of a kernel crosses the bus, so it suits data that is read once.
 ///
 /// The CPU's access to a loan first waits for the streams that it has been used on. So take
-/// `data_mut()` once, and do not index a used loan in a loop. Give cudarc's copies the loan itself,
-/// never a slice of it: they do not wait for memory that is registered, and nothing would record them.
+/// `data_mut()` once, and do not index a used loan in a loop. To the driver that slice is ordinary
+/// memory, which it copies by its slow path. For speed, give the loan itself to `memcpy_dtod`.
 ///
 /// ```no_run
 /// use hazcat::{Node, cuda::Pinned};
@@ -66,7 +66,8 @@ impl Pinned {
 
 same_domain!(Pinned);
 
-// SAFETY: each segment of host memory has an alias for as long as it is registered.
+// SAFETY: each segment of host memory has an alias, a mapping of the same file, for as long as it
+// is registered.
 unsafe impl CpuWrite for Pinned {
     fn pointer(address: u64) -> *mut u8 {
         aliases::pointer(address)

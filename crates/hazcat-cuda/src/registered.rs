@@ -4,9 +4,10 @@ use std::sync::{Arc, atomic::Ordering::Relaxed};
 
 use cudarc::driver::sys;
 use hazcat_core::{
-    Result,
+    Error, Result,
     domain::{HostPages, Segment},
 };
+use memmap2::{MmapOptions, MmapRaw};
 
 use crate::{
     aliases::Alias,
@@ -18,7 +19,8 @@ pub(crate) struct Registered {
     gpu: Option<Arc<Gpu>>,
     start: u64,
     address: u64,
-    alias: Option<Alias>,
+    /// With the mapping that it points to.
+    alias: Option<(Alias, MmapRaw)>,
 }
 
 impl Registered {
@@ -51,7 +53,10 @@ impl Registered {
         })
     }
 
-    /// For kernels, which on some GPUs know it by another address than the CPU does.
+    /// For kernels. The CPU gets a second mapping, which the driver takes for ordinary memory.
+    ///
+    /// cudarc's safe copies to and from a slice rely on the driver's being done with it when the call
+    /// returns. With registered addresses it is not, and the copy would race the slice's next use.
     ///
     /// # Safety
     ///
@@ -63,7 +68,15 @@ impl Registered {
         // SAFETY: the memory is registered, and the call writes the address.
         let find = || unsafe { fetch(|at| sys::cuMemHostGetDevicePointer_v2(at, start.cast(), 0)) };
         new.address = gpu.within(find).map_err(|error| gpu.error("map host memory", error))?;
-        new.alias = Some(Alias::new(new.address, start, pages.bytes.len()));
+        let mut options = MmapOptions::new();
+        options.len(pages.bytes.len()).populate();
+        let map = match pages.writable {
+            true => options.map_raw(&pages.fd),
+            false => options.map_raw_read_only(&pages.fd),
+        };
+        let refuse = |error| Error::device(gpu.id, format!("cannot map host memory: {error}"));
+        let map = map.map_err(refuse)?;
+        new.alias = Some((Alias::new(new.address, map.as_mut_ptr(), map.len()), map));
         Ok(new)
     }
 }

@@ -123,6 +123,8 @@ fn directly<D: CpuRead>(_: &D, loan: &mut LoanMut<[u32], D>) -> Result<*mut u32>
 /// Where the CPU and the kernel find a scheme's matrices.
 struct Layout {
     cpu: [*mut u32; 3],
+    /// The host's loans as the driver knows them, which it copies at full speed.
+    staged: [u64; 3],
     kernel: [u64; 3],
     uploads: bool,
     downloads: bool,
@@ -145,13 +147,13 @@ impl Layout {
             for (index, operand) in operands.into_iter().enumerate() {
                 cpu[index].copy_from_nonoverlapping(operand.as_ptr(), len);
                 if self.uploads {
-                    rig.upload(cpu[index], self.kernel[index], len)?;
+                    rig.upload(self.staged[index] as _, self.kernel[index], len)?;
                 }
             }
             flush_writes();
             rig.launch(kernel)?;
             if self.downloads {
-                rig.download(self.kernel[2], cpu[2], len)?;
+                rig.download(self.kernel[2], self.staged[2] as _, len)?;
             }
             rig.finish()?;
             cpu[2].copy_to_nonoverlapping(result.as_mut_ptr(), result.len());
@@ -193,9 +195,10 @@ impl Part {
     ) -> Result<Layout> {
         let mut near = self.loan(env, "host", host)?;
         let mut cpu = near.loans.each_mut().map(|loan| loan.as_mut_ptr());
+        let staged = near.addresses();
         if self.scheme == Scheme::Pinned {
-            let (kernel, _loans) = (near.addresses(), vec![Box::new(near) as _]);
-            return Ok(Layout { cpu, kernel, uploads: false, downloads: false, _loans });
+            let (kernel, _loans) = (staged, vec![Box::new(near) as _]);
+            return Ok(Layout { cpu, staged, kernel, uploads: false, downloads: false, _loans });
         }
         let mut far = self.loan(env, "device", device)?;
         let (uploads, downloads) = (self.scheme == Scheme::Copies, self.scheme != Scheme::Mapped);
@@ -205,7 +208,7 @@ impl Part {
             }
         }
         let (kernel, _loans) = (far.addresses(), vec![Box::new(near) as _, Box::new(far) as _]);
-        Ok(Layout { cpu, kernel, uploads, downloads, _loans })
+        Ok(Layout { cpu, staged, kernel, uploads, downloads, _loans })
     }
 
     fn repeat(self, rig: Rc<Rig>, layout: Layout) -> Result<Box<dyn Role>> {

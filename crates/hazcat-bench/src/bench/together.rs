@@ -211,12 +211,12 @@ impl Job {
         }
     }
 
-    /// Queues the GPU's work on `words`, which kernels know as `address`.
+    /// Queues the GPU's work on `len` words, which the driver knows as `address`.
     ///
     /// # Safety
     /// They must be whole rows that fit `scratch`, and be left alone until the work is done.
-    unsafe fn on_gpu(&self, gpu: &GpuSide, words: *mut [u32], address: u64) -> Result<()> {
-        let (GpuSide { rig, scratch }, len) = (gpu, words.len());
+    unsafe fn on_gpu(&self, gpu: &GpuSide, address: u64, len: usize) -> Result<()> {
+        let GpuSide { rig, scratch } = gpu;
         let (rows, passes) = ((len / ROW) as u32, self.gpu_passes);
         let kernel = |words| match self.is_cache {
             true => Kernel::Reduce { words, rows, passes },
@@ -225,9 +225,9 @@ impl Job {
         // SAFETY: the caller's promise. Only this stream uses `scratch`.
         unsafe {
             let Some(scratch) = scratch else { return rig.launch(kernel(address)) };
-            rig.upload(words.cast(), scratch.address, len)?;
+            rig.upload(address as _, scratch.address, len)?;
             rig.launch(kernel(scratch.address))?;
-            rig.download(scratch.address, words.cast(), len)
+            rig.download(scratch.address, address as _, len)
         }
     }
 
@@ -340,7 +340,7 @@ impl Part {
                 match &gpu {
                     // SAFETY: the lender shares out whole rows of a half. The work is on the
                     // domain's stream, so the part goes back only once it is done.
-                    Some(gpu) => unsafe { job.on_gpu(gpu, words, address) }?,
+                    Some(gpu) => unsafe { job.on_gpu(gpu, address, words.len()) }?,
                     None => job.on_cpu(words),
                 }
                 part.finish();
@@ -371,7 +371,7 @@ fn plain(env: &Env, job: Job) -> Result<Box<dyn Role>> {
         let (start, address) = (os::now(), theirs.as_mut_ptr() as u64);
         job.is_cache.then(&mut on_cpu);
         // SAFETY: it is a half, and is not used again until the stream has finished.
-        unsafe { job.on_gpu(&gpu, theirs, address) }?;
+        unsafe { job.on_gpu(&gpu, address, theirs.len()) }?;
         (!job.is_cache).then(&mut on_cpu);
         gpu.rig.finish()?;
         let time = os::now() - start;
@@ -393,7 +393,7 @@ fn calibrate(env: &Env, job: Job) -> Result<Box<dyn Role>> {
         })?;
         let on_gpu = super::calibrate(goal, |gpu_passes| {
             // SAFETY: it is a half, and is not used again until the stream has finished.
-            unsafe { Job { gpu_passes, ..job }.on_gpu(&gpu, words, address) }?;
+            unsafe { Job { gpu_passes, ..job }.on_gpu(&gpu, address, words.len()) }?;
             gpu.rig.finish()
         })?;
         Ok(Outcome::of(vec![on_cpu.into(), on_gpu.into()]))

@@ -92,6 +92,29 @@ fn gpu_pinned_loans_wait_for_their_kernels_before_the_cpu_touches_them() {
 
 #[test]
 #[ignore = "needs a GPU"]
+fn gpu_a_copy_is_done_with_a_pinned_slice_when_it_returns() {
+    let (world, gpu) = (World::new(), Gpu::new(Pinned::open(0)));
+    let mut out = world.node("all").publisher::<[u8]>("/t").domain(&gpu.cuda).build().unwrap();
+    let stream = gpu.stream();
+    for len in [1000, 3 << 20] {
+        let mut loan = out.loan_slice(len).unwrap();
+        let (slice, mut buffer) = (&mut *loan, stream.clone_htod(&pattern(1, len)).unwrap());
+        gpu.stall(STALL);
+        stream.memcpy_dtoh(&buffer, slice).unwrap();
+        assert!(*slice == pattern(1, len));
+
+        slice.copy_from_slice(&pattern(2, len));
+        gpu.stall(STALL);
+        stream.memcpy_htod(slice, &mut buffer).unwrap();
+        slice.fill(0);
+        // The way that the docs give for speed.
+        stream.memcpy_dtod(&buffer, &mut loan).unwrap();
+        assert!(*loan == pattern(2, len));
+    }
+}
+
+#[test]
+#[ignore = "needs a GPU"]
 fn gpu_mapped_loans_are_written_after_their_kernels_and_read_by_a_copy() {
     let (world, gpu) = (World::new(), Gpu::new(Mapped::open(0)));
     let (node, mapped) = (world.node("all"), &gpu.cuda);
