@@ -55,18 +55,24 @@ impl Abandoned {
             Ok(Some(answer)) if !matches!(wire::decode(&answer), Ok(Answer::Faulted(_))) => false,
             _ => {
                 is_lost = true;
-                true
+                false
             }
         });
-        is_lost || self.calls.is_empty()
+        if is_lost {
+            self.forfeit();
+        }
+        self.calls.is_empty()
+    }
+
+    fn forfeit(&mut self) {
+        self.loan.draft.iter_mut().for_each(|draft| draft.forfeit());
     }
 }
 
 impl Drop for Abandoned {
     fn drop(&mut self) {
-        self.is_over();
-        if !self.calls.is_empty() {
-            self.loan.draft.iter_mut().for_each(|draft| draft.forfeit());
+        if !self.is_over() {
+            self.forfeit();
         }
     }
 }

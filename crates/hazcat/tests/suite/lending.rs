@@ -279,12 +279,15 @@ fn bad_parts_are_refused_and_nothing_is_lent() {
 fn a_part_too_many_for_a_worker_is_refused_and_the_loan_kept() {
     const ALL: usize = hazcat::limits::CALLS;
     let world = World::new();
-    let (node, mut worker) = (world.node("lender"), worker(&world, "a", &Host));
+    let (node, leaver) = (world.node("lender"), worker(&world, "b", &Host));
+    let mut worker = worker(&world, "a", &Host);
     let mut out = node.publisher::<[u8]>("/t").lendable().build().unwrap();
-    let mut lender = lender(&node, &["a"]);
+    let mut lender = lender(&node, &["a", "b"]);
     let parts = |count| (0..count).map(|at| ("a", at..at + 1));
-    // The worker has yet to answer for these.
-    drop(lender.lend(out.loan_slice(2).unwrap(), parts(2)).unwrap());
+    // The worker has yet to answer for two parts of a round that another has failed.
+    let round = lender.lend(out.loan_slice(3).unwrap(), parts(2).chain([("b", 2..3)])).unwrap();
+    drop(leaver);
+    assert_blames(round.wait(TIMEOUT), "b", "left");
     let refusal = lender.lend(out.loan_slice(ALL).unwrap(), parts(ALL - 1)).unwrap_err();
     assert!(
         matches!(refusal.error(), Error::Limit { asked, .. } if *asked == ALL + 1),
