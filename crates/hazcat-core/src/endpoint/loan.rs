@@ -165,6 +165,9 @@ impl<T: Kind + ?Sized, D> Loan<T, D> {
 
 impl<T: Kind + ?Sized> Loan<T, Host> {
     /// The descriptor that a request or response was [sent with](crate::Client::send_with), once.
+    ///
+    /// Of one sender's descriptors that are not taken, the oldest is closed when there are over
+    /// [`CALLS`](crate::limits::CALLS) more than its messages that are held.
     pub fn take_descriptor(&self) -> Option<OwnedFd> {
         self.share.inlet.origin.check().ok()?;
         self.share.inlet.take_enclosure(self.header().sequence())

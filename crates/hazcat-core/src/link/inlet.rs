@@ -161,9 +161,8 @@ impl Inlet {
         let mut enclosures = lock(&self.enclosures);
         enclosures.push_back((sequence, fd));
         // Those of the messages that the subscriber holds, and of those that it has yet to take.
-        if enclosures.len() > self.inbox.owner.holds + limits::CALLS {
-            enclosures.pop_front();
-        }
+        let excess = enclosures.len().saturating_sub(self.page.holds().count() + limits::CALLS);
+        enclosures.drain(..excess);
     }
 
     /// The descriptor that came with a message, which was sent before that was published.
