@@ -168,7 +168,7 @@ impl PoolSpec {
 pub struct HostPages<'a> {
     /// Where it is in this process.
     pub bytes: NonNull<[u8]>,
-    /// The file that it maps, from the start, for a domain that lives in another process.
+    /// The file that it maps, from the start.
     pub fd: BorrowedFd<'a>,
     /// Whether it is mapped for writing. If so, the file can be mapped likewise during the call.
     pub writable: bool,

@@ -18,8 +18,8 @@ use crate::Launch;
 /// It runs on the thread that schedules all requests, so it must be brief. An error fails only that
 /// client's launches.
 ///
-/// Only a server can run it, so it can rely on this: the launch's addresses are those of that
-/// queue's accelerator, and stay mapped until a fence behind its work has passed.
+/// Only a server can run it, so it can rely on this: the launch's loans were mapped through one of
+/// the accelerator's queues, and stay so until a fence behind its work has passed.
 pub struct Operation<Q: ?Sized>(Arc<Start<Q>>);
 
 type Start<Q> = dyn Fn(&Q, &Launch) -> Result<()> + Send + Sync;

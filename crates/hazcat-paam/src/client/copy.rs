@@ -7,7 +7,7 @@ use std::{
 };
 
 use hazcat_core::{
-    Result,
+    Error, Result,
     domain::{Fence, Transfer},
     limits,
 };
@@ -78,7 +78,10 @@ impl Copying {
 
 impl Fence for Copying {
     fn poll(&mut self) -> Result<bool> {
-        let passed = self.try_start()?.map_or(Ok(false), Ticket::poll);
+        if self.has_ended && self.ticket.is_none() {
+            return Err(Error::invalid("this copy could not be started"));
+        }
+        let passed = self.try_start().and_then(|ticket| ticket.map_or(Ok(false), Ticket::poll));
         if !matches!(passed, Ok(false)) {
             self.end();
         }

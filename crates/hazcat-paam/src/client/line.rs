@@ -131,7 +131,7 @@ impl Line {
         let (request, fd, began) = (Request::Chore(chore), fd.map(Arc::new), Instant::now());
         let response = loop {
             match self.try_send(&request, fd.as_ref())? {
-                Some(mut call) => break call.wait(timeout),
+                Some(mut call) => break call.wait(timeout.saturating_sub(began.elapsed())),
                 None if began.elapsed() < timeout => thread::sleep(NAP),
                 None => {
                     let reason = format!("it took no request in {timeout:?}; see that it runs");
