@@ -4,10 +4,9 @@ use std::sync::{Arc, atomic::Ordering::Relaxed};
 
 use cudarc::driver::sys;
 use hazcat_core::{
-    Error, Result,
-    domain::{HostPages, Segment},
+    Domain, DomainId, Host, Result,
+    domain::{CpuWrite, HostPages, PoolSpec, Segment},
 };
-use memmap2::{MmapOptions, MmapRaw};
 
 use crate::{
     aliases::Alias,
@@ -20,7 +19,7 @@ pub(crate) struct Registered {
     start: u64,
     address: u64,
     /// With the mapping that it points to.
-    alias: Option<(Alias, MmapRaw)>,
+    alias: Option<(Alias, Box<dyn Segment>)>,
 }
 
 impl Registered {
@@ -68,15 +67,10 @@ impl Registered {
         // SAFETY: the memory is registered, and the call writes the address.
         let find = || unsafe { fetch(|at| sys::cuMemHostGetDevicePointer_v2(at, start.cast(), 0)) };
         new.address = gpu.within(find).map_err(|error| gpu.error("map host memory", error))?;
-        let mut options = MmapOptions::new();
-        options.len(pages.bytes.len()).populate();
-        let map = match pages.writable {
-            true => options.map_raw(&pages.fd),
-            false => options.map_raw_read_only(&pages.fd),
-        };
-        let refuse = |error| Error::device(gpu.id, format!("cannot map host memory: {error}"));
-        let map = map.map_err(refuse)?;
-        new.alias = Some((Alias::new(new.address, map.as_mut_ptr(), map.len()), map));
+        let mut pool = PoolSpec::new(DomainId::HOST, pages.bytes.len());
+        pool.writable = pages.writable;
+        let map = Host.reserve(pool)?.open(0, pool.len, pages.fd)?;
+        new.alias = Some((Alias::new(new.address, Host::pointer(map.address()), pool.len), map));
         Ok(new)
     }
 }
