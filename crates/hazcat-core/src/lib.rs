@@ -10,42 +10,42 @@
 #[cfg(not(all(target_os = "linux", target_pointer_width = "64")))]
 compile_error!("Hazcat needs 64-bit Linux");
 
+mod api;
 #[cfg(feature = "conformance")]
 pub mod conformance;
 pub mod control;
 mod counters;
 pub mod domain;
-mod endpoint;
 mod error;
-#[cfg(test)]
-mod format;
-#[cfg(test)]
-mod garbage;
+mod interop;
 mod lending;
 pub mod limits;
-mod link;
 mod message;
-#[cfg(test)]
-mod model;
 mod name;
 mod node;
 mod os;
 mod pool;
 mod queue;
+mod recv;
+mod send;
 mod service;
 pub mod sim;
 mod status;
 mod sync;
 mod tags;
+#[cfg(test)]
+mod tests;
+mod upload;
+mod wire;
 
 #[cfg(feature = "cudarc")]
-pub use endpoint::cudarc::CudaDomain;
+pub use interop::cudarc::CudaDomain;
 pub use {
-    domain::{Domain, DomainId, host::Host},
-    endpoint::{
+    api::{
         InfoOnly, Loan, LoanMut, PublishError, Publisher, PublisherBuilder, Subscriber,
         SubscriberBuilder, Subscribers, Synchronizer, WaitSet, Waitable,
     },
+    domain::{Domain, DomainId, host::Host},
     error::{Error, Holder, Result},
     lending::{Lender, Part, Round, Worker, WorkerBuilder},
     message::{

@@ -19,14 +19,14 @@ use super::{
 };
 use crate::{
     Error, Kind, Message, MessageType, Node, Reply, Result, Server,
-    domain::{CpuRead, CpuWrite, PoolSpec, completion::Device, flush_writes},
-    link::wire,
+    domain::{CpuRead, CpuWrite, PoolSpec, fence_thread::Device, flush_writes},
     os::{
         self,
-        bell::{Bell, Deadline, wait_any},
+        event::{Deadline, Event, wait_any},
         fork::Local,
     },
     service::encoded,
+    wire,
 };
 
 /// Owns a loop whose kernel turns samples of `I` into samples of `O`.
@@ -44,7 +44,7 @@ struct Running<I: Message, O: Message> {
     device: Option<Device>,
     has_port: bool,
     /// Ends the thread that admits sensors and actuators, which then hangs up on `ended`.
-    stop: Bell,
+    stop: Event,
     ended: Receiver<()>,
 }
 
@@ -95,7 +95,7 @@ impl<I: Message, O: Message> Controller<I, O> {
         let device = node.device(&(Arc::new(input.clone()) as _))?;
         let (input, input_fd) = Block::<I>::create(input, true)?;
         let (output, output_fd) = Block::<O>::create(output, false)?;
-        let door = Door {
+        let door = Admission {
             server,
             blocks: [
                 (O::message_type(), output.mappings.pool, output_fd.into()),
@@ -103,7 +103,7 @@ impl<I: Message, O: Message> Controller<I, O> {
             ],
             sensor: Weak::new(),
         };
-        let (stop, (hang_up, ended)) = (Bell::new()?, mpsc::channel());
+        let (stop, (hang_up, ended)) = (Event::new()?, mpsc::channel());
         let theirs = stop.clone();
         os::thread::spawn("hazcat-loop", move || {
             door.keep(&theirs);
@@ -146,17 +146,17 @@ impl<I: Message, O: Message> Drop for Running<I, O> {
     fn drop(&mut self) {
         self.blocks.input.words()[STOP].store(1, Relaxed);
         flush_writes();
-        self.stop.ring();
+        self.stop.notify();
         let _ = self.ended.recv();
         if let Some(device) = &self.device {
             let blocks = self.blocks.clone();
-            device.completer.after(vec![device.domain.fence()], |_| drop(blocks));
+            device.fence_thread.after(vec![device.domain.fence()], |_| drop(blocks));
         }
     }
 }
 
 /// The service that hands out the blocks.
-struct Door {
+struct Admission {
     server: Server<[u8], [u8]>,
     /// The output's, then the input's.
     blocks: [(MessageType, PoolSpec, Arc<OwnedFd>); 2],
@@ -164,8 +164,8 @@ struct Door {
     sensor: Weak<()>,
 }
 
-impl Door {
-    fn keep(mut self, stop: &Bell) {
+impl Admission {
+    fn keep(mut self, stop: &Event) {
         loop {
             let mut fds =
                 [PollFd::new(stop, PollFlags::IN), PollFd::new(&self.server, PollFlags::IN)];

@@ -11,9 +11,9 @@ use super::{Application, Verdict, block::Block, service};
 use crate::{
     Call, Client, Error, Host, Kind, Message, Node, Result,
     domain::CpuWrite,
-    link::wire,
-    os::{bell::Deadline, fork::Origin},
+    os::{event::Deadline, fork::Origin},
     service::encoded,
+    wire,
 };
 
 /// A block, and the call by which it was got, which lasts as long as its controller.

@@ -5,8 +5,8 @@
 //! `conformance` suite. [`Sim`](crate::sim::Sim) is a complete example.
 
 mod body;
-pub(crate) mod completion;
 pub(crate) mod exit;
+pub(crate) mod fence_thread;
 pub(crate) mod host;
 
 use std::{
@@ -209,7 +209,7 @@ pub(crate) fn wait_for(fences: Vec<Box<dyn Fence>>) -> Result<()> {
             outcome = std::mem::replace(&mut outcome, Ok(())).and(Err(error));
             true
         }) {
-            completion::pause(start.elapsed());
+            fence_thread::pause(start.elapsed());
         }
     }
     outcome

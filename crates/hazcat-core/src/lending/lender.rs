@@ -146,7 +146,7 @@ fn orders<T: Kind + ?Sized, D>(
     loan: &LoanMut<T, D>,
     mut parts: Vec<(usize, Range<usize>)>,
 ) -> Result<Orders> {
-    let (pool, place) = loan.source().locate(loan.draft());
+    let (pool, place) = loan.sender().locate(loan.draft());
     if !pool.writable {
         return Err(Error::invalid("this loan cannot be lent; make its publisher `lendable()`"));
     }
@@ -160,7 +160,7 @@ fn orders<T: Kind + ?Sized, D>(
         return Err(Error::invalid(format!("the parts {a:?} and {b:?} overlap")));
     }
     let Some((segment, offset)) = place else { return Ok(Orders::default()) };
-    wait_for(loan.draft().body.fences(&*loan.source().domain))?;
+    wait_for(loan.draft().body.fences(&*loan.sender().domain))?;
     let mut info = Vec::new();
     loan.info().encode(&mut info);
     let order = |(worker, range): (usize, Range<usize>)| {
@@ -170,7 +170,7 @@ fn orders<T: Kind + ?Sized, D>(
             stamp: loan.header().stamp(),
             frame_id: loan.header().frame_id().into(),
             range: (range.start, range.end),
-            owner: loan.source().owner.id,
+            owner: loan.sender().owner.id,
             pool,
             segment: segment.extent,
             offset: offset + (range.start * size_of::<T::Element>()) as u64,

@@ -11,8 +11,8 @@ use std::{
 
 use super::{Answer, Lender, Order};
 use crate::{
-    Call, Error, Host, Kind, LoanMut, Result, domain::CpuRead, endpoint::Lent, link::wire,
-    os::fork::Local, service::encoded,
+    Call, Error, Host, Kind, LoanMut, Result, api::Lent, domain::CpuRead, os::fork::Local,
+    service::encoded, wire,
 };
 
 /// How long a wait for one worker lasts before the others are looked at, in case one has died.

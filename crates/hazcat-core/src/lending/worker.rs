@@ -15,10 +15,11 @@ use crate::{
     Domain, Error, Host, Info, Kind, Loan, LoanMut, Node, PublisherBuilder, Reply, Result, Server,
     domain::Access,
     limits,
-    link::{Draft, Owner, Source, wire},
     os::{fork::Origin, lock},
     pool::{Mappings, View},
+    send::{Draft, Owner, Sender},
     service::encoded,
+    wire,
 };
 
 /// Works in place on parts of another process's loans, of the kind `T`, in the domain `D`.
@@ -30,7 +31,7 @@ use crate::{
 pub struct Worker<T: ?Sized, D = Host> {
     orders: Server<[u8], [u8]>,
     /// Gives the parts their domain. Its own pool stays empty.
-    source: Arc<Source>,
+    sender: Arc<Sender>,
     origin: Origin,
     _types: PhantomData<fn(&T, D) -> &T>,
 }
@@ -39,7 +40,7 @@ impl<T: ?Sized, D> Drop for Worker<T, D> {
     /// The answers get to their lenders before those hear of the end.
     fn drop(&mut self) {
         if !self.origin.is_inherited() {
-            self.source.wait_for_returns();
+            self.sender.wait_for_returns();
         }
     }
 }
@@ -131,7 +132,7 @@ impl<T: Kind + ?Sized, D> WorkerBuilder<T, D> {
         let orders = self.node.server(&self.service?).spin(self.spin).build()?;
         Ok(Worker {
             orders,
-            source: self.parts.build_source()?,
+            sender: self.parts.build_sender()?,
             origin: Origin::here(),
             _types: PhantomData,
         })
@@ -181,7 +182,7 @@ impl<T: Kind + ?Sized, D> Worker<T, D> {
                     let draft =
                         Draft::borrowed(address, range.len() * size_of::<T::Element>(), ticket);
                     let mut loan =
-                        LoanMut::<[T::Element], D>::borrowed(self.source.clone(), draft, ());
+                        LoanMut::<[T::Element], D>::borrowed(self.sender.clone(), draft, ());
                     loan.header_mut().set_stamp(order.stamp);
                     loan.header_mut().set_frame_id(&order.frame_id)?;
                     return Ok(Some(Part { loan, range, info }));
@@ -205,7 +206,7 @@ impl<T: Kind + ?Sized, D> Worker<T, D> {
     ) -> Result<Option<(Arc<Mutex<Borrowed>>, u64)>> {
         let Order { owner, pool, segment, offset, range: (start, end), .. } = *order;
         let descriptor = order.has_descriptor.then(|| request.take_descriptor()).flatten();
-        let (ours, domain) = (T::message_type(), &self.source.owner);
+        let (ours, domain) = (T::message_type(), &self.sender.owner);
         if order.message_type != ours {
             let theirs = &order.message_type;
             return Err(Error::invalid(format!(
@@ -229,7 +230,7 @@ impl<T: Kind + ?Sized, D> Worker<T, D> {
         let mut session = lock(session);
         let known = session.take().filter(|known| lock(known).owner == owner);
         let shared = session.insert(known.unwrap_or_else(|| {
-            let mappings = Mappings::new(self.source.domain.clone(), pool);
+            let mappings = Mappings::new(self.sender.domain.clone(), pool);
             Arc::new(Mutex::new(Borrowed { owner, mappings, view: View::default() }))
         }));
         let Borrowed { mappings, view, .. } = &mut *lock(shared);

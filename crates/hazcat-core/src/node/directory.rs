@@ -10,9 +10,6 @@
 //! renamed. A node's socket is made first and removed last, so a kill at any step leaves an
 //! abandoned socket, which tells any other node that there is something to sweep up.
 
-#[cfg(test)]
-mod tests;
-
 use std::{
     collections::HashMap,
     env,
@@ -33,8 +30,8 @@ use super::listing::{Listing, hex, owner, socket_name};
 use crate::{
     Error, Result,
     error::During,
-    link::{Registration, wire},
-    os::{bell::Deadline, lock, socket::Socket},
+    os::{event::Deadline, lock, socket::Socket},
+    wire::{self, Registration},
 };
 
 /// How often to start again when another node's sweep removes what is half made.
@@ -44,8 +41,8 @@ const HOW_TO_SHARE: &str =
     "to share it, mount it writable and give it a group of both users and mode 2770";
 
 #[derive(Clone, Debug)]
-pub(super) struct Directory {
-    pub(super) path: PathBuf,
+pub(crate) struct Directory {
+    pub(crate) path: PathBuf,
     /// Whether the user chose it, and so may share it.
     named: bool,
     /// Its owner and mode when it was last used, which it gets again if it has to be remade.
@@ -90,7 +87,7 @@ fn give_to_owners(path: &Path, model: &Metadata) -> io::Result<()> {
 }
 
 impl Directory {
-    pub(super) fn choose(setting: Option<PathBuf>) -> Result<Self> {
+    pub(crate) fn choose(setting: Option<PathBuf>) -> Result<Self> {
         let variable = || env::var_os("HAZCAT_DIR").filter(|path| !path.is_empty());
         let (path, named) = match setting.or_else(|| variable().map(PathBuf::from)) {
             // Absolute, so that the program may change its working directory.
@@ -116,7 +113,7 @@ impl Directory {
     }
 
     /// The error for a failure in the directory, which names it if it is to blame.
-    pub(super) fn failure(&self, action: &'static str, error: io::Error) -> Error {
+    pub(crate) fn failure(&self, action: &'static str, error: io::Error) -> Error {
         match (error.kind(), fs::metadata(&self.path)) {
             (ErrorKind::PermissionDenied, Ok(found)) => {
                 self.forbidden(&found, &format!("cannot {action}; {HOW_TO_SHARE}"))
@@ -206,11 +203,11 @@ impl Directory {
         }
     }
 
-    pub(super) fn socket_path(&self, node: u64) -> PathBuf {
+    pub(crate) fn socket_path(&self, node: u64) -> PathBuf {
         self.path.join(socket_name(node))
     }
 
-    pub(super) fn listen(&self, node: u64) -> Result<Socket> {
+    pub(crate) fn listen(&self, node: u64) -> Result<Socket> {
         let name = format!("{node:016x}.new");
         let draft = self.path.join(&name);
         self.persist("make a node's socket", |root| {
@@ -221,39 +218,39 @@ impl Directory {
         })
     }
 
-    pub(super) fn connect(&self, node: u64) -> io::Result<Socket> {
+    pub(crate) fn connect(&self, node: u64) -> io::Result<Socket> {
         Socket::connect(&self.path, &socket_name(node))
     }
 
-    pub(super) fn connect_by(&self, node: u64, deadline: Deadline) -> io::Result<Socket> {
+    pub(crate) fn connect_by(&self, node: u64, deadline: Deadline) -> io::Result<Socket> {
         Socket::connect_by(&self.path, &socket_name(node), deadline)
     }
 
-    pub(super) fn is_dead(&self, node: u64) -> bool {
+    pub(crate) fn is_dead(&self, node: u64) -> bool {
         Socket::is_abandoned(&self.path, &socket_name(node))
     }
 
     /// Every node that has a socket, dead or alive.
-    pub(super) fn nodes(&self) -> Result<Vec<u64>> {
+    pub(crate) fn nodes(&self) -> Result<Vec<u64>> {
         let names = names(&self.path).during("list the nodes")?;
         Ok(names.iter().filter_map(|name| hex(name.strip_suffix(".sock")?)).collect())
     }
 
     /// Every topic that has a directory.
-    pub(super) fn topics(&self) -> Result<Vec<String>> {
+    pub(crate) fn topics(&self) -> Result<Vec<String>> {
         let names = names(&self.path).map_err(|error| self.failure("list the topics", error))?;
         Ok(names.iter().filter(|it| it.starts_with('@')).map(|it| it.replace('@', "/")).collect())
     }
 
-    pub(super) fn topic_path(&self, topic: &str) -> PathBuf {
+    pub(crate) fn topic_path(&self, topic: &str) -> PathBuf {
         self.path.join(topic.replace('/', "@"))
     }
 
-    pub(super) fn endpoint_path(&self, endpoint: &Registration) -> PathBuf {
+    pub(crate) fn endpoint_path(&self, endpoint: &Registration) -> PathBuf {
         self.topic_path(&endpoint.topic).join(Listing::of(endpoint).name())
     }
 
-    pub(super) fn register(&self, endpoint: &Registration) -> Result<()> {
+    pub(crate) fn register(&self, endpoint: &Registration) -> Result<()> {
         let topic = self.topic_path(&endpoint.topic);
         let draft = topic.join(format!("{:016x}.{:016x}.new", endpoint.node, endpoint.id));
         let registered = self.persist("register an endpoint", |root| {
@@ -273,18 +270,18 @@ impl Directory {
         registered.inspect_err(|_| _ = fs::remove_file(&draft))
     }
 
-    pub(super) fn unregister(&self, endpoint: &Registration) {
+    pub(crate) fn unregister(&self, endpoint: &Registration) {
         // Either may be gone already, and the topic stays while it has other endpoints.
         let _ = fs::remove_file(self.endpoint_path(endpoint));
         let _ = fs::remove_dir(self.topic_path(&endpoint.topic));
     }
 
-    pub(super) fn list(&self, topic: &str) -> Result<Vec<Listing>> {
+    pub(crate) fn list(&self, topic: &str) -> Result<Vec<Listing>> {
         self.list_until(topic, |_| false)
     }
 
     /// Some of a topic's endpoints, up to the first that `is_last`.
-    pub(super) fn list_until(
+    pub(crate) fn list_until(
         &self,
         topic: &str,
         is_last: impl Fn(&Listing) -> bool,
@@ -297,7 +294,7 @@ impl Directory {
     }
 
     /// A listed endpoint's registration, unless it has left. A damaged one is [`Error::Invalid`].
-    pub(super) fn read(&self, topic: &str, listing: &Listing) -> Result<Option<Registration>> {
+    pub(crate) fn read(&self, topic: &str, listing: &Listing) -> Result<Option<Registration>> {
         let path = self.topic_path(topic).join(listing.name());
         // Neither a pipe nor an endless file in its place can hold us up.
         let file = rustix::fs::open(&path, OFlags::NONBLOCK | OFlags::CLOEXEC, 0.into());
@@ -316,7 +313,7 @@ impl Directory {
     }
 
     /// Whether some node died without clearing up.
-    pub(super) fn has_leftovers(&self) -> bool {
+    pub(crate) fn has_leftovers(&self) -> bool {
         !self.abandoned_sockets().is_empty()
     }
 
@@ -331,7 +328,7 @@ impl Directory {
 
     /// Removes what dead nodes left. Identities are never reused, so any number of nodes can do
     /// this at once, and be killed while they do. What cannot be removed does no harm.
-    pub(super) fn sweep(&self) {
+    pub(crate) fn sweep(&self) {
         let sockets = self.abandoned_sockets();
         let mut dead = HashMap::new();
         for topic in self.topics().unwrap_or_default().iter().map(|topic| self.topic_path(topic)) {

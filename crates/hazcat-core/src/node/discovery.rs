@@ -6,25 +6,25 @@ use std::{fs, io::ErrorKind, time::Duration};
 use rustix::event::epoll::EventFlags;
 
 use super::{
-    COURTESY,
+    PEER_TIMEOUT,
     listing::Listing,
-    switchboard::{Endpoint, LISTENER, Switchboard},
+    router::{Endpoint, LISTENER, Router},
 };
 use crate::{
     Error, Result,
     counters::Refusals,
     error::During,
     limits,
-    link::wire::{self, Frame},
-    os::{bell::Deadline, socket::nobody_there},
+    os::{event::Deadline, socket::nobody_there},
+    wire::{self, Frame},
 };
 
 /// How often a node without inotify looks for its files.
 const PATROL: Duration = Duration::from_secs(1);
 
-impl Switchboard {
+impl Router {
     /// Opens the node's socket, or a new one if its name was removed.
-    pub(super) fn listen(&mut self) -> Result<()> {
+    pub(crate) fn listen(&mut self) -> Result<()> {
         let socket = self.directory.listen(self.greeting.node)?;
         self.poll_for(&socket, LISTENER, EventFlags::IN).during("poll a socket")?;
         self.accept();
@@ -36,7 +36,7 @@ impl Switchboard {
     }
 
     /// Closes the socket. Connections stay, for the loans that outlive the node.
-    pub(super) fn withdraw(&mut self) {
+    pub(crate) fn withdraw(&mut self) {
         if self.listener.take().is_some() {
             let _ = fs::remove_file(self.directory.socket_path(self.greeting.node));
             if self.directory.has_leftovers() {
@@ -46,7 +46,7 @@ impl Switchboard {
     }
 
     /// Adds an endpoint. Even after an error it must be removed with `leave`.
-    pub(super) fn join(&mut self, endpoint: &Endpoint) -> Result<()> {
+    pub(crate) fn join(&mut self, endpoint: &Endpoint) -> Result<()> {
         self.endpoints.insert(endpoint.registration.id, endpoint.clone());
         // Without its socket, others would sweep the registration away as a dead node's.
         if !self.directory.socket_path(self.greeting.node).exists() {
@@ -58,12 +58,12 @@ impl Switchboard {
         self.register(endpoint)?;
         let peers = self.peers(endpoint)?;
         self.admit(endpoint, &peers)?;
-        self.meet(endpoint, &peers, Deadline::after(COURTESY))?;
+        self.meet(endpoint, &peers, Deadline::after(PEER_TIMEOUT))?;
         self.serve_self();
         Ok(())
     }
 
-    pub(super) fn leave(&mut self, endpoint: &Endpoint) {
+    pub(crate) fn leave(&mut self, endpoint: &Endpoint) {
         self.directory.unregister(&endpoint.registration);
         self.endpoints.remove(&endpoint.registration.id);
     }
@@ -149,16 +149,16 @@ impl Switchboard {
         })
     }
 
-    /// Makes the links that this endpoint feeds, and asks for those that feed it. Links that stand
+    /// Makes the links that this endpoint readers, and asks for those that feed it. Links that stand
     /// already are left as they are.
     fn meet(&mut self, endpoint: &Endpoint, peers: &[Listing], patience: Deadline) -> Result<()> {
-        let Endpoint { registration, counters, source, inbox } = endpoint;
+        let Endpoint { registration, counters, sender, incoming } = endpoint;
         let ours = Listing::of(registration);
         let mut found_dead = false;
         for peer in peers.iter().filter(|peer| !conflict(&ours, peer)) {
-            let source = source.as_ref().filter(|_| ours.feeds(peer));
-            let inbox = inbox.as_ref().filter(|_| peer.feeds(&ours));
-            if source.is_none() && inbox.is_none() {
+            let sender = sender.as_ref().filter(|_| ours.feeds(peer));
+            let incoming = incoming.as_ref().filter(|_| peer.feeds(&ours));
+            if sender.is_none() && incoming.is_none() {
                 continue;
             }
             let connection = match self.route_by(peer.node, patience) {
@@ -177,21 +177,22 @@ impl Switchboard {
                     other.map_err(|error| self.directory.failure("connect to a node", error))?
                 }
             };
-            if let Some(source) = source {
-                let sink = self.directory.read(&registration.topic, peer);
-                let sink = sink.map(|sink| sink.filter(|sink| registration.serves(sink)));
-                match sink
-                    .and_then(|sink| sink.map_or(Ok(()), |sink| source.link(&connection, &sink)))
-                {
+            if let Some(sender) = sender {
+                let receiver = self.directory.read(&registration.topic, peer);
+                let receiver = receiver
+                    .map(|receiver| receiver.filter(|receiver| registration.serves(receiver)));
+                match receiver.and_then(|receiver| {
+                    receiver.map_or(Ok(()), |receiver| sender.link(&connection, &receiver))
+                }) {
                     Err(error @ (Error::Os { .. } | Error::Directory { .. })) => return Err(error),
                     // What is wrong with one peer is no reason to fail this endpoint.
                     Err(error) => _ = counters.refused.note(&format!("{:016x}", peer.node), error),
                     Ok(()) => {}
                 }
             }
-            if inbox.is_some_and(|inbox| inbox.expect(peer.endpoint, &connection)) {
-                let sink = Box::new((**registration).clone());
-                connection.send(&Frame::Subscribe { source: peer.endpoint, sink }, []);
+            if incoming.is_some_and(|incoming| incoming.expect(peer.endpoint, &connection)) {
+                let receiver = Box::new((**registration).clone());
+                connection.send(&Frame::Subscribe { sender: peer.endpoint, receiver }, []);
             }
         }
         if found_dead {
@@ -201,7 +202,7 @@ impl Switchboard {
     }
 
     /// Puts back whatever was removed from the directory, and meets those who came meanwhile.
-    pub(super) fn repair(&mut self) {
+    pub(crate) fn repair(&mut self) {
         self.repair_at = None;
         if self.listener.is_none() {
             return;

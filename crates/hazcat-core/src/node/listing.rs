@@ -2,30 +2,30 @@
 
 use crate::{
     Role,
-    link::{Registration, wire},
+    wire::{self, Registration},
 };
 
 /// What the name of an endpoint's file says.
 #[derive(Clone, Debug, PartialEq)]
-pub(super) struct Listing {
-    pub(super) node: u64,
-    pub(super) endpoint: u64,
-    pub(super) version: u32,
-    pub(super) publishes: bool,
-    pub(super) relays: bool,
-    pub(super) domain: u64,
+pub(crate) struct Listing {
+    pub(crate) node: u64,
+    pub(crate) endpoint: u64,
+    pub(crate) version: u32,
+    pub(crate) publishes: bool,
+    pub(crate) uploads: bool,
+    pub(crate) domain: u64,
     /// Zero for an untyped subscriber.
-    pub(super) message_type: u64,
+    pub(crate) message_type: u64,
 }
 
 impl Listing {
-    pub(super) fn of(endpoint: &Registration) -> Self {
+    pub(crate) fn of(endpoint: &Registration) -> Self {
         Self {
             node: endpoint.node,
             endpoint: endpoint.id,
             version: wire::VERSION,
             publishes: endpoint.role == Role::Publisher,
-            relays: endpoint.relays(),
+            uploads: endpoint.uploads(),
             domain: digest(&wire::encode(&endpoint.domain)),
             message_type: endpoint
                 .message_type
@@ -34,7 +34,7 @@ impl Listing {
         }
     }
 
-    pub(super) fn parse(name: &str) -> Option<Self> {
+    pub(crate) fn parse(name: &str) -> Option<Self> {
         let (node, rest) = hex_field(name)?;
         let (endpoint, rest) = hex_field(rest)?;
         let (version, rest) = field(rest);
@@ -47,13 +47,13 @@ impl Listing {
             }
             _ => ("", 0, 0),
         };
-        let (publishes, relays) = (role == "pub", role == "relay");
-        Some(Self { node, endpoint, version, publishes, relays, domain, message_type })
+        let (publishes, uploads) = (role == "pub", role == "relay");
+        Some(Self { node, endpoint, version, publishes, uploads, domain, message_type })
     }
 
-    pub(super) fn name(&self) -> String {
+    pub(crate) fn name(&self) -> String {
         let Self { node, endpoint, version, domain, message_type, .. } = self;
-        let role = match (self.publishes, self.relays) {
+        let role = match (self.publishes, self.uploads) {
             (true, _) => "pub",
             (_, true) => "relay",
             _ => "sub",
@@ -62,21 +62,21 @@ impl Listing {
     }
 
     /// Whether it brings no version, type or domain to a topic that `other` has not brought.
-    pub(super) fn is_like(&self, other: &Self) -> bool {
+    pub(crate) fn is_like(&self, other: &Self) -> bool {
         (self.version, self.domain) == (other.version, other.domain)
             && [0, other.message_type].contains(&self.message_type)
     }
 
     /// Whether this endpoint's ring is for `other` to read.
-    pub(super) fn feeds(&self, other: &Self) -> bool {
-        let fellows = self.relays && other.relays && self.domain == other.domain;
-        fellows || (self.publishes && !other.publishes)
+    pub(crate) fn feeds(&self, other: &Self) -> bool {
+        let peers = self.uploads && other.uploads && self.domain == other.domain;
+        peers || (self.publishes && !other.publishes)
     }
 }
 
 /// Sixteen digits. Every endpoint that joins a topic reads up to a thousand of these, and their
 /// digits are random, so this does not branch on them as `from_str_radix` does.
-pub(super) fn hex(text: &str) -> Option<u64> {
+pub(crate) fn hex(text: &str) -> Option<u64> {
     let digits: &[u8; 16] = text.as_bytes().try_into().ok()?;
     let is_valid = digits.iter().fold(true, |all, digit| all & digit.is_ascii_hexdigit());
     // Letters of either case have bit 6 set, and count from 1 in their low bits.
@@ -102,12 +102,12 @@ fn digest(bytes: &[u8]) -> u64 {
     bytes.iter().fold(0xcbf2_9ce4_8422_2325, step).max(1)
 }
 
-pub(super) fn socket_name(node: u64) -> String {
+pub(crate) fn socket_name(node: u64) -> String {
     format!("{node:016x}.sock")
 }
 
 /// The node that a file belongs to, if it is Hazcat's.
-pub(super) fn owner(name: &str) -> Option<u64> {
+pub(crate) fn owner(name: &str) -> Option<u64> {
     hex_field(name).map(|(node, _)| node)
 }
 
@@ -115,7 +115,7 @@ pub(super) fn owner(name: &str) -> Option<u64> {
 mod tests {
     #[test]
     fn a_name_keeps_its_text() {
-        let name = super::Listing::of(&crate::format::registration()).name();
+        let name = super::Listing::of(&crate::tests::format::registration()).name();
         assert_eq!(
             name,
             "0000000000000002.0000000000000001.1.relay.eae482cc6bbcb148.784dd6b12e7e4127"

@@ -1,14 +1,12 @@
 //! Nodes: how a process takes part.
 
-mod directory;
+pub(crate) mod directory;
 mod discovery;
-mod hub;
-mod listing;
-#[cfg(test)]
-mod rig;
+mod event_loop;
+mod inotify;
+pub(crate) mod listing;
+pub(crate) mod router;
 mod survey;
-mod switchboard;
-mod watch;
 mod watcher;
 
 use std::{
@@ -22,27 +20,25 @@ use std::{
     time::Duration,
 };
 
-pub(crate) use switchboard::Endpoint;
+pub(crate) use router::Endpoint;
 pub use watcher::Watcher;
 
-use self::{directory::Directory, hub::Hub, switchboard::Switchboard};
+use self::{directory::Directory, event_loop::EventLoop, router::Router};
 use crate::{
     Domain, Host, Result, Survey,
     domain::{
         DomainId,
-        completion::{Completer, Device},
-    },
-    link::{
-        Exchange,
-        wire::{Greeting, VERSION},
+        fence_thread::{Device, FenceThread},
     },
     name::check_name,
-    os::{self, bell::Deadline, fork::Local, lock},
+    os::{self, event::Deadline, fork::Local, lock},
+    recv::NodeThread,
+    wire::{Greeting, VERSION},
 };
 
 /// The longest wait for a peer that may be stopped: in a subscriber's `build` for a publisher to
 /// link, and in a node's drop for a full socket to take the last frames.
-pub(crate) const COURTESY: Duration = Duration::from_secs(1);
+pub(crate) const PEER_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// A named participant, which makes publishers and subscribers.
 ///
@@ -59,14 +55,14 @@ pub(crate) const COURTESY: Duration = Duration::from_secs(1);
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 #[derive(Clone)]
-pub struct Node(Arc<Local<Presence>>);
+pub struct Node(pub(crate) Arc<Local<NodeInner>>);
 
-/// The node's place in the directory. Loans keep the hub alive for longer than this.
-struct Presence {
+/// The node's place in the directory. Loans keep the event_loop alive for longer than this.
+pub(crate) struct NodeInner {
     greeting: Greeting,
     directory: Directory,
-    hub: Arc<Hub>,
-    completers: Mutex<HashMap<DomainId, Weak<Completer>>>,
+    pub(crate) event_loop: Arc<EventLoop>,
+    pub(crate) fence_threads: Mutex<HashMap<DomainId, Weak<FenceThread>>>,
 }
 
 /// Settings for a [`Node`].
@@ -102,9 +98,11 @@ impl NodeBuilder {
         check_name(&self.name)?;
         let greeting = Greeting { version: VERSION, node: os::random_id()?, name: self.name };
         let directory = Directory::choose(self.directory)?;
-        let hub = Arc::new(Hub::start(Switchboard::new(greeting.clone(), directory.clone())?)?);
-        hub.board().listen()?;
-        let presence = Presence { greeting, directory, hub, completers: Mutex::default() };
+        let event_loop =
+            Arc::new(EventLoop::start(Router::new(greeting.clone(), directory.clone())?)?);
+        event_loop.router().listen()?;
+        let presence =
+            NodeInner { greeting, directory, event_loop, fence_threads: Mutex::default() };
         Ok(Node(Arc::new(Local::new(presence))))
     }
 }
@@ -148,8 +146,8 @@ impl Node {
         self.0.origin.check().map(|()| self.0.greeting.node)
     }
 
-    pub(crate) fn exchange(&self) -> Arc<dyn Exchange> {
-        self.0.hub.clone()
+    pub(crate) fn node_thread(&self) -> Arc<dyn NodeThread> {
+        self.0.event_loop.clone()
     }
 
     /// The domain with its completion thread, unless it is the host's and needs none.
@@ -158,18 +156,19 @@ impl Node {
             return Ok(None);
         }
         crate::domain::exit::guard(&**domain);
-        let mut completers = lock(&self.0.completers);
-        let known = completers.entry(domain.id()).or_default();
-        let completer = known.upgrade().map_or_else(|| Completer::start().map(Arc::new), Ok)?;
-        *known = Arc::downgrade(&completer);
-        Ok(Some(Device { domain: domain.clone(), completer }))
+        let mut fence_threads = lock(&self.0.fence_threads);
+        let known = fence_threads.entry(domain.id()).or_default();
+        let fence_thread =
+            known.upgrade().map_or_else(|| FenceThread::start().map(Arc::new), Ok)?;
+        *known = Arc::downgrade(&fence_thread);
+        Ok(Some(Device { domain: domain.clone(), fence_thread }))
     }
 
     /// Registers an endpoint, and sets about its links.
-    pub(crate) fn join(&self, endpoint: Endpoint) -> Result<Membership> {
-        let membership = Membership { endpoint, node: self.clone() };
-        let joined = self.0.hub.board().join(&membership.endpoint);
-        joined.map(|()| membership)
+    pub(crate) fn join(&self, endpoint: Endpoint) -> Result<Registered> {
+        let registered = Registered { endpoint, node: self.clone() };
+        let joined = self.0.event_loop.router().join(&registered.endpoint);
+        joined.map(|()| registered)
     }
 }
 
@@ -180,24 +179,24 @@ impl fmt::Debug for Node {
     }
 }
 
-impl Drop for Presence {
+impl Drop for NodeInner {
     fn drop(&mut self) {
-        self.hub.board().withdraw();
+        self.event_loop.router().withdraw();
         // The process may be about to exit, and a link that is still in an outbox would be lost.
-        let deadline = Deadline::after(COURTESY);
-        while !self.hub.board().is_flushed() && !deadline.passed() {
+        let deadline = Deadline::after(PEER_TIMEOUT);
+        while !self.event_loop.router().is_flushed() && !deadline.passed() {
             thread::sleep(Duration::from_millis(1));
         }
     }
 }
 
 /// An endpoint's place on its topic, which it leaves when this is dropped.
-pub(crate) struct Membership {
+pub(crate) struct Registered {
     endpoint: Endpoint,
     node: Node,
 }
 
-impl Deref for Membership {
+impl Deref for Registered {
     type Target = Endpoint;
     #[inline]
     fn deref(&self) -> &Endpoint {
@@ -205,11 +204,11 @@ impl Deref for Membership {
     }
 }
 
-impl Drop for Membership {
+impl Drop for Registered {
     fn drop(&mut self) {
         // First, so that no new link comes after the others are ended.
-        self.node.0.hub.board().leave(&self.endpoint);
-        self.endpoint.source.iter().for_each(|source| source.close());
-        self.endpoint.inbox.iter().for_each(|inbox| inbox.leave());
+        self.node.0.event_loop.router().leave(&self.endpoint);
+        self.endpoint.sender.iter().for_each(|sender| sender.close());
+        self.endpoint.incoming.iter().for_each(|incoming| incoming.leave());
     }
 }

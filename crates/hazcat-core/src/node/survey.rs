@@ -8,11 +8,11 @@ use super::directory::Directory;
 use crate::{
     NodeStatus, Result, Survey,
     counters::Counters,
-    link::wire::{self, Frame, Greeting},
     os::{
-        bell::{Deadline, wait_any},
+        event::{Deadline, wait_any},
         socket::{Received, Socket, nobody_there},
     },
+    wire::{self, Frame, Greeting},
 };
 
 /// How long a node has to answer before it is listed as silent.
@@ -27,7 +27,7 @@ struct Call {
     status: Option<NodeStatus>,
 }
 
-pub(super) fn survey(directory: &Directory, ours: &Greeting) -> Result<Survey> {
+pub(crate) fn survey(directory: &Directory, ours: &Greeting) -> Result<Survey> {
     // No node has this identity, so none will mistake the connection for a way to reach us.
     let hello = Greeting { node: 0, ..ours.clone() }.encode();
     let mut buffer = vec![0; wire::MAX_PACKET];

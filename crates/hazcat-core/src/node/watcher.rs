@@ -17,17 +17,16 @@ use rustix::{
     },
 };
 
-use super::{Node, watch::Watch};
+use super::{Node, inotify::Inotify};
 use crate::{
     Error, NodeStatus, Result, Survey,
     counters::Counters,
     error::During,
-    link::Registration,
-    link::wire,
     os::{
-        bell::{Deadline, wait_any},
+        event::{Deadline, wait_any},
         socket::{Socket, nobody_there},
     },
+    wire::{self, Registration},
 };
 
 /// Follows the endpoints in a node's directory, from [`Node::watch`].
@@ -47,7 +46,7 @@ pub struct Watcher {
     node: Node,
     /// Over the files' watch, the timer and the lines.
     epoll: OwnedFd,
-    files: Watch,
+    files: Inotify,
     /// Set while something cannot be watched, to look again in a second.
     timer: OwnedFd,
     /// A connection to each node that has endpoints. It carries nothing, and ends when that dies.
@@ -57,12 +56,12 @@ pub struct Watcher {
 }
 
 impl Watcher {
-    pub(super) fn new(node: Node) -> Result<Self> {
+    pub(crate) fn new(node: Node) -> Result<Self> {
         let flags = TimerfdFlags::CLOEXEC | TimerfdFlags::NONBLOCK;
         let watcher = Self {
             node,
             epoll: epoll::create(epoll::CreateFlags::CLOEXEC).during("create an epoll set")?,
-            files: Watch::new(),
+            files: Inotify::new(),
             timer: timerfd_create(TimerfdClockId::Monotonic, flags).during("create a timer")?,
             lines: HashMap::new(),
             known: HashMap::new(),

@@ -1,7 +1,7 @@
 //! The operating system: shared memory, sockets, wake-ups, threads and `fork`.
 
-pub(crate) mod bell;
 pub(crate) mod cache;
+pub(crate) mod event;
 pub(crate) mod fork;
 mod headroom;
 pub(crate) mod memory;

@@ -20,7 +20,7 @@ use rustix::{
     },
 };
 
-use super::{bell::Deadline, fork::Uninherited};
+use super::{event::Deadline, fork::Uninherited};
 
 const MAX_FDS: usize = 4;
 /// A stopped node keeps all that is sent to it: the pools of dead publishers, and descriptors that

@@ -9,9 +9,6 @@ mod ring;
 mod tlsf;
 mod view;
 
-#[cfg(test)]
-mod tests;
-
 use std::{hint::black_box, os::fd::OwnedFd, sync::Arc};
 
 pub use allocator::{Allocator, Block};

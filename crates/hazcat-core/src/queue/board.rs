@@ -1,12 +1,12 @@
 //! How the readers of one ring in one memory domain agree on who copies each message.
 //!
 //! ```text
-//!   0  how many seats have ever been in use
-//!   1  seats, of three words each: the reader's identity, its depth, its progress
+//!   0  how many rows have ever been in use
+//!   1  rows, of three words each: the reader's identity, its depth, its progress
 //!      claims, one for each slot of the widest ring
 //! ```
 //!
-//! The ring's writer fills a seat before it hands it to a reader, which from then on writes only
+//! The ring's writer fills a row before it hands it to a reader, which from then on writes only
 //! its progress. A claim is the one word in Hazcat with several writers. All of it is a hint, so
 //! all of it is relaxed: a copy is reached through the claimer's own ring, with a hold, and is
 //! checked there. A wrong word costs a second copy or a bounded wait, and nothing else.
@@ -16,19 +16,19 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::layout::Ring;
 use crate::sync::{AtomicU64, Words};
 
-const SEAT_WORDS: usize = 3;
+const ROW_WORDS: usize = 3;
 const OFFER_BITS: u32 = 20;
 const NAME_BITS: u32 = 12;
 const LAP_SHIFT: u32 = OFFER_BITS + NAME_BITS + 8;
 
 #[derive(Clone)]
-pub(crate) struct Board {
+pub(crate) struct ClaimBoard {
     words: Words,
-    seats: usize,
+    rows: usize,
 }
 
 /// A promise to copy one message. From the top: which lap of the claims it is for (24 bits), the
-/// claimer's seat (8), the low bits of its identity (12), and those of the position in its own
+/// claimer's row (8), the low bits of its identity (12), and those of the position in its own
 /// ring at which the copy will appear (20).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Claim(u64);
@@ -55,55 +55,55 @@ impl Interest {
     }
 }
 
-impl Board {
-    pub(crate) const fn words(seats: usize, claims: usize) -> usize {
-        1 + seats * SEAT_WORDS + claims
+impl ClaimBoard {
+    pub(crate) const fn words(rows: usize, claims: usize) -> usize {
+        1 + rows * ROW_WORDS + claims
     }
 
-    /// `words` is as long as [`Self::words`] says, for at most 256 seats.
-    pub(crate) fn new(words: Words, seats: usize) -> Self {
-        Self { words, seats }
+    /// `words` is as long as [`Self::words`] says, for at most 256 rows.
+    pub(crate) fn new(words: Words, rows: usize) -> Self {
+        Self { words, rows }
     }
 
-    fn seat(&self, seat: u8) -> &[AtomicU64] {
-        &self.words[1 + usize::from(seat) % self.seats * SEAT_WORDS..][..SEAT_WORDS]
+    fn row(&self, row: u8) -> &[AtomicU64] {
+        &self.words[1 + usize::from(row) % self.rows * ROW_WORDS..][..ROW_WORDS]
     }
 
-    /// Gives a free seat to a reader that starts at `cursor`.
-    pub(crate) fn assign(&self, seat: u8, reader: u64, depth: u64, cursor: u64) {
-        for (word, value) in self.seat(seat).iter().zip([reader, depth, cursor << 1]) {
+    /// Gives a free row to a reader that starts at `cursor`.
+    pub(crate) fn assign(&self, row: u8, reader: u64, depth: u64, cursor: u64) {
+        for (word, value) in self.row(row).iter().zip([reader, depth, cursor << 1]) {
             word.store(value, Relaxed);
         }
-        self.words[0].fetch_max(u64::from(seat) + 1, Relaxed);
+        self.words[0].fetch_max(u64::from(row) + 1, Relaxed);
     }
 
     /// Says that the reader has passed all below `position`, and whether it waits for that one.
-    pub(crate) fn report(&self, seat: u8, position: u64, waiting: bool) {
-        self.seat(seat)[2].store(position << 1 | u64::from(waiting), Relaxed);
+    pub(crate) fn report(&self, row: u8, position: u64, waiting: bool) {
+        self.row(row)[2].store(position << 1 | u64::from(waiting), Relaxed);
     }
 
-    /// Every seat that was ever assigned. Those of readers that are gone are among them.
+    /// Every row that was ever assigned. Those of readers that are gone are among them.
     pub(crate) fn interests(&self) -> impl Iterator<Item = Interest> {
-        (0..self.words[0].load(Relaxed).min(self.seats as u64)).map(|seat| {
+        (0..self.words[0].load(Relaxed).min(self.rows as u64)).map(|row| {
             let [reader, depth, progress] =
-                std::array::from_fn(|word| self.seat(seat as u8)[word].load(Relaxed));
+                std::array::from_fn(|word| self.row(row as u8)[word].load(Relaxed));
             Interest { reader, depth, progress }
         })
     }
 
     /// Promises that the copy of `position` will appear at `offer` in the ring of the reader in
-    /// `seat`. If another promise stands, other than `broken`, that one is returned.
+    /// `row`. If another promise stands, other than `broken`, that one is returned.
     pub(crate) fn claim(
         &self,
         position: u64,
-        (seat, reader): (u8, u64),
+        (row, reader): (u8, u64),
         offer: u64,
         broken: Option<Claim>,
     ) -> Result<(), Claim> {
-        let claims = &self.words[1 + self.seats * SEAT_WORDS..];
+        let claims = &self.words[1 + self.rows * ROW_WORDS..];
         let count = claims.len() as u64;
         let ours = (position / count + 1) << LAP_SHIFT
-            | u64::from(seat) << (OFFER_BITS + NAME_BITS)
+            | u64::from(row) << (OFFER_BITS + NAME_BITS)
             | low(reader, NAME_BITS) << OFFER_BITS
             | low(offer, OFFER_BITS);
         let word = &claims[(position % count) as usize];
@@ -118,9 +118,9 @@ impl Board {
         }
     }
 
-    /// The identity of the reader that made a claim, unless its seat has changed hands.
+    /// The identity of the reader that made a claim, unless its row has changed hands.
     pub(crate) fn claimer(&self, claim: Claim) -> Option<u64> {
-        let reader = self.seat((claim.0 >> (OFFER_BITS + NAME_BITS)) as u8)[0].load(Relaxed);
+        let reader = self.row((claim.0 >> (OFFER_BITS + NAME_BITS)) as u8)[0].load(Relaxed);
         (low(reader, NAME_BITS) == low(claim.0 >> OFFER_BITS, NAME_BITS)).then_some(reader)
     }
 }

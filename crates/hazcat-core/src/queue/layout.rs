@@ -2,8 +2,8 @@
 //!
 //! ```text
 //! Ring, written by the writer alone     Page, one a link, written by its reader alone
-//!   0  window: tail and slot count        0  ticket: changes before each sleep
-//!   1  ticket: changes before each sleep 16  cursor: the next position to read
+//!   0  window: tail and slot count        0  sleep_count: changes before each sleep
+//!   1  sleep_count: changes before each sleep 16  cursor: the next position to read
 //!  16  head: the next position           17  how many holds have ever been in use
 //!  17  the end of the deferred positions 18  holds: a position plus one, or zero
 //!  18  the end of those that come soon
@@ -19,14 +19,14 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use crate::sync::{AtomicU64, Words, fence};
 
 const WINDOW: usize = 0;
-const WRITER_TICKET: usize = 1;
+const WRITER_SLEEP_COUNT: usize = 1;
 const HEAD: usize = 16;
 const DEFERRED: usize = 17;
 const IMMINENT: usize = 18;
 const SLOTS: usize = 32;
 const SLOT_WORDS: usize = 8;
 
-const READER_TICKET: usize = 0;
+const READER_SLEEP_COUNT: usize = 0;
 const CURSOR: usize = 16;
 const HOLDS_USED: usize = 17;
 const HOLDS: usize = 18;
@@ -160,8 +160,8 @@ impl Ring {
     }
 
     #[inline]
-    pub(super) fn ticket(&self) -> &AtomicU64 {
-        &self.words[WRITER_TICKET]
+    pub(super) fn sleep_count(&self) -> &AtomicU64 {
+        &self.words[WRITER_SLEEP_COUNT]
     }
 
     #[inline]
@@ -233,8 +233,8 @@ impl Page {
     }
 
     #[inline]
-    pub(super) fn ticket(&self) -> &AtomicU64 {
-        &self.0[READER_TICKET]
+    pub(super) fn sleep_count(&self) -> &AtomicU64 {
+        &self.0[READER_SLEEP_COUNT]
     }
 
     /// Of the line with the cursor and the first holds, to prefetch.

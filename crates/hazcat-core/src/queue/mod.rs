@@ -22,7 +22,7 @@ mod layout;
 mod reader;
 mod writer;
 
-pub(crate) use board::{Board, Claim};
+pub(crate) use board::{Claim, ClaimBoard};
 pub(crate) use layout::{Entry, Page, Ring};
 pub(crate) use reader::{Found, Look, Losses, Reader};
 pub(crate) use writer::{Member, Terms, Writer};

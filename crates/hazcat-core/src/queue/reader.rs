@@ -94,15 +94,15 @@ pub(crate) struct Reader {
     cursor: u64,
     /// Zero if the writer never overtakes it.
     depth: u64,
-    ticket: u64,
-    writer_ticket: u64,
+    sleep_count: u64,
+    writer_sleep_count: u64,
 }
 
 impl Reader {
     /// Starts where the writer put the page's cursor. A lossless reader needs no `depth`.
     pub(crate) fn new(ring: Ring, page: Page, depth: u64) -> Self {
         let cursor = page.cursor().min(u64::MAX >> 4);
-        Self { ring, page, cursor, depth, ticket: 0, writer_ticket: 0 }
+        Self { ring, page, cursor, depth, sleep_count: 0, writer_sleep_count: 0 }
     }
 
     #[inline]
@@ -179,9 +179,9 @@ impl Reader {
 
     /// Asks to be woken by the next push. Look once more after this, and only then sleep.
     pub(crate) fn announce_sleep(&mut self) {
-        self.ticket += 1;
-        self.page.ticket().store(self.ticket, Relaxed);
-        // SeqCst: pairs with the fence in `Writer::wake`. Either the writer sees the ticket, or
+        self.sleep_count += 1;
+        self.page.sleep_count().store(self.sleep_count, Relaxed);
+        // SeqCst: pairs with the fence in `Writer::wake`. Either the writer sees the sleep_count, or
         // our next look sees its entry.
         fence(SeqCst);
     }
@@ -189,10 +189,10 @@ impl Reader {
     /// After the cursor has moved: whether the writer sleeps until it does. True once a sleep.
     #[inline]
     pub(crate) fn writer_needs_waking(&mut self) -> bool {
-        // SeqCst: pairs with the fence in `Writer::announce_sleep`. Either we see the ticket, or
+        // SeqCst: pairs with the fence in `Writer::announce_sleep`. Either we see the sleep_count, or
         // the writer sees the cursor.
         fence(SeqCst);
-        let ticket = self.ring.ticket().load(Relaxed);
-        mem::replace(&mut self.writer_ticket, ticket) != ticket
+        let sleep_count = self.ring.sleep_count().load(Relaxed);
+        mem::replace(&mut self.writer_sleep_count, sleep_count) != sleep_count
     }
 }

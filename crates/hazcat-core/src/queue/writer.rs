@@ -25,7 +25,7 @@ pub(crate) struct Member<P> {
     pub(crate) page: Page,
     pub(crate) terms: Terms,
     pub(crate) peer: P,
-    /// The last ticket for which it was woken.
+    /// The last sleep_count for which it was woken.
     woken: u64,
 }
 
@@ -51,7 +51,7 @@ pub(crate) struct Writer<R, P> {
     history: u64,
     /// No lossless reader is overtaken by a position below this.
     clear_until: u64,
-    ticket: u64,
+    sleep_count: u64,
     /// The records from `window.tail` up to `head`.
     live: VecDeque<Option<R>>,
     /// Records that left the ring while they were held.
@@ -75,7 +75,7 @@ impl<R, P> Writer<R, P> {
             claimed: 0,
             history,
             clear_until: u64::MAX,
-            ticket: 0,
+            sleep_count: 0,
             live: VecDeque::with_capacity(slots as usize),
             retired: Vec::new(),
             held: Vec::new(),
@@ -186,8 +186,8 @@ impl<R, P> Writer<R, P> {
 
     /// Asks to be woken when a lossless reader moves. Call `has_room` once more, then sleep.
     pub(crate) fn announce_sleep(&mut self) {
-        self.ticket += 1;
-        self.ring.ticket().store(self.ticket, Relaxed);
+        self.sleep_count += 1;
+        self.ring.sleep_count().store(self.sleep_count, Relaxed);
         // SeqCst: pairs with the fence in `Reader::writer_needs_waking`.
         fence(SeqCst);
     }
@@ -206,7 +206,7 @@ impl<R, P> Writer<R, P> {
     }
 
     /// Tells readers that what has been deferred is worth polling for.
-    pub(crate) fn herald(&self) {
+    pub(crate) fn announce_imminent(&self) {
         self.ring.set_imminent(self.claimed);
     }
 
@@ -248,8 +248,8 @@ impl<R, P> Writer<R, P> {
         // SeqCst: pairs with the fence in `Reader::announce_sleep`.
         fence(SeqCst);
         for member in &mut self.members[..self.sleepers] {
-            let ticket = member.page.ticket().load(Relaxed);
-            if mem::replace(&mut member.woken, ticket) != ticket {
+            let sleep_count = member.page.sleep_count().load(Relaxed);
+            if mem::replace(&mut member.woken, sleep_count) != sleep_count {
                 ring(&member.peer);
             }
         }

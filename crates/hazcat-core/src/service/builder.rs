@@ -7,10 +7,10 @@ use std::{
     time::Duration,
 };
 
-use super::{Client, Server, line::Line};
+use super::{Client, Server, calls::Calls};
 use crate::{
     Domain, Error, Host, InfoOnly, Kind, MessageType, Node, Publisher, PublisherBuilder, Result,
-    Subscriber, SubscriberBuilder, Tags, Untyped, limits, name::topic_name, os::bell::Bell,
+    Subscriber, SubscriberBuilder, Tags, Untyped, limits, name::topic_name, os::event::Event,
 };
 
 /// Marks a server's endpoints, so that a tool that listens is not taken for one.
@@ -190,22 +190,22 @@ impl<Q: Kind + ?Sized, R: Kind + ?Sized, D: 'static> ClientBuilder<Q, R, D> {
     /// If the name or a setting is not valid, or the service is full, or has other types.
     pub fn build(self) -> Result<Client<Q, R, D>> {
         let Self(mut settings, _) = self;
-        let (sign, bell) = (settings.join()?, Bell::new()?);
-        // One bell rings for responses, and for the server's coming and going.
-        let requests = settings.publisher(&settings.requests()).bell(&bell);
+        let (sign, event) = (settings.join()?, Event::new()?);
+        // One event rings for responses, and for the server's coming and going.
+        let requests = settings.publisher(&settings.requests()).event(&event);
         let requests = requests.standing_for(settings.request.as_ref());
         let requests =
             requests.tags(Tags::new().require(SERVER)).lossless(Duration::ZERO).build()?;
-        let source = requests.source().clone();
-        let responses = settings.subscriber(&settings.responses(source.owner.id)).bell(&bell);
+        let sender = requests.sender().clone();
+        let responses = settings.subscriber(&settings.responses(sender.owner.id)).event(&event);
         let responses = responses.standing_for(settings.response.as_ref());
         // Beside the calls in flight, there may be late responses to those that were given up.
         let responses = responses
             .depth(4 * limits::CALLS)
             .hold_limit(settings.holds.saturating_add(limits::CALLS));
         let requests = Arc::new(Mutex::new(requests));
-        let line =
-            Line::new(&settings, (source, requests.clone()), (responses.build()?, sign), bell);
-        Ok(Client::new(requests, line))
+        let shared =
+            Calls::new(&settings, (sender, requests.clone()), (responses.build()?, sign), event);
+        Ok(Client::new(requests, shared))
     }
 }

@@ -2,7 +2,7 @@
 
 use std::{fmt, sync::Arc, time::Duration};
 
-use super::line::{Line, Look};
+use super::calls::{Calls, Look};
 use crate::{Host, Kind, Loan, Result};
 
 /// A request that has been sent, from [`Client::send`](crate::Client::send).
@@ -11,15 +11,15 @@ use crate::{Host, Kind, Loan, Result};
 /// by being dropped. It may move to another thread, and outlive its client.
 #[must_use = "dropping a call discards its response"]
 pub struct Call<R: Kind + ?Sized, D = Host> {
-    line: Arc<Line<R, D>>,
+    shared: Arc<Calls<R, D>>,
     sequence: u64,
     is_answered: bool,
 }
 
 impl<R: Kind + ?Sized, D> Call<R, D> {
     #[inline]
-    pub(super) fn new(line: Arc<Line<R, D>>, sequence: u64) -> Self {
-        Self { line, sequence, is_answered: false }
+    pub(super) fn new(shared: Arc<Calls<R, D>>, sequence: u64) -> Self {
+        Self { shared, sequence, is_answered: false }
     }
 
     /// The response, if it has come.
@@ -29,7 +29,7 @@ impl<R: Kind + ?Sized, D> Call<R, D> {
     /// [`NoServer`](crate::Error::NoServer) if it never will, and as for
     /// [`Subscriber::try_recv`](crate::Subscriber::try_recv).
     pub fn try_recv(&mut self) -> Result<Option<Loan<R, D>>> {
-        let found = self.line.look(self.sequence, Look::ForServer)?;
+        let found = self.shared.look(self.sequence, Look::ForServer)?;
         self.is_answered = found.is_some();
         Ok(found)
     }
@@ -41,7 +41,7 @@ impl<R: Kind + ?Sized, D> Call<R, D> {
     /// [`Timeout`](crate::Error::Timeout), and as for [`try_recv`](Self::try_recv).
     #[inline]
     pub fn wait(&mut self, timeout: Duration) -> Result<Loan<R, D>> {
-        self.line.wait(self.sequence, timeout).inspect(|_| self.is_answered = true)
+        self.shared.wait(self.sequence, timeout).inspect(|_| self.is_answered = true)
     }
 
     /// Waits for the response without blocking the thread. It is cancel-safe, so
@@ -56,14 +56,14 @@ impl<R: Kind + ?Sized, D> Call<R, D> {
     /// Outside a tokio runtime that has I/O enabled.
     #[cfg(feature = "tokio")]
     pub async fn wait_async(&mut self) -> Result<Loan<R, D>> {
-        let (line, sequence) = (&self.line, self.sequence);
-        let response = line.sleep(|| line.look(sequence, Look::BeforeSleep)).await;
+        let (shared, sequence) = (&self.shared, self.sequence);
+        let response = shared.sleep(|| shared.look(sequence, Look::BeforeSleep)).await;
         response.inspect(|_| self.is_answered = true)
     }
 
     /// Whether the server that got this call is still there, even if it has answered.
     pub(crate) fn has_server(&self) -> bool {
-        self.line.requests.is_heard(self.sequence)
+        self.shared.requests.is_heard(self.sequence)
     }
 }
 
@@ -71,13 +71,13 @@ impl<R: Kind + ?Sized, D> Drop for Call<R, D> {
     #[inline]
     fn drop(&mut self) {
         if !self.is_answered {
-            self.line.give_up(self.sequence);
+            self.shared.give_up(self.sequence);
         }
     }
 }
 
 impl<R: Kind + ?Sized, D> fmt::Debug for Call<R, D> {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        out.debug_tuple("Call").field(&self.line.service).field(&self.sequence).finish()
+        out.debug_tuple("Call").field(&self.shared.service).field(&self.sequence).finish()
     }
 }

@@ -7,11 +7,11 @@ use std::{
     time::Duration,
 };
 
-use super::{Call, line::Line};
+use super::{Call, calls::Calls};
 use crate::{
     Host, Kind, Loan, LoanMut, PublishError, Publisher, Result, limits,
-    link::Extras,
-    os::{bell::Deadline, lock},
+    os::{event::Deadline, lock},
+    send::Extras,
 };
 
 /// Calls a service with requests of the kind `Q`, for responses of the kind `R`, in the domain `D`.
@@ -21,20 +21,20 @@ use crate::{
 /// example.
 pub struct Client<Q: Kind + ?Sized, R: Kind + ?Sized, D = Host> {
     requests: Arc<Mutex<Publisher<Q, D>>>,
-    line: Arc<Line<R, D>>,
+    shared: Arc<Calls<R, D>>,
 }
 
 loans!([R: Kind + ?Sized, D] Client<T, R, D>, Client<[T], R, D>, Client<T, R, D>);
 
 impl<Q: Kind + ?Sized, R: Kind + ?Sized, D> Client<Q, R, D> {
-    pub(super) fn new(requests: Arc<Mutex<Publisher<Q, D>>>, line: Arc<Line<R, D>>) -> Self {
-        Self { requests, line }
+    pub(super) fn new(requests: Arc<Mutex<Publisher<Q, D>>>, shared: Arc<Calls<R, D>>) -> Self {
+        Self { requests, shared }
     }
 
     /// As [`Publisher::loan_sized`].
     #[inline]
     pub fn loan_sized(&self, info: Q::Info, len: usize) -> Result<LoanMut<Q, D>> {
-        self.line.origin.check()?;
+        self.shared.origin.check()?;
         lock(&self.requests).loan_sized(info, len)
     }
 
@@ -65,23 +65,23 @@ impl<Q: Kind + ?Sized, R: Kind + ?Sized, D> Client<Q, R, D> {
         request: LoanMut<Q, D>,
         extras: Extras<'_>,
     ) -> Result<Call<R, D>, PublishError<Q, D>> {
-        if let Err(error) = self.line.origin.check() {
+        if let Err(error) = self.shared.origin.check() {
             return Err(PublishError::new(error, request));
         }
         // Held until the call is listed, lest another thread find its response and discard it.
-        let mut state = self.line.lock();
+        let mut state = self.shared.lock();
         let calls = state.calls.len() + 1;
         if let Err(error) = limits::check("a client's calls in flight", calls, 1, limits::CALLS) {
             return Err(PublishError::new(error, request));
         }
         let sequence = lock(&self.requests).publish_with(request, extras)?;
         state.calls.push((sequence, None));
-        Ok(Call::new(self.line.clone(), sequence))
+        Ok(Call::new(self.shared.clone(), sequence))
     }
 
     /// Whether a server is there now.
     pub fn has_server(&self) -> bool {
-        !self.line.origin.is_inherited() && self.line.requests.readers() > 0
+        !self.shared.origin.is_inherited() && self.shared.requests.readers() > 0
     }
 
     /// Waits until a server is there.
@@ -90,9 +90,11 @@ impl<Q: Kind + ?Sized, R: Kind + ?Sized, D> Client<Q, R, D> {
     ///
     /// [`NoServer`](crate::Error::NoServer) after `timeout`.
     pub fn wait_for_server(&self, timeout: Duration) -> Result<()> {
-        self.line.origin.check()?;
+        self.shared.origin.check()?;
         let find = || Ok(self.has_server().then_some(()));
-        self.line.sleep_until(Deadline::after(timeout), find)?.ok_or_else(|| self.line.no_server())
+        self.shared
+            .sleep_until(Deadline::after(timeout), find)?
+            .ok_or_else(|| self.shared.no_server())
     }
 
     /// Waits until a server is there, without blocking the thread.
@@ -102,13 +104,13 @@ impl<Q: Kind + ?Sized, R: Kind + ?Sized, D> Client<Q, R, D> {
     /// Outside a tokio runtime that has I/O enabled.
     #[cfg(feature = "tokio")]
     pub async fn wait_for_server_async(&self) -> Result<()> {
-        self.line.origin.check()?;
-        self.line.sleep(|| Ok(self.has_server().then_some(()))).await
+        self.shared.origin.check()?;
+        self.shared.sleep(|| Ok(self.has_server().then_some(()))).await
     }
 
     /// The service's full name.
     pub fn service(&self) -> &str {
-        &self.line.service
+        &self.shared.service
     }
 }
 
@@ -130,6 +132,6 @@ impl<Q: Kind + ?Sized, R: Kind + ?Sized> Client<Q, R> {
 
 impl<Q: Kind + ?Sized, R: Kind + ?Sized, D> fmt::Debug for Client<Q, R, D> {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        out.debug_tuple("Client").field(&self.line.service).finish()
+        out.debug_tuple("Client").field(&self.shared.service).finish()
     }
 }

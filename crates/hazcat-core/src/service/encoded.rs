@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use crate::{LoanMut, Result, link::wire};
+use crate::{LoanMut, Result, wire};
 
 /// A loan from `lend` with `value` in it, for [`wire::decode`] to read.
 pub(crate) fn encoded(

@@ -37,9 +37,9 @@ macro_rules! loans {
 
 mod builder;
 mod call;
+mod calls;
 mod client;
 mod encoded;
-mod line;
 mod server;
 
 pub use builder::{ClientBuilder, ServerBuilder};

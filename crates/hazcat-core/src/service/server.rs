@@ -11,9 +11,9 @@ use std::{
 use super::builder::Settings;
 use crate::{
     Host, InfoOnly, Kind, Loan, LoanMut, PublishError, Publisher, Result, Subscriber, Waitable,
-    endpoint::sealed,
-    link::Extras,
+    api::sealed,
     os::{fork::Origin, lock},
+    send::Extras,
 };
 
 /// Answers requests of the kind `Q` with responses of the kind `R`, both in the domain `D`.
@@ -126,15 +126,16 @@ impl<Q: Kind + ?Sized, R: Kind + ?Sized, D: 'static> Server<Q, R, D> {
     #[inline]
     fn accept(&mut self, request: Loan<Q, D>) -> Result<Request<Q, R, D>> {
         let (client, sequence) = (request.header().publisher(), request.header().sequence());
-        let memo = self.requests.memo(client);
-        let known = memo.as_ref().and_then(|memo| (**memo).clone()?.downcast().ok());
+        let attachment = self.requests.attachment(client);
+        let known =
+            attachment.as_ref().and_then(|attachment| (**attachment).clone()?.downcast().ok());
         let caller = match known {
             Some(caller) => caller,
             None => {
                 let responses = Mutex::new(self.settings.responder(client)?);
                 let caller =
                     Arc::new(Caller { responses, session: <_>::default(), origin: Origin::here() });
-                memo.into_iter().for_each(|memo| *memo = Some(caller.clone()));
+                attachment.into_iter().for_each(|attachment| *attachment = Some(caller.clone()));
                 caller
             }
         };
@@ -145,7 +146,7 @@ impl<Q: Kind + ?Sized, R: Kind + ?Sized, D: 'static> Server<Q, R, D> {
 impl<Q: Kind + ?Sized, R: Kind + ?Sized, D> Drop for Server<Q, R, D> {
     /// Responses that wait for a device get to their clients before those hear of the end.
     fn drop(&mut self) {
-        self.requests.forget_memos();
+        self.requests.drop_attachments();
     }
 }
 
@@ -231,8 +232,8 @@ impl<Q: Kind + ?Sized, R: Kind + ?Sized, D> sealed::Waitable for Server<Q, R, D>
         self.requests.is_ready(before_sleep, rang)
     }
 
-    fn bell(&self) -> BorrowedFd<'_> {
-        self.requests.bell()
+    fn event(&self) -> BorrowedFd<'_> {
+        self.requests.event()
     }
 
     fn spin(&self) -> Duration {

@@ -2,39 +2,39 @@
 
 use super::check;
 use crate::{
-    queue::{Board, Claim},
+    queue::{Claim, ClaimBoard},
     sync::Words,
 };
 
-const SEATS: u8 = 4;
+const ROWS: u8 = 4;
 const CLAIMS: u64 = 2;
 
-fn reader(seat: u8) -> u64 {
-    100 + u64::from(seat)
+fn reader(row: u8) -> u64 {
+    100 + u64::from(row)
 }
 
-fn board() -> Board {
-    let words = Words::writable(Board::words(SEATS.into(), CLAIMS as usize));
-    let board = Board::new(words, SEATS.into());
-    (0..SEATS).for_each(|seat| board.assign(seat, reader(seat), 1, 0));
+fn board() -> ClaimBoard {
+    let words = Words::writable(ClaimBoard::words(ROWS.into(), CLAIMS as usize));
+    let board = ClaimBoard::new(words, ROWS.into());
+    (0..ROWS).for_each(|row| board.assign(row, reader(row), 1, 0));
     board
 }
 
-fn claim(board: &Board, position: u64, seat: u8, broken: Option<Claim>) -> Result<(), Claim> {
-    board.claim(position, (seat, reader(seat)), 0, broken)
+fn claim(board: &ClaimBoard, position: u64, row: u8, broken: Option<Claim>) -> Result<(), Claim> {
+    board.claim(position, (row, reader(row)), 0, broken)
 }
 
-/// All but the reader in seat 0 claim at once. One must win, and the others must learn who.
-fn contend(board: &Board, position: u64, broken: Option<Claim>) {
-    let spawn = |seat| {
+/// All but the reader in row 0 claim at once. One must win, and the others must learn who.
+fn contend(board: &ClaimBoard, position: u64, broken: Option<Claim>) {
+    let spawn = |row| {
         let board = board.clone();
-        (seat, loom::thread::spawn(move || claim(&board, position, seat, broken)))
+        (row, loom::thread::spawn(move || claim(&board, position, row, broken)))
     };
-    let threads: Vec<_> = (1..SEATS).map(spawn).collect();
+    let threads: Vec<_> = (1..ROWS).map(spawn).collect();
     let (mut winners, mut named) = (Vec::new(), Vec::new());
-    for (seat, thread) in threads {
+    for (row, thread) in threads {
         match thread.join().unwrap() {
-            Ok(()) => winners.push(reader(seat)),
+            Ok(()) => winners.push(reader(row)),
             Err(claim) => named.push(board.claimer(claim)),
         }
     }

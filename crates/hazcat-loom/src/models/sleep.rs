@@ -1,4 +1,4 @@
-//! Sleep against wake. A thread ends where it would sleep, and then its bell must be ringing if
+//! Sleep against wake. A thread ends where it would sleep, and then its event must be ringing if
 //! there is anything left for it to do.
 
 use std::{
@@ -15,31 +15,31 @@ const LOSSLESS: Terms = Terms { lossless: true, ..depth(1) };
 
 /// An eventfd, whose system calls order memory as a lock does.
 #[derive(Clone, Default)]
-struct Bell(Rc<AtomicBool>);
+struct Event(Rc<AtomicBool>);
 
-impl Bell {
-    fn ring(&self) {
+impl Event {
+    fn notify(&self) {
         self.0.swap(true, AcqRel);
     }
 
-    fn silence(&self) {
+    fn clear(&self) {
         self.0.swap(false, AcqRel);
     }
 
-    fn is_ringing(&self) -> bool {
+    fn is_set(&self) -> bool {
         self.0.load(Relaxed)
     }
 }
 
-fn publish_and_wake(publisher: &mut Publisher, bell: &Bell) {
+fn publish_and_wake(publisher: &mut Publisher, event: &Event) {
     publisher.publish();
-    publisher.writer.wake(|()| bell.ring());
+    publisher.writer.wake(|()| event.notify());
 }
 
 /// Receives until a look that follows an announcement finds nothing.
-fn receive_until_asleep(mut subscriber: Subscriber, bell: &Bell) -> Subscriber {
+fn receive_until_asleep(mut subscriber: Subscriber, event: &Event) -> Subscriber {
     loop {
-        bell.silence();
+        event.clear();
         subscriber.reader.announce_sleep();
         if subscriber.receive().is_none() {
             return subscriber;
@@ -54,35 +54,35 @@ fn reader_sleep_against_wake() {
         let mut publisher = Publisher::new(4, 0);
         let subscriber = publisher.subscribe(depth(2));
         publisher.writer.may_sleep(|()| true).unwrap();
-        let bell = Bell::default();
-        let theirs = bell.clone();
+        let event = Event::default();
+        let theirs = event.clone();
         let ((), subscriber) = race(
-            || (0..2).for_each(|_| publish_and_wake(&mut publisher, &bell)),
+            || (0..2).for_each(|_| publish_and_wake(&mut publisher, &event)),
             move || receive_until_asleep(subscriber, &theirs),
         );
-        assert!(subscriber.taken == 2 || bell.is_ringing(), "the reader sleeps past a message");
+        assert!(subscriber.taken == 2 || event.is_set(), "the reader sleeps past a message");
     });
 }
 
-/// The publisher's node gets the reader's bell at any time: before the push, or long after.
+/// The publisher's node gets the reader's event at any time: before the push, or long after.
 #[test]
-fn reader_sleep_against_wake_with_a_late_doorbell() {
+fn reader_sleep_against_wake_with_a_late_wake_event() {
     check(|| {
         let mut publisher = Publisher::new(2, 0);
         let subscriber = publisher.subscribe(depth(1));
-        let (publisher, bell) = (Rc::new(Mutex::new(publisher)), Bell::default());
-        let (node, nodes_bell, theirs) = (publisher.clone(), bell.clone(), bell.clone());
-        // What `Outlet::set_doorbell` does.
-        let doorbell = loom::thread::spawn(move || {
+        let (publisher, event) = (Rc::new(Mutex::new(publisher)), Event::default());
+        let (node, nodes_event, theirs) = (publisher.clone(), event.clone(), event.clone());
+        // What `SendQueue::set_wake_event` does.
+        let wake_event = loom::thread::spawn(move || {
             node.lock().unwrap().writer.may_sleep(|()| true).unwrap();
-            nodes_bell.ring();
+            nodes_event.notify();
         });
         let ((), subscriber) = race(
-            || publish_and_wake(&mut publisher.lock().unwrap(), &bell),
+            || publish_and_wake(&mut publisher.lock().unwrap(), &event),
             move || receive_until_asleep(subscriber, &theirs),
         );
-        doorbell.join().unwrap();
-        assert!(subscriber.taken == 1 || bell.is_ringing(), "the reader sleeps past a message");
+        wake_event.join().unwrap();
+        assert!(subscriber.taken == 1 || event.is_set(), "the reader sleeps past a message");
     });
 }
 
@@ -92,13 +92,13 @@ fn writer_sleep_against_take() {
         let mut publisher = Publisher::new(2, 0);
         let mut subscriber = publisher.subscribe(LOSSLESS);
         publisher.publish();
-        let bell = Bell::default();
-        let theirs = bell.clone();
+        let event = Event::default();
+        let theirs = event.clone();
         // Returns how many more it published before it fell asleep.
         let publish = || {
             let mut published = 0;
             loop {
-                bell.silence();
+                event.clear();
                 publisher.writer.announce_sleep();
                 if !publisher.writer.has_room() {
                     return published;
@@ -112,13 +112,13 @@ fn writer_sleep_against_take() {
                 let Some(got) = subscriber.receive() else { break };
                 assert_eq!(got, position, "a lossless reader was overtaken");
                 if subscriber.reader.writer_needs_waking() {
-                    theirs.ring();
+                    theirs.notify();
                 }
             }
             subscriber
         };
         let (published, subscriber) = race(publish, receive);
-        assert!(published == subscriber.taken || bell.is_ringing(), "the writer sleeps with room");
+        assert!(published == subscriber.taken || event.is_set(), "the writer sleeps with room");
         publisher.settle(subscriber);
     });
 }

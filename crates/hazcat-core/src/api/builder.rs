@@ -1,0 +1,419 @@
+//! The settings of publishers and subscribers.
+
+use std::{any::TypeId, fmt, marker::PhantomData, sync::Arc, time::Duration};
+
+use super::{Publisher, Subscriber, receiver::Receiver};
+use crate::{
+    Allocator, Domain, Error, Host, Kind, MessageType, Node, Result, Role, Tags, TlsfAllocator,
+    Untyped,
+    counters::Counters,
+    domain::PoolSpec,
+    limits,
+    name::topic_name,
+    node::{Endpoint, PEER_TIMEOUT},
+    os::{self, event::Event},
+    recv::Links,
+    send::{QueueSettings, Sender, SenderSettings},
+    upload::Uploader,
+    wire::Registration,
+};
+
+/// Settings for a [`Publisher`], from [`Node::publisher`].
+///
+/// ```
+/// # let directory = tempfile::tempdir()?;
+/// # let node = hazcat::Node::builder("doc").directory(&directory).build()?;
+/// // A latched map, in a pool that never has to grow.
+/// let map = node.publisher::<[i8]>("/map").history(1).reserve(8 << 20).build()?;
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[must_use]
+pub struct PublisherBuilder<T: ?Sized, D = Host> {
+    settings: Settings,
+    lossless: Option<Duration>,
+    _types: PhantomData<fn(&T, D)>,
+}
+
+/// Settings for a [`Subscriber`], from [`Node::subscriber`].
+///
+/// ```
+/// # let directory = tempfile::tempdir()?;
+/// # let node = hazcat::Node::builder("doc").directory(&directory).build()?;
+/// // Always the newest, and polled for a while before sleeping.
+/// let spin = std::time::Duration::from_micros(50);
+/// let speed = node.subscriber::<f32>("/speed").depth(1).spin(spin).build()?;
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[must_use]
+pub struct SubscriberBuilder<T: ?Sized, D = Host> {
+    settings: Settings,
+    spin: Duration,
+    patience: Duration,
+    link_timeout: Duration,
+    _types: PhantomData<fn(&T, D)>,
+}
+
+/// In place of a domain: the subscriber gets headers and info, and no bodies.
+#[derive(Debug)]
+pub enum InfoOnly {}
+
+/// What both kinds of endpoint have. The registration gets its identities in `build`.
+struct Settings {
+    node: Node,
+    registration: Registration,
+    domain: Arc<dyn Domain>,
+    pool_limit: usize,
+    reserve: usize,
+    allocator: Option<Box<dyn Allocator>>,
+    is_lendable: bool,
+    /// Where it sleeps, if that is shared with another endpoint.
+    event: Option<Event>,
+}
+
+impl Node {
+    /// Settings for a publisher of `T` on a topic. `a/b` means `/a/b`.
+    pub fn publisher<T: Kind + ?Sized>(&self, topic: &str) -> PublisherBuilder<T> {
+        let settings = Settings::new::<T>(self, topic, Role::Publisher, 0);
+        PublisherBuilder { settings, lossless: None, _types: PhantomData }
+    }
+
+    /// Settings for a subscriber to `T` on a topic. `a/b` means `/a/b`.
+    pub fn subscriber<T: Kind + ?Sized>(&self, topic: &str) -> SubscriberBuilder<T> {
+        SubscriberBuilder {
+            settings: Settings::new::<T>(self, topic, Role::Subscriber, limits::DEFAULT_DEPTH),
+            spin: Duration::ZERO,
+            patience: Duration::from_millis(250),
+            link_timeout: PEER_TIMEOUT,
+            _types: PhantomData,
+        }
+    }
+}
+
+impl Settings {
+    fn new<T: Kind + ?Sized>(node: &Node, topic: &str, role: Role, depth: usize) -> Self {
+        let registration = Registration {
+            id: 0,
+            node: 0,
+            node_name: node.name().into(),
+            topic: topic.into(),
+            role,
+            message_type: (TypeId::of::<T>() != TypeId::of::<Untyped>()).then(T::message_type),
+            domain: Host.id(),
+            reach: Vec::new(),
+            depth,
+            lossless: false,
+            holds: limits::DEFAULT_HOLDS,
+            wants_history: true,
+            wants_bodies: true,
+            tags: Tags::new(),
+        };
+        let (node, domain) = (node.clone(), Arc::new(Host));
+        Self {
+            node,
+            registration,
+            domain,
+            pool_limit: limits::DEFAULT_POOL,
+            reserve: 0,
+            allocator: None,
+            is_lendable: false,
+            event: None,
+        }
+    }
+
+    fn stand_for(&mut self, message_type: Option<&MessageType>) {
+        if let Some(message_type) = message_type {
+            self.registration.message_type = Some(message_type.clone());
+        }
+    }
+
+    fn in_domain(mut self, domain: Arc<dyn Domain>) -> Self {
+        (self.registration.domain, self.registration.reach) = (domain.id(), domain.reach());
+        Self { domain, ..self }
+    }
+
+    fn register<T: Kind + ?Sized>(&self) -> Result<Arc<Registration>> {
+        // Loans are aligned as the announced type says, and then seen as the kind's elements.
+        let (size, align) = (size_of::<T::Element>(), align_of::<T::Element>());
+        let announced = self.registration.message_type.as_ref();
+        if announced
+            .is_some_and(|t| size == 0 || t.element_size() % size != 0 || t.element_align() < align)
+        {
+            return Err(Error::invalid("a kind's `message_type` must be that of its own elements"));
+        }
+        let registration = Registration {
+            id: os::random_id()?,
+            node: self.node.id()?,
+            topic: topic_name(&self.registration.topic)?,
+            ..self.registration.clone()
+        };
+        registration.validate().map(|()| Arc::new(registration))
+    }
+
+    fn event(&self) -> Result<Event> {
+        self.event.clone().map_or_else(Event::new, Ok)
+    }
+
+    fn sender(
+        &mut self,
+        (owner, counters): (&Arc<Registration>, &Arc<Counters>),
+        history: usize,
+        lossless: Option<Duration>,
+    ) -> Result<Arc<Sender>> {
+        let allocator = self.allocator.take().unwrap_or_else(|| Box::new(TlsfAllocator::default()));
+        let pool =
+            PoolSpec { memory: owner.domain, len: self.pool_limit, writable: self.is_lendable };
+        let queue = QueueSettings { history, pool, allocator };
+        let lossless = lossless.map(|wait| self.event().map(|event| (wait, event))).transpose()?;
+        let domain = (self.domain.clone(), self.node.device(&self.domain)?);
+        let settings = SenderSettings { queue, reserve: self.reserve, lossless };
+        Sender::new(owner.clone(), counters.clone(), domain, settings)
+    }
+}
+
+impl<T: Kind + ?Sized, D> PublisherBuilder<T, D> {
+    /// Where its loans are. The default is [`Host`].
+    pub fn domain<E: Domain + Clone>(self, domain: &E) -> PublisherBuilder<T, E> {
+        self.erased_domain(&(Arc::new(domain.clone()) as _))
+    }
+
+    /// Keeps the last so many messages for subscribers that come later. The default is none.
+    pub fn history(mut self, messages: usize) -> Self {
+        self.settings.registration.depth = messages;
+        self
+    }
+
+    /// Agrees to wait for subscribers that ask for [lossless](SubscriberBuilder::lossless)
+    /// delivery. `publish` then waits up to `timeout` for their queues to have room.
+    pub fn lossless(mut self, timeout: Duration) -> Self {
+        self.settings.registration.lossless = true;
+        self.lossless = Some(timeout);
+        self
+    }
+
+    /// Which subscribers it links with. The default is all that accept it.
+    pub fn tags(mut self, tags: Tags) -> Self {
+        self.settings.registration.tags = tags;
+        self
+    }
+
+    /// The most memory that its bodies may take, rounded up to the domain's granularity. The
+    /// default is 4 GiB. Memory is taken only as messages need it.
+    pub fn pool_limit(mut self, bytes: usize) -> Self {
+        self.settings.pool_limit = bytes;
+        self
+    }
+
+    /// Takes so much memory in `build`, so that no loan has to wait for the pool to grow.
+    pub fn reserve(mut self, bytes: usize) -> Self {
+        self.settings.reserve = bytes;
+        self
+    }
+
+    /// How the pool is divided. The default is a [`TlsfAllocator`].
+    ///
+    /// The allocator must be new: one that was [given segments](Allocator::add) makes `build` fail.
+    pub fn allocator(mut self, allocator: impl Allocator) -> Self {
+        self.settings.allocator = Some(Box::new(allocator));
+        self
+    }
+
+    /// Lets its loans be [lent](crate::Lender) to workers. Its memory then has no seal against
+    /// writing, so what keeps a subscriber's loan whole is the types, and no longer the kernel too.
+    pub fn lendable(mut self) -> Self {
+        self.settings.is_lendable = true;
+        self
+    }
+
+    pub(crate) fn event(mut self, event: &Event) -> Self {
+        self.settings.event = Some(event.clone());
+        self
+    }
+
+    /// Only an untyped one may be given a type.
+    pub(crate) fn standing_for(mut self, message_type: Option<&MessageType>) -> Self {
+        self.settings.stand_for(message_type);
+        self
+    }
+
+    pub(crate) fn erased_domain<E>(self, domain: &Arc<dyn Domain>) -> PublisherBuilder<T, E> {
+        let settings = self.settings.in_domain(domain.clone());
+        PublisherBuilder { settings, lossless: self.lossless, _types: PhantomData }
+    }
+
+    /// A sender that is on no topic, for loans that are never published.
+    pub(crate) fn build_sender(mut self) -> Result<Arc<Sender>> {
+        let registration = self.settings.register::<T>()?;
+        self.settings.sender((&registration, &Arc::default()), 0, None)
+    }
+
+    /// Joins the topic. Every subscriber whose own `build` has returned is linked when this does,
+    /// even one that is stopped. Only if 64 other nodes have come to a stopped one since it last
+    /// ran is it given a second, listed as [refused](crate::EndpointStatus::refused), and linked
+    /// when it runs again.
+    ///
+    /// # Errors
+    ///
+    /// If the name or a setting is not valid, or the topic is full, or has another type.
+    pub fn build(mut self) -> Result<Publisher<T, D>> {
+        if self.settings.allocator.as_mut().is_some_and(|used| used.allocate(64, 64).is_some()) {
+            return Err(Error::invalid("this allocator has segments already; give a new one"));
+        }
+        let (registration, counters) = (self.settings.register::<T>()?, Arc::default());
+        let sender =
+            self.settings.sender((&registration, &counters), registration.depth, self.lossless)?;
+        let endpoint =
+            Endpoint { registration, counters, sender: Some(sender.clone()), incoming: None };
+        Ok(Publisher::new(self.settings.node.join(endpoint)?, sender))
+    }
+}
+
+impl<D> PublisherBuilder<Untyped, D> {
+    /// The type that this publisher stands for, as another endpoint announced it.
+    pub fn message_type(self, message_type: MessageType) -> Self {
+        self.standing_for(Some(&message_type))
+    }
+}
+
+impl<D> SubscriberBuilder<Untyped, D> {
+    /// Insists on this type, as a typed subscriber does. The default is to take any.
+    pub fn message_type(self, message_type: MessageType) -> Self {
+        self.standing_for(Some(&message_type))
+    }
+}
+
+impl<T: Kind + ?Sized, D> SubscriberBuilder<T, D> {
+    /// Only an untyped one may be given a type.
+    pub(crate) fn standing_for(mut self, message_type: Option<&MessageType>) -> Self {
+        self.settings.stand_for(message_type);
+        self
+    }
+
+    /// Where it wants its loans. The default is [`Host`]. Messages from another domain are copied,
+    /// once for all subscribers in this one.
+    pub fn domain<E: Domain + Clone>(self, domain: &E) -> SubscriberBuilder<T, E> {
+        self.with(Arc::new(domain.clone()), true)
+    }
+
+    /// Takes headers and info alone, which causes no copy wherever the bodies are.
+    pub fn info_only(self) -> SubscriberBuilder<T, InfoOnly> {
+        self.with(Arc::new(Host), false)
+    }
+
+    pub(crate) fn event(mut self, event: &Event) -> Self {
+        self.settings.event = Some(event.clone());
+        self
+    }
+
+    pub(crate) fn with<E>(
+        self,
+        domain: Arc<dyn Domain>,
+        wants_bodies: bool,
+    ) -> SubscriberBuilder<T, E> {
+        let Self { settings, spin, patience, link_timeout, .. } = self;
+        let mut settings = settings.in_domain(domain);
+        settings.registration.wants_bodies = wants_bodies;
+        SubscriberBuilder { settings, spin, patience, link_timeout, _types: PhantomData }
+    }
+
+    /// How many unread messages of each publisher are kept for it. Older ones are
+    /// [missed](Subscriber::missed). The default is 10; with 1, it always gets the newest.
+    pub fn depth(mut self, messages: usize) -> Self {
+        self.settings.registration.depth = messages;
+        self
+    }
+
+    /// Asks publishers to wait rather than overtake it. Only those that
+    /// [agreed](PublisherBuilder::lossless) do.
+    pub fn lossless(mut self) -> Self {
+        self.settings.registration.lossless = true;
+        self
+    }
+
+    /// Starts with the next message, without the publishers' [history](PublisherBuilder::history).
+    pub fn skip_history(mut self) -> Self {
+        self.settings.registration.wants_history = false;
+        self
+    }
+
+    /// Which publishers it links with. The default is all that accept it.
+    pub fn tags(mut self, tags: Tags) -> Self {
+        self.settings.registration.tags = tags;
+        self
+    }
+
+    /// How many messages it may hold at once. Clones of a loan count as one, and loans from a
+    /// publisher that has ended do not count. The default is 64.
+    pub fn hold_limit(mut self, loans: usize) -> Self {
+        self.settings.registration.holds = loans;
+        self
+    }
+
+    /// Makes `recv` poll for so long before it sleeps, which trades a core for latency.
+    /// `Duration::MAX` never sleeps. The default is to sleep at once.
+    pub fn spin(mut self, duration: Duration) -> Self {
+        self.spin = duration;
+        self
+    }
+
+    /// The most device memory that its copies from other domains may take. The default is 4 GiB.
+    pub fn pool_limit(mut self, bytes: usize) -> Self {
+        self.settings.pool_limit = bytes;
+        self
+    }
+
+    /// Takes so much device memory for such copies in `build`. A host subscriber needs none.
+    pub fn reserve(mut self, bytes: usize) -> Self {
+        self.settings.reserve = bytes;
+        self
+    }
+
+    /// How long it waits for a copy that another subscriber in its domain has begun, and may have
+    /// been stopped in, before it makes its own. The default is 250 ms.
+    pub fn patience(mut self, duration: Duration) -> Self {
+        self.patience = duration;
+        self
+    }
+
+    /// How long `build` waits for publishers that do not answer, as stopped ones do not. They link
+    /// when they can. The default is a second.
+    pub fn link_timeout(mut self, duration: Duration) -> Self {
+        self.link_timeout = duration;
+        self
+    }
+
+    /// Joins the topic. Every publisher whose own `build` has returned is linked when this does,
+    /// unless it takes longer than the [`link_timeout`](Self::link_timeout).
+    ///
+    /// # Errors
+    ///
+    /// If the name or a setting is not valid, or the topic is full, or has another type.
+    pub fn build(mut self) -> Result<Subscriber<T, D>> {
+        let (registration, counters) = (self.settings.register::<T>()?, Arc::default());
+        // Offers stay in the ring until they are withdrawn, which is what its history is for.
+        let offers = || self.settings.sender((&registration, &counters), limits::DEPTH, None);
+        let sender = registration.uploads().then(offers).transpose()?;
+        let event = self.settings.event()?;
+        let Settings { node, domain, .. } = self.settings;
+        let domain = (domain.clone(), node.device(&domain)?);
+        let incoming =
+            Links::new(registration.clone(), counters.clone(), domain, (node.node_thread(), event));
+        let uploader = sender.clone().map(|sender| Uploader::new(sender, self.patience));
+        let endpoint =
+            Endpoint { registration, counters, sender, incoming: Some(incoming.clone()) };
+        let registered = node.join(endpoint)?;
+        incoming.await_links(self.link_timeout)?;
+        Ok(Subscriber::new(Receiver::new(registered, incoming, uploader), self.spin))
+    }
+}
+
+impl<T: ?Sized, D> fmt::Debug for PublisherBuilder<T, D> {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.debug_tuple("PublisherBuilder").field(&self.settings.registration).finish()
+    }
+}
+
+impl<T: ?Sized, D> fmt::Debug for SubscriberBuilder<T, D> {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.debug_tuple("SubscriberBuilder").field(&self.settings.registration).finish()
+    }
+}

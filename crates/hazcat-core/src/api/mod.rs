@@ -1,0 +1,30 @@
+//! What users hold: publishers, subscribers and their loans.
+
+mod builder;
+mod loan;
+mod loan_mut;
+mod parts;
+mod publisher;
+pub(crate) mod receiver;
+mod subscriber;
+mod synchronizer;
+mod views;
+mod wait_set;
+
+use std::any::Any;
+
+pub use builder::{InfoOnly, PublisherBuilder, SubscriberBuilder};
+pub use loan::Loan;
+pub use loan_mut::LoanMut;
+pub use publisher::{PublishError, Publisher};
+pub use subscriber::Subscriber;
+pub use synchronizer::{Subscribers, Synchronizer};
+pub use wait_set::{WaitSet, Waitable};
+pub(crate) use {loan_mut::Lent, receiver::DEVICE_SPIN, wait_set::sealed};
+
+use crate::Domain;
+
+/// The domain that an endpoint was built with. Below the handles its type is erased.
+fn downcast<D: Domain>(domain: &dyn Domain) -> &D {
+    (domain as &dyn Any).downcast_ref().expect("`domain` sets the type and the value together")
+}

@@ -1,0 +1,98 @@
+//! A hold on one message, which the clones of a loan share.
+
+use std::{
+    mem::{self, ManuallyDrop},
+    sync::{
+        Arc,
+        atomic::{
+            AtomicUsize,
+            Ordering::{AcqRel, Acquire, Relaxed, SeqCst},
+        },
+    },
+};
+
+use super::Link;
+use crate::{Header, Info, MessageType, domain::Body};
+
+/// One hold of a link, and what was read with it. The subscriber keeps these to fill again, so a
+/// take needs no heap; one is free when the subscriber has its only `Arc`.
+pub(crate) struct Held<I> {
+    pub(crate) link: Arc<Link>,
+    pub(crate) index: usize,
+    /// How many `Share`s there are. The `Arc`'s count cannot tell which of two drops is the last.
+    pub(crate) shares: AtomicUsize,
+    /// Whether a device's work may use the body, so that the hold must wait for a fence.
+    pub(crate) fenced: bool,
+    pub(crate) body: Body,
+    pub(crate) header: Header,
+    pub(crate) info: I,
+    /// The publisher's type, which a copy from a peer subscriber does not come with.
+    pub(crate) message_type: Option<Arc<MessageType>>,
+}
+
+impl<I> Held<I> {
+    /// Makes it ready for its first share.
+    #[inline(always)]
+    pub(crate) fn lend(&mut self, address: u64, len: u64) {
+        self.body.reuse(address, len as usize);
+        *self.shares.get_mut() = 1;
+    }
+}
+
+/// Keeps a hold set. The last share to be dropped clears it.
+pub(crate) struct Share<I: Info>(ManuallyDrop<Arc<Held<I>>>);
+
+impl<I: Info> Share<I> {
+    /// `held` has its hold set, and a count of one share.
+    #[inline]
+    pub(crate) fn first(held: &Arc<Held<I>>) -> Self {
+        Self(ManuallyDrop::new(held.clone()))
+    }
+}
+
+impl<I: Info> std::ops::Deref for Share<I> {
+    type Target = Held<I>;
+    #[inline]
+    fn deref(&self) -> &Held<I> {
+        &self.0
+    }
+}
+
+impl<I: Info> Clone for Share<I> {
+    #[inline]
+    fn clone(&self) -> Self {
+        // Relaxed: as for `Arc`, the share that we have keeps the hold set meanwhile.
+        self.shares.fetch_add(1, Relaxed);
+        Self(self.0.clone())
+    }
+}
+
+impl<I: Info> Drop for Share<I> {
+    #[inline]
+    fn drop(&mut self) {
+        // SAFETY: this is the only place that takes it, and nothing reads it afterwards.
+        let held = unsafe { ManuallyDrop::take(&mut self.0) };
+        if held.link.origin.is_inherited() {
+            return mem::forget(held);
+        }
+        // Acquire and AcqRel: every other share's reads come before the last one's release. With a
+        // count of one there is no other share to clone from, so the count needs no write.
+        if held.shares.load(Acquire) == 1 || held.shares.fetch_sub(1, AcqRel) == 1 {
+            if held.fenced { release_after_work(held) } else { held.link.page.release(held.index) }
+        }
+    }
+}
+
+#[inline(never)]
+fn release_after_work<I: Info>(held: Arc<Held<I>>) {
+    let incoming = held.link.incoming.clone();
+    let Some(device) = incoming.device.clone() else { return held.link.page.release(held.index) };
+    // SeqCst: see `Links::released`.
+    incoming.releasing.fetch_add(1, SeqCst);
+    // A fence that fails means that the work has stopped, which is all that matters here.
+    device.fence_thread.now_or_after(held.body.fences(&*device.domain), move || {
+        held.link.page.release(held.index);
+        drop(held);
+        incoming.released();
+    });
+}

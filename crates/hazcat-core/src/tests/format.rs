@@ -1,0 +1,112 @@
+//! The bytes of format version 1. Programs of different releases node_thread these, so a test here may
+//! change only together with [`wire::VERSION`].
+
+use crate::{
+    DataType, DomainId, Encoding, ImageInfo, Info, MessageType, Plane, PointCloud2Info, PointField,
+    Refusal, Role, Tags, TensorInfo,
+    counters::Counters,
+    domain::Access,
+    pool::Extent,
+    wire::{self, Frame, Greeting, LinkId, LinkOffer, PoolKind, Registration},
+};
+
+fn hex(bytes: &[u8]) -> String {
+    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
+pub(crate) fn registration() -> Registration {
+    let message_type = MessageType::from_layout("T", "u16", 2, 2).unwrap().with_info_layout("i");
+    Registration {
+        id: 1,
+        node: 2,
+        node_name: "n".into(),
+        topic: "/t".into(),
+        role: Role::Subscriber,
+        message_type: Some(message_type.with_schema("l", "s").unwrap()),
+        domain: DomainId::new("d", [3; 16]),
+        reach: vec![(DomainId::HOST, Access::Copy)],
+        depth: 4,
+        lossless: true,
+        holds: 5,
+        wants_history: false,
+        wants_bodies: true,
+        tags: Tags::new().with("a").require("b").ignore("c"),
+    }
+}
+
+#[test]
+fn packets_keep_their_bytes() {
+    let link = LinkId { sender: 6, receiver: 7 };
+    let (memory, access) = (DomainId::HOST, Access::InPlace);
+    let offer = LinkOffer {
+        link,
+        message_type: None,
+        memory,
+        access,
+        span: 8,
+        lossless: true,
+        row: Some(9),
+    };
+    let frames = [
+        Frame::Subscribe { sender: 6, receiver: Box::new(registration()) },
+        Frame::Link(Box::new(offer)),
+        Frame::Declined { link, reason: Some("r".into()) },
+        Frame::Segment { link, pool: PoolKind::Metadata, extent: Extent { offset: 8, len: 9 } },
+        Frame::Descriptor { link, sequence: 8 },
+        Frame::Closed(link),
+        Frame::Lost { link, messages: 8 },
+        Frame::WakeEvent(link),
+        Frame::Released(link),
+        Frame::Refused { endpoint: 6, reason: "r".into() },
+        Frame::Survey,
+        Frame::Endpoint(Box::new(registration().status(&Counters::default(), 3))),
+        Frame::Surveyed(vec![Refusal { node: "n".into(), reason: "r".into() }]),
+    ];
+    let expected = [
+        "00060102016e022f740101015403753136016902020001016c017301640303030303030303030303\
+         0303030303010000000000000000000000000000000000010401050001010161010162010163",
+        "0106070000000000000000000000000000000000000008010109",
+        "020607010172",
+        "030607010809",
+        "04060708",
+        "050607",
+        "06060708",
+        "070607",
+        "080607",
+        "09060172",
+        "0a",
+        "0b01022f740101015403753136016902020001016c01730164030303030303030303030303030303\
+         03000004010101610101620101630000000000000000000000030500000000",
+        "0c01016e0172",
+    ];
+    let packets = frames.each_ref().map(wire::encode);
+    assert_eq!(packets.each_ref().map(|bytes| hex(bytes)), expected);
+    for packet in packets {
+        let longer = Frame::decode(&[&packet[..], b"a later field"].concat()).unwrap();
+        assert_eq!(wire::encode(&longer.unwrap()), packet);
+    }
+    assert!(Frame::decode(&[frames.len() as u8, 1, 2]).unwrap().is_none());
+    let greeting = Greeting { version: wire::VERSION, node: 2, name: "n".into() };
+    assert_eq!(greeting.encode(), b"hazcat\r\n\x01\0\0\0\x02\0\0\0\0\0\0\0n");
+}
+
+#[test]
+fn info_keeps_its_bytes() {
+    fn encoded(info: impl Info) -> String {
+        let mut bytes = Vec::new();
+        info.encode(&mut bytes);
+        hex(&bytes)
+    }
+
+    let image = ImageInfo::new(1, 2, Encoding::MONO8).with_planes(&[Plane::new(3, 4, 5)]).unwrap();
+    let cloud = PointCloud2Info::new(1, 9, [PointField::new("x", 2, DataType::I16).with_count(3)]);
+    let tensor = TensorInfo::new(DataType::F32, &[2, 3]).unwrap();
+    assert_eq!(
+        [encoded(image), encoded(cloud), encoded(tensor)],
+        ["010204056d6f6e6f380001030405", "010109090000010178020303", "0a020203020301"]
+    );
+
+    use DataType::*;
+    let all = [U8, I8, U16, I16, U32, I32, U64, I64, F16, Bf16, F32, F64];
+    assert_eq!(hex(&wire::encode(&all)), "000102030405060708090a0b");
+}

@@ -1,0 +1,127 @@
+//! What an endpoint says of itself: all that a publisher needs to link to it without asking.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    EndpointStatus, Error, MessageType, Result, Role, Tags,
+    counters::Counters,
+    domain::{Access, DomainId},
+    limits, monotonic_now,
+    name::check_name,
+    queue::Terms,
+    wire,
+};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Registration {
+    pub(crate) id: u64,
+    pub(crate) node: u64,
+    pub(crate) node_name: String,
+    pub(crate) topic: String,
+    pub(crate) role: Role,
+    pub(crate) message_type: Option<MessageType>,
+    pub(crate) domain: DomainId,
+    pub(crate) reach: Vec<(DomainId, Access)>,
+    /// A subscriber's depth, or a publisher's history.
+    pub(crate) depth: usize,
+    pub(crate) lossless: bool,
+    pub(crate) holds: usize,
+    pub(crate) wants_history: bool,
+    pub(crate) wants_bodies: bool,
+    pub(crate) tags: Tags,
+}
+
+impl Registration {
+    pub(crate) fn decode(bytes: &[u8]) -> Result<Self> {
+        let registration: Self = wire::decode(bytes)?;
+        registration.validate().map(|()| registration)
+    }
+
+    /// Holds for our own settings and for a peer's bytes alike.
+    pub(crate) fn validate(&self) -> Result<()> {
+        check_name(&self.node_name)?;
+        check_name(&self.topic)?;
+        self.tags.validate()?;
+        limits::check("the domains that a domain reaches", self.reach.len(), 0, limits::DOMAINS)?;
+        // In any role, since a sender sizes a page by this for whoever asks for a link.
+        limits::check("a subscriber's holds", self.holds, 1, limits::HOLDS)?;
+        if self.role == Role::Subscriber {
+            limits::check("a subscriber's depth", self.depth, 1, limits::DEPTH)?;
+        } else {
+            limits::check("a publisher's history", self.depth, 0, limits::DEPTH)?;
+        }
+        match &self.message_type {
+            Some(message_type) => message_type.validate(),
+            None if self.role == Role::Subscriber => Ok(()),
+            None => Err(Error::invalid("an untyped publisher must be given a `message_type`")),
+        }
+    }
+
+    /// Whether it is a subscriber that may copy bodies, and offer them to others in its domain.
+    pub(crate) fn uploads(&self) -> bool {
+        self.role == Role::Subscriber && self.wants_bodies && !self.domain.is_host()
+    }
+
+    /// Whether this sender is to link to `receiver`. Subscribers share copies whatever their tags.
+    pub(crate) fn serves(&self, receiver: &Self) -> bool {
+        self.role == Role::Subscriber || self.tags.matches(&receiver.tags)
+    }
+
+    /// How it gets at bodies in `memory`, if it can at all.
+    pub(crate) fn access(&self, memory: DomainId) -> Option<Access> {
+        if memory == self.domain || !self.wants_bodies {
+            return Some(Access::InPlace);
+        }
+        let listed = self.reach.iter().find(|(other, _)| *other == memory);
+        let access = listed.map(|&(_, access)| access).or(memory.is_host().then_some(Access::Copy));
+        access.filter(|&access| access == Access::InPlace || self.uploads())
+    }
+
+    pub(crate) fn terms(&self, sender_agrees_to_wait: bool) -> Terms {
+        let lossless = self.lossless && sender_agrees_to_wait;
+        Terms { depth: self.depth as u64, lossless, history: self.wants_history }
+    }
+
+    pub(crate) fn check_type(&self, peer: &Self) -> Result<()> {
+        match (&self.message_type, &peer.message_type) {
+            (Some(ours), Some(theirs)) if ours != theirs => Err(Error::TypeMismatch {
+                topic: self.topic.clone(),
+                node: peer.node_name.clone(),
+                ours: ours.to_string(),
+                theirs: theirs.to_string(),
+            }),
+            _ => Ok(()),
+        }
+    }
+
+    pub(crate) fn status(&self, counters: &Counters, holds: usize) -> EndpointStatus {
+        let messages = counters.messages.get();
+        let last = std::time::Duration::from_nanos(counters.last_published.get());
+        let in_place = self.reach.iter().filter(|(_, access)| *access == Access::InPlace);
+        EndpointStatus {
+            id: self.id,
+            topic: self.topic.clone(),
+            role: self.role,
+            message_type: self.message_type.clone(),
+            domain: self.domain,
+            maps: in_place.map(|&(memory, _)| memory).collect(),
+            info_only: !self.wants_bodies,
+            depth: self.depth,
+            lossless: self.lossless,
+            tags: self.tags.clone(),
+            messages,
+            last_message_age: (messages > 0).then(|| monotonic_now().saturating_sub(last)),
+            missed: counters.missed(),
+            copies: counters.copies(),
+            holds,
+            hold_limit: self.holds,
+            // Relaxed: it is only reported.
+            pending_fences: counters.pending_fences.load(Relaxed),
+            pool_size: counters.pool_size.get(),
+            pool_used: counters.pool_used.get(),
+            refused: counters.refused.list(),
+        }
+    }
+}
