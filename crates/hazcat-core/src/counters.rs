@@ -1,11 +1,8 @@
 //! What endpoints count while they run. [`status`](crate::status) has the snapshots of it.
 
-use std::sync::{
-    Mutex,
-    atomic::{AtomicU64, Ordering::Relaxed},
-};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use crate::{Copies, Missed, Refusal, os::lock};
+use crate::{Copies, Missed, Refusal, os::Lock};
 
 /// A number with one writer at a time, which others may read at any time. Relaxed, since no
 /// counter says anything of other memory.
@@ -60,9 +57,9 @@ impl Counters {
     }
 }
 
-/// The latest distinct refusals. Each is logged once, so a peer that keeps trying floods nothing.
+/// The latest distinct refusals. A peer that keeps trying adds nothing to them.
 #[derive(Default)]
-pub(crate) struct Refusals(Mutex<Vec<Refusal>>);
+pub(crate) struct Refusals(Lock<Vec<Refusal>>);
 
 impl Refusals {
     const KEPT: usize = 8;
@@ -75,22 +72,21 @@ impl Refusals {
         reason
     }
 
-    /// Returns whether this is news.
-    pub(crate) fn note(&self, node: &str, reason: impl ToString) -> bool {
+    /// Returns the refusal if it is new, for the caller to log.
+    pub(crate) fn add(&self, node: &str, reason: impl ToString) -> Option<Refusal> {
         let refusal = Refusal { node: node.into(), reason: Self::shorten(reason) };
-        let mut kept = lock(&self.0);
-        let is_new = !kept.contains(&refusal);
-        if is_new {
-            tracing::warn!(peer = ?refusal.node, reason = ?refusal.reason, "refused a peer");
-            if kept.len() == Self::KEPT {
-                kept.remove(0);
-            }
-            kept.push(refusal);
+        let mut kept = self.0.lock();
+        if kept.contains(&refusal) {
+            return None;
         }
-        is_new
+        if kept.len() == Self::KEPT {
+            kept.remove(0);
+        }
+        kept.push(refusal.clone());
+        Some(refusal)
     }
 
     pub(crate) fn list(&self) -> Vec<Refusal> {
-        lock(&self.0).clone()
+        self.0.lock().clone()
     }
 }

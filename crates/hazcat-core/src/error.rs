@@ -88,6 +88,14 @@ pub enum Error {
     #[non_exhaustive]
     Timeout { service: String, waited: Duration },
 
+    /// A call will get no response, though its server is still there.
+    #[error(
+        "{service} will not answer this call: its server dropped the `Reply`, or a device's fault \
+         lost the request or the response; see the server's log, and call again"
+    )]
+    #[non_exhaustive]
+    Unanswered { service: String },
+
     /// A worker did not give its part back finished.
     #[error("worker {worker:?} failed its part: {reason}")]
     #[non_exhaustive]
@@ -121,6 +129,10 @@ pub enum Error {
     /// The handle was inherited through `fork`.
     #[error("this handle belongs to the process that forked this one; make a new `Node` here")]
     Forked,
+
+    /// The handle was made before [`threads::shutdown`](crate::threads::shutdown).
+    #[error("this handle's node has been shut down; make a new `Node`")]
+    ShutDown,
 }
 
 impl Error {

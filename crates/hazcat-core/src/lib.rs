@@ -1,9 +1,10 @@
 //! The heart of Hazcat: domains, pools, loans and topics. Applications use it through the `hazcat`
 //! crate; a crate that adds a memory domain depends on it directly.
 //!
-//! Imports point one way: `control` and `lending`, `service`, `endpoint`, `node`, `link`, then
-//! `counters` and `status`, then `queue`, `pool` and `message`, then `domain`, then `os`.
-//! `docs/design.md` in the repository explains how they work together.
+//! Imports point one way: `control` and `lending`, `service`, `interop`, `api`, `node`, `upload`,
+//! then `send` and `recv`, then `wire`, then `queue`, `pool` and `message`, then `domain`, then
+//! `wait` and `handoff`, then `os`. `docs/design.md` in the repository has a glossary, and explains
+//! how they work together.
 
 #![cfg_attr(docsrs, feature(doc_cfg))]
 
@@ -17,6 +18,7 @@ pub mod control;
 mod counters;
 pub mod domain;
 mod error;
+mod handoff;
 mod interop;
 mod lending;
 pub mod limits;
@@ -35,7 +37,9 @@ mod sync;
 mod tags;
 #[cfg(test)]
 mod tests;
+pub mod threads;
 mod upload;
+mod wait;
 mod wire;
 
 #[cfg(feature = "cudarc")]

@@ -64,6 +64,8 @@ pub struct NodeStatus {
     pub answered: bool,
     /// Its format version, if it has told it. A stopped node has not.
     pub version: Option<u32>,
+    /// Its [ROS domain](crate::NodeBuilder::ros_domain), or `None` if it is in all of them.
+    pub ros_domain: Option<u32>,
     /// Its publishers and subscribers, by topic.
     pub endpoints: Vec<EndpointStatus>,
     /// Nodes that it would not talk to.

@@ -1,21 +1,24 @@
 //! The settings of publishers and subscribers.
 
-use std::{any::TypeId, fmt, marker::PhantomData, sync::Arc, time::Duration};
+use std::{any::TypeId, fmt, marker::PhantomData, mem, sync::Arc, time::Duration};
 
 use super::{Publisher, Subscriber, receiver::Receiver};
 use crate::{
-    Allocator, Domain, Error, Host, Kind, MessageType, Node, Result, Role, Tags, TlsfAllocator,
-    Untyped,
+    Allocator, Domain, Error, Host, Kind, MessageType, Node, Result, Role, Tags, Untyped,
     counters::Counters,
     domain::PoolSpec,
     limits,
     name::topic_name,
     node::{Endpoint, PEER_TIMEOUT},
-    os::{self, event::Event},
-    recv::Links,
-    send::{QueueSettings, Sender, SenderSettings},
+    os::{
+        self,
+        event::{Deadline, Event, Poller},
+    },
+    pool::Strategy,
+    recv::{Links, LinksSettings, PeerFilter},
+    send::{CustomAllocator, Eviction, Sender, SenderSettings},
     upload::Uploader,
-    wire::Registration,
+    wire::{Features, Registration, RegistrationExtensions},
 };
 
 /// Settings for a [`Publisher`], from [`Node::publisher`].
@@ -64,10 +67,23 @@ struct Settings {
     domain: Arc<dyn Domain>,
     pool_limit: usize,
     reserve: usize,
-    allocator: Option<Box<dyn Allocator>>,
+    strategy: Strategy,
+    custom_allocator: Option<Box<dyn Allocator>>,
     is_lendable: bool,
-    /// Where it sleeps, if that is shared with another endpoint.
-    event: Option<Event>,
+    service: ServiceSettings,
+}
+
+/// What only the endpoints of a service set.
+#[derive(Default)]
+pub(crate) struct ServiceSettings {
+    /// A publisher's: it is notified when subscribers come, go or make room.
+    pub(crate) event: Option<Event>,
+    pub(crate) most_publishers: Option<usize>,
+    pub(crate) never_evicts: bool,
+    /// A subscriber's.
+    pub(crate) poller: Option<Arc<Poller>>,
+    pub(crate) required_tag: Option<String>,
+    pub(crate) accepts: Option<PeerFilter>,
 }
 
 impl Node {
@@ -106,6 +122,7 @@ impl Settings {
             wants_history: true,
             wants_bodies: true,
             tags: Tags::new(),
+            extensions: RegistrationExtensions::default(),
         };
         let (node, domain) = (node.clone(), Arc::new(Host));
         Self {
@@ -114,9 +131,10 @@ impl Settings {
             domain,
             pool_limit: limits::DEFAULT_POOL,
             reserve: 0,
-            allocator: None,
+            strategy: Strategy::default(),
+            custom_allocator: None,
             is_lendable: false,
-            event: None,
+            service: ServiceSettings::default(),
         }
     }
 
@@ -144,13 +162,14 @@ impl Settings {
             id: os::random_id()?,
             node: self.node.id()?,
             topic: topic_name(&self.registration.topic)?,
+            extensions: RegistrationExtensions {
+                features: Features::ALL,
+                ros_domain: self.node.ros_domain(),
+                required_tag: self.service.required_tag.clone(),
+            },
             ..self.registration.clone()
         };
         registration.validate().map(|()| Arc::new(registration))
-    }
-
-    fn event(&self) -> Result<Event> {
-        self.event.clone().map_or_else(Event::new, Ok)
     }
 
     fn sender(
@@ -159,14 +178,28 @@ impl Settings {
         history: usize,
         lossless: Option<Duration>,
     ) -> Result<Arc<Sender>> {
-        let allocator = self.allocator.take().unwrap_or_else(|| Box::new(TlsfAllocator::default()));
-        let pool =
-            PoolSpec { memory: owner.domain, len: self.pool_limit, writable: self.is_lendable };
-        let queue = QueueSettings { history, pool, allocator };
-        let lossless = lossless.map(|wait| self.event().map(|event| (wait, event))).transpose()?;
-        let domain = (self.domain.clone(), self.node.device(&self.domain)?);
-        let settings = SenderSettings { queue, reserve: self.reserve, lossless };
-        Sender::new(owner.clone(), counters.clone(), domain, settings)
+        let event = || self.service.event.clone().map_or_else(Event::new, Ok);
+        let settings = SenderSettings {
+            lossless: lossless.map(|wait| event().map(|event| (wait, event))).transpose()?,
+            domain: self.domain.clone(),
+            device: self.node.device(&self.domain)?,
+            history,
+            pool: PoolSpec {
+                memory: owner.domain,
+                len: self.pool_limit,
+                writable: self.is_lendable,
+            },
+            strategy: mem::take(&mut self.strategy),
+            reserve: self.reserve,
+            eviction: match (self.service.never_evicts, self.reserve) {
+                (true, _) => Eviction::Never,
+                (false, 1..) if owner.role == Role::Publisher => Eviction::RatherThanWait,
+                (false, _) => Eviction::AtLimit,
+            },
+            node: Arc::downgrade(&self.node.node_thread()),
+            sleep_pages: self.node.0.sleep_pages.clone(),
+        };
+        Sender::new(owner.clone(), counters.clone(), settings)
     }
 }
 
@@ -203,17 +236,22 @@ impl<T: Kind + ?Sized, D> PublisherBuilder<T, D> {
         self
     }
 
-    /// Takes so much memory in `build`, so that no loan has to wait for the pool to grow.
+    /// Takes so much memory in `build`, and keeps it, so that no loan has to wait for the pool to
+    /// grow.
+    ///
+    /// The pool still grows in the background when it runs low. If it fills before that is done, a
+    /// loan evicts the oldest unread messages of lossy subscribers, which count as missed.
     pub fn reserve(mut self, bytes: usize) -> Self {
         self.settings.reserve = bytes;
         self
     }
 
-    /// How the pool is divided. The default is a [`TlsfAllocator`].
+    /// How the pool is divided. The default is a [`TlsfAllocator`](crate::TlsfAllocator).
     ///
     /// The allocator must be new: one that was [given segments](Allocator::add) makes `build` fail.
+    /// A pool with an allocator of your own grows only inside a loan, and never shrinks.
     pub fn allocator(mut self, allocator: impl Allocator) -> Self {
-        self.settings.allocator = Some(Box::new(allocator));
+        (self.settings.strategy, self.settings.custom_allocator) = Strategy::of(allocator);
         self
     }
 
@@ -224,8 +262,8 @@ impl<T: Kind + ?Sized, D> PublisherBuilder<T, D> {
         self
     }
 
-    pub(crate) fn event(mut self, event: &Event) -> Self {
-        self.settings.event = Some(event.clone());
+    pub(crate) fn for_service(mut self, service: ServiceSettings) -> Self {
+        self.settings.service = service;
         self
     }
 
@@ -238,6 +276,11 @@ impl<T: Kind + ?Sized, D> PublisherBuilder<T, D> {
     pub(crate) fn erased_domain<E>(self, domain: &Arc<dyn Domain>) -> PublisherBuilder<T, E> {
         let settings = self.settings.in_domain(domain.clone());
         PublisherBuilder { settings, lossless: self.lossless, _types: PhantomData }
+    }
+
+    /// The type that it would announce.
+    pub(crate) fn announced_type(&self) -> Result<Option<MessageType>> {
+        Ok(self.settings.register::<T>()?.message_type.clone())
     }
 
     /// A sender that is on no topic, for loans that are never published.
@@ -255,15 +298,21 @@ impl<T: Kind + ?Sized, D> PublisherBuilder<T, D> {
     ///
     /// If the name or a setting is not valid, or the topic is full, or has another type.
     pub fn build(mut self) -> Result<Publisher<T, D>> {
-        if self.settings.allocator.as_mut().is_some_and(|used| used.allocate(64, 64).is_some()) {
+        let mut custom = self.settings.custom_allocator.take().map(CustomAllocator::new);
+        if self.settings.strategy.has_segments()
+            || custom.as_mut().is_some_and(|it| it.has_segments())
+        {
             return Err(Error::invalid("this allocator has segments already; give a new one"));
         }
         let (registration, counters) = (self.settings.register::<T>()?, Arc::default());
         let sender =
             self.settings.sender((&registration, &counters), registration.depth, self.lossless)?;
-        let endpoint =
-            Endpoint { registration, counters, sender: Some(sender.clone()), incoming: None };
-        Ok(Publisher::new(self.settings.node.join(endpoint)?, sender))
+        let mut endpoint = Endpoint::new(registration, counters);
+        endpoint.sender = Some(sender.clone());
+        endpoint.most_publishers =
+            self.settings.service.most_publishers.unwrap_or(limits::ENDPOINTS);
+        let registered = self.settings.node.join(endpoint, Deadline::after(PEER_TIMEOUT))?;
+        Ok(Publisher::new(registered, sender, custom))
     }
 }
 
@@ -299,8 +348,8 @@ impl<T: Kind + ?Sized, D> SubscriberBuilder<T, D> {
         self.with(Arc::new(Host), false)
     }
 
-    pub(crate) fn event(mut self, event: &Event) -> Self {
-        self.settings.event = Some(event.clone());
+    pub(crate) fn for_service(mut self, service: ServiceSettings) -> Self {
+        self.settings.service = service;
         self
     }
 
@@ -392,17 +441,22 @@ impl<T: Kind + ?Sized, D> SubscriberBuilder<T, D> {
         // Offers stay in the ring until they are withdrawn, which is what its history is for.
         let offers = || self.settings.sender((&registration, &counters), limits::DEPTH, None);
         let sender = registration.uploads().then(offers).transpose()?;
-        let event = self.settings.event()?;
-        let Settings { node, domain, .. } = self.settings;
-        let domain = (domain.clone(), node.device(&domain)?);
-        let incoming =
-            Links::new(registration.clone(), counters.clone(), domain, (node.node_thread(), event));
+        let Settings { node, domain, service, .. } = self.settings;
+        let settings = LinksSettings {
+            device: node.device(&domain)?,
+            domain,
+            node: node.node_thread(),
+            poller: service.poller.map_or_else(Poller::new, Ok)?,
+            accepts: service.accepts,
+        };
+        let links = Links::new(registration.clone(), counters.clone(), settings);
         let uploader = sender.clone().map(|sender| Uploader::new(sender, self.patience));
-        let endpoint =
-            Endpoint { registration, counters, sender, incoming: Some(incoming.clone()) };
-        let registered = node.join(endpoint)?;
-        incoming.await_links(self.link_timeout)?;
-        Ok(Subscriber::new(Receiver::new(registered, incoming, uploader), self.spin))
+        let mut endpoint = Endpoint::new(registration, counters);
+        (endpoint.sender, endpoint.links) = (sender, Some(links.clone()));
+        let deadline = Deadline::after(self.link_timeout);
+        let registered = node.join(endpoint, deadline)?;
+        links.await_links(deadline)?;
+        Ok(Subscriber::new(Receiver::new(registered, links, uploader), self.spin))
     }
 }
 

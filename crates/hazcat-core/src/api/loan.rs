@@ -82,7 +82,7 @@ impl<T: Kind + ?Sized> Loan<T, Host> {
 impl<T: Kind + ?Sized, D: Domain> Loan<T, D> {
     /// The domain that it is in.
     pub fn domain(&self) -> &D {
-        super::downcast(&*self.share.link.incoming.domain)
+        super::downcast(&*self.share.link.subscriber.domain)
     }
 
     /// Where the body is, for the crate that implements the domain.

@@ -3,7 +3,6 @@
 mod builder;
 mod loan;
 mod loan_mut;
-mod parts;
 mod publisher;
 pub(crate) mod receiver;
 mod subscriber;
@@ -20,7 +19,11 @@ pub use publisher::{PublishError, Publisher};
 pub use subscriber::Subscriber;
 pub use synchronizer::{Subscribers, Synchronizer};
 pub use wait_set::{WaitSet, Waitable};
-pub(crate) use {loan_mut::Lent, receiver::DEVICE_SPIN, wait_set::sealed};
+pub(crate) use {
+    builder::ServiceSettings,
+    loan_mut::Lent,
+    wait_set::{forward_waitable, sealed},
+};
 
 use crate::Domain;
 

@@ -9,10 +9,10 @@ use std::{
 
 use super::{LoanMut, loan_mut::Lent};
 use crate::{
-    EndpointStatus, Error, Host, Info, Kind, Message, Result, Untyped, limits,
+    EndpointStatus, Error, Host, Kind, Message, Result, Untyped,
     node::Registered,
-    os::{fork::Local, lock},
-    send::{Extras, Sender},
+    os::{Lock, fork::Local, lock},
+    send::{CustomAllocator, Extras, Sender},
 };
 
 /// Lends out memory in the domain `D`, and publishes it as messages of the kind `T`.
@@ -49,22 +49,34 @@ pub struct Publisher<T: ?Sized, D = Host> {
 
 struct Inner {
     sender: Arc<Sender>,
-    /// The next loan, made ahead by the last `publish`. Only `status` has to take this lock.
-    next: Mutex<Option<Local<Lent>>>,
+    /// The next loan, made ahead by the last `publish`. Calls that have `&mut` take no lock for it.
+    next: Lock<Option<Local<Lent>>>,
+    /// Only `status` locks it, and so never while a loan is made.
+    custom_allocator: Option<Mutex<CustomAllocator>>,
     registered: Registered,
-    /// Where each message's frame id and info are encoded.
-    note: Vec<u8>,
 }
 
 impl Inner {
+    /// A loan of so many bytes: `next`, if that has as many.
     #[inline(always)]
-    fn next(&mut self) -> &mut Option<Local<Lent>> {
-        self.next.get_mut().unwrap_or_else(PoisonError::into_inner)
+    fn lend(
+        sender: &Arc<Sender>,
+        (next, custom): (Option<Local<Lent>>, &mut Option<Mutex<CustomAllocator>>),
+        bytes: usize,
+    ) -> Result<Local<Lent>> {
+        let fits =
+            |next: &Local<Lent>| next.draft.as_ref().is_some_and(|draft| draft.lent == bytes);
+        next.filter(fits).map_or_else(|| Self::lend_new(sender, custom, bytes), Ok)
     }
 
     #[inline(never)]
-    fn lend(&self, bytes: usize) -> Result<Local<Lent>> {
-        Ok(Local::new(Lent { draft: Some(self.sender.loan(bytes)?), sender: self.sender.clone() }))
+    fn lend_new(
+        sender: &Arc<Sender>,
+        custom: &mut Option<Mutex<CustomAllocator>>,
+        bytes: usize,
+    ) -> Result<Local<Lent>> {
+        let custom = custom.as_mut().map(|it| it.get_mut().unwrap_or_else(PoisonError::into_inner));
+        Ok(Local::new(Lent { draft: Some(sender.loan(bytes, custom)?), sender: sender.clone() }))
     }
 }
 
@@ -101,10 +113,14 @@ impl<T: Message, D> Publisher<[T], D> {
 }
 
 impl<T: Kind + ?Sized, D> Publisher<T, D> {
-    pub(crate) fn new(registered: Registered, sender: Arc<Sender>) -> Self {
-        let note = Vec::with_capacity(1024);
+    pub(crate) fn new(
+        registered: Registered,
+        sender: Arc<Sender>,
+        custom: Option<CustomAllocator>,
+    ) -> Self {
+        let (next, custom_allocator) = (Lock::default(), custom.map(Mutex::new));
         Self {
-            inner: Local::new(Inner { sender, next: Mutex::default(), registered, note }),
+            inner: Local::new(Inner { sender, next, custom_allocator, registered }),
             _types: PhantomData,
         }
     }
@@ -122,7 +138,8 @@ impl<T: Kind + ?Sized, D> Publisher<T, D> {
 
     /// A message with this info, and a body of `len` elements: zeros or an earlier message.
     ///
-    /// At its limit, the pool first evicts messages that nobody holds, which count as missed.
+    /// At its limit, the pool first evicts messages that nobody holds, which count as missed. Below
+    /// it, a pool without room grows, and [`reserve`](crate::PublisherBuilder::reserve) avoids that wait.
     ///
     /// # Errors
     ///
@@ -130,16 +147,28 @@ impl<T: Kind + ?Sized, D> Publisher<T, D> {
     /// info does not suit the length, or the machine or the device is out of memory.
     #[inline]
     pub fn loan_sized(&mut self, info: T::Info, len: usize) -> Result<LoanMut<T, D>> {
+        let bytes = self.check_loan(&info, len)?;
+        let Inner { sender, next, custom_allocator, .. } = &mut *self.inner;
+        Ok(LoanMut::new(
+            Inner::lend(sender, (next.get_mut().take(), custom_allocator), bytes)?,
+            info,
+        ))
+    }
+
+    /// `loan_sized` for the threads that share a service's publisher, which has no custom allocator.
+    #[inline]
+    pub(crate) fn loan_shared(&self, info: T::Info, len: usize) -> Result<LoanMut<T, D>> {
+        let bytes = self.check_loan(&info, len)?;
+        let next = self.inner.next.lock().take();
+        Ok(LoanMut::new(Inner::lend(&self.inner.sender, (next, &mut None), bytes)?, info))
+    }
+
+    /// Returns the bytes of the body.
+    #[inline(always)]
+    fn check_loan(&self, info: &T::Info, len: usize) -> Result<usize> {
         self.inner.origin.check()?;
-        T::check(&info, len)?;
-        let bytes = len.saturating_mul(size_of::<T::Element>());
-        let fits =
-            |next: &Local<Lent>| next.draft.as_ref().is_some_and(|draft| draft.lent == bytes);
-        let lent = match self.inner.next().take().filter(fits) {
-            Some(next) => next,
-            None => self.inner.lend(bytes)?,
-        };
-        Ok(LoanMut::new(lent, info))
+        T::check(info, len)?;
+        Ok(len.saturating_mul(size_of::<T::Element>()))
     }
 
     /// Sends a message to every subscriber, without copying it.
@@ -154,20 +183,27 @@ impl<T: Kind + ?Sized, D> Publisher<T, D> {
     /// subscriber made no room in time or keeps the pool of downloads full. The error has the loan,
     /// unchanged.
     #[inline]
-    pub fn publish(&mut self, loan: LoanMut<T, D>) -> Result<(), PublishError<T, D>> {
-        self.publish_with(loan, Extras::default()).map(drop)
+    pub fn publish(&mut self, mut loan: LoanMut<T, D>) -> Result<(), PublishError<T, D>> {
+        match self.send(&mut loan, Extras::default()) {
+            Ok(_) => {
+                *self.inner.next.get_mut() = Some(loan.lent);
+                Ok(())
+            }
+            Err(error) => Err(PublishError::new(error, loan)),
+        }
     }
 
-    /// Returns the message's sequence number.
+    /// `publish` for the threads that share a service's publisher. Returns the message's number.
     #[inline]
-    pub(crate) fn publish_with(
-        &mut self,
+    pub(crate) fn publish_shared(
+        &self,
         mut loan: LoanMut<T, D>,
         extras: Extras<'_>,
     ) -> Result<u64, PublishError<T, D>> {
         match self.send(&mut loan, extras) {
             Ok(sequence) => {
-                *self.inner.next() = Some(loan.lent);
+                let replaced = self.inner.next.lock().replace(loan.lent);
+                drop(replaced);
                 Ok(sequence)
             }
             Err(error) => Err(PublishError::new(error, loan)),
@@ -178,28 +214,22 @@ impl<T: Kind + ?Sized, D> Publisher<T, D> {
         &self.inner.sender
     }
 
-    #[inline]
-    fn send(&mut self, loan: &mut LoanMut<T, D>, extras: Extras<'_>) -> Result<u64> {
+    #[inline(always)]
+    fn send(&self, loan: &mut LoanMut<T, D>, extras: Extras<'_>) -> Result<u64> {
         self.inner.origin.check()?;
-        let Inner { sender, note, .. } = &mut *self.inner;
+        let sender = &self.inner.sender;
         if !Arc::ptr_eq(sender, &loan.lent.sender) {
             return Err(Error::ForeignLoan { topic: sender.owner.topic.clone() });
         }
         T::check(&loan.info, loan.len())?;
-        if TypeId::of::<T>() == TypeId::of::<Untyped>() {
-            sender.owner.message_type.iter().try_for_each(|known| known.check_bytes(loan.len()))?;
+        if TypeId::of::<T>() == TypeId::of::<Untyped>()
+            && let Some(message_type) = &sender.owner.message_type
+        {
+            message_type.check_bytes(loan.len())?;
         }
-        let frame_id = loan.header().frame_id().as_bytes();
-        note.clear();
-        note.push(frame_id.len() as u8);
-        if !frame_id.is_empty() {
-            note.extend_from_slice(frame_id);
-        }
-        loan.info.encode(note);
-        let info = note.len().saturating_sub(1 + frame_id.len());
-        limits::check("the bytes of a message's info", info, 0, limits::INFO)?;
-        let note = if note.len() > 1 { &note[..] } else { &[] };
-        sender.publish(&mut loan.lent.draft, note, extras)
+        let draft = loan.lent.draft.as_mut().expect("publishing consumes the loan");
+        draft.encode_metadata(&loan.info)?;
+        sender.publish(&mut loan.lent.draft, extras)
     }
 
     /// Waits until every message published so far is there for subscribers to take. On the host
@@ -228,8 +258,12 @@ impl<T: Kind + ?Sized, D> Publisher<T, D> {
         if self.inner.origin.is_inherited() {
             return self.inner.sender.owner.status(&<_>::default(), 0);
         }
-        drop(lock(&self.inner.next).take());
+        let next = self.inner.next.lock().take();
+        drop(next);
         self.inner.sender.reclaim();
+        if let Some(custom) = &self.inner.custom_allocator {
+            lock(custom).catch_up(&self.inner.sender);
+        }
         self.inner.registered.status()
     }
 }

@@ -1,7 +1,7 @@
 //! The receiving end of a topic.
 
 use std::{
-    fmt, hint,
+    fmt,
     marker::PhantomData,
     os::fd::{AsFd, BorrowedFd},
     sync::atomic::{AtomicBool, Ordering::Relaxed},
@@ -12,12 +12,15 @@ use super::{Loan, receiver::Receiver};
 use crate::{
     EndpointStatus, Host, Kind, Result,
     os::{event::Deadline, fork::Local},
+    recv::Share,
+    wait::{Waiter, wait},
 };
 
 /// Receives messages of the kind `T`, as loans in the domain `D`.
 ///
-/// Each publisher's messages come in order, and publishers take turns. Every message published
-/// while a link stands is either received or counted as [missed](Self::missed).
+/// Messages come in the order in which they were published, of all publishers together. Only one that
+/// still waits for a device lets other publishers' pass it. Every message published while a link
+/// stands is either received or counted as [missed](Self::missed).
 ///
 /// There are five ways to wait: polling with [`try_recv`](Self::try_recv), sleeping or spinning in
 /// [`recv`](Self::recv), a [`WaitSet`](crate::WaitSet), your own `poll` on its
@@ -63,7 +66,8 @@ impl<T: Kind + ?Sized, D> Subscriber<T, D> {
     /// The next message, if one is there now.
     ///
     /// A message in another domain is copied first: this starts the copy, and returns `None` until
-    /// it is done.
+    /// it is done. The first message in a new segment of its publisher's pool needs that segment
+    /// mapped, which another thread may be doing. It waits for that once, for at most 100 ms.
     ///
     /// # Errors
     ///
@@ -73,26 +77,37 @@ impl<T: Kind + ?Sized, D> Subscriber<T, D> {
     /// working after any of these.
     #[inline]
     pub fn try_recv(&mut self) -> Result<Option<Loan<T, D>>> {
-        self.receiver.origin.check()?;
-        if *self.polled.get_mut() {
-            return self.try_recv_for_descriptor();
+        loop {
+            self.receiver.origin.check()?;
+            let found = if *self.polled.get_mut() {
+                self.poll_for_descriptor()
+            } else {
+                self.receiver.poll()
+            };
+            match found? {
+                None if self.receiver.wait_for_setup() => {}
+                found => return Ok(found.map(Loan::new)),
+            }
         }
-        Ok(self.receiver.poll()?.map(Loan::new))
     }
 
-    fn try_recv_for_descriptor(&mut self) -> Result<Option<Loan<T, D>>> {
-        let found = match self.receiver.poll() {
-            Ok(None) => self.receiver.poll_before_sleep(),
-            other => other,
-        };
-        self.keep_descriptor_ready(&found);
-        Ok(found?.map(Loan::new))
+    /// Takes the next message. After `None`, the descriptor is clear until there is more to do.
+    #[inline(never)]
+    pub(crate) fn poll_for_descriptor(&mut self) -> Result<Option<Share<T::Info>>> {
+        let mut found = self.receiver.poll();
+        if matches!(found, Ok(None)) {
+            self.receiver.links.poller.epoll.clear();
+            found = self.receiver.look_before_sleep(Receiver::poll);
+        }
+        self.keep_descriptor_ready(!matches!(found, Ok(None)));
+        found
     }
 
-    /// Only finding nothing may leave the descriptor silent, since more may follow anything else.
-    pub(crate) fn keep_descriptor_ready<M>(&mut self, found: &Result<Option<M>>) {
-        if *self.polled.get_mut() && !matches!(found, Ok(None)) {
-            self.receiver.incoming.event.notify();
+    /// Only a look that found nothing may leave the descriptor clear, since more may follow any other.
+    #[inline]
+    pub(crate) fn keep_descriptor_ready(&mut self, has_found: bool) {
+        if *self.polled.get_mut() && has_found {
+            self.receiver.links.poller.notify();
         }
     }
 
@@ -105,7 +120,7 @@ impl<T: Kind + ?Sized, D> Subscriber<T, D> {
     #[inline]
     pub fn recv(&mut self) -> Result<Loan<T, D>> {
         loop {
-            if let Some(loan) = self.recv_until(Deadline::NEVER)? {
+            if let Some(loan) = self.wait(Duration::MAX, false)? {
                 return Ok(loan);
             }
         }
@@ -118,10 +133,7 @@ impl<T: Kind + ?Sized, D> Subscriber<T, D> {
     /// As for [`try_recv`](Self::try_recv).
     #[inline]
     pub fn recv_timeout(&mut self, timeout: Duration) -> Result<Option<Loan<T, D>>> {
-        match self.try_recv()? {
-            None => self.recv_until(Deadline::after(timeout)),
-            found => Ok(found),
-        }
+        if timeout.is_zero() { self.try_recv() } else { self.wait(timeout, false) }
     }
 
     /// Waits for the next message, or returns `None` once its publishers have all ended or died and
@@ -154,8 +166,7 @@ impl<T: Kind + ?Sized, D> Subscriber<T, D> {
     ///
     /// As for [`try_recv`](Self::try_recv).
     pub fn recv_or_end(&mut self) -> Result<Option<Loan<T, D>>> {
-        self.receiver.origin.check()?;
-        self.sleep_until(Deadline::NEVER, self.spin, Receiver::has_ended)
+        self.wait(Duration::MAX, true)
     }
 
     /// [`recv_or_end`](Self::recv_or_end) without blocking the thread. It is cancel-safe.
@@ -180,49 +191,20 @@ impl<T: Kind + ?Sized, D> Subscriber<T, D> {
         .await
     }
 
-    #[inline]
-    fn recv_until(&mut self, deadline: Deadline) -> Result<Option<Loan<T, D>>> {
+    #[inline(always)]
+    fn wait(&mut self, timeout: Duration, or_end: bool) -> Result<Option<Loan<T, D>>> {
         self.receiver.origin.check()?;
-        if *self.polled.get_mut() {
-            return self.sleep_until(deadline, self.spin, |_| false);
-        }
-        match spin(self.spin, deadline, || self.receiver.poll())? {
-            Some(share) => Ok(Some(Loan::new(share))),
-            None => self.sleep_until(deadline, Duration::ZERO, |_| false),
-        }
-    }
-
-    #[inline(never)]
-    fn sleep_until(
-        &mut self,
-        deadline: Deadline,
-        first: Duration,
-        gives_up: impl Fn(&Receiver<T>) -> bool,
-    ) -> Result<Option<Loan<T, D>>> {
-        let receiver = &mut *self.receiver;
-        let look = || {
-            let found = receiver.poll()?;
-            Ok((found.is_some() || gives_up(receiver)).then_some(found))
-        };
-        let mut found = spin(first, deadline, look).map(Option::flatten);
-        while matches!(found, Ok(None)) {
-            found = match receiver.poll_while_imminent(deadline) {
-                Ok(None) => receiver.poll_before_sleep(),
-                other => other,
-            };
-            if !matches!(found, Ok(None)) || deadline.passed() || gives_up(receiver) {
-                break;
-            }
-            found = receiver.incoming.event.wait(deadline).and_then(|()| receiver.poll());
-        }
-        self.keep_descriptor_ready(&found);
+        self.receiver.drop_overtaken(true);
+        let waiter = &mut MessageWait { receiver: &mut self.receiver, or_end };
+        let found = wait(waiter, self.spin, timeout).map(Option::flatten);
+        self.keep_descriptor_ready(!matches!(found, Ok(None)));
         Ok(found?.map(Loan::new))
     }
 
     /// How many messages it has lost, of all causes. Losses are counted as it reads past them, so
     /// the count is complete when `try_recv` finds nothing.
     pub fn missed(&self) -> u64 {
-        self.receiver.incoming.counters.missed().total()
+        self.receiver.links.counters.missed().total()
     }
 
     /// How many publishers are linked now.
@@ -230,13 +212,13 @@ impl<T: Kind + ?Sized, D> Subscriber<T, D> {
         if self.receiver.origin.is_inherited() {
             return 0;
         }
-        let links = self.receiver.incoming.links();
+        let links = self.receiver.links.all();
         links.iter().filter(|link| !link.carries_copies() && !link.is_closed()).count()
     }
 
     /// The topic's full name.
     pub fn topic(&self) -> &str {
-        &self.receiver.incoming.owner.topic
+        &self.receiver.links.owner.topic
     }
 
     /// Its counters, as [`Node::survey`](crate::Node::survey) shows them to others.
@@ -245,30 +227,51 @@ impl<T: Kind + ?Sized, D> Subscriber<T, D> {
         if self.receiver.origin.is_inherited() {
             return registered.registration.status(&<_>::default(), 0);
         }
-        registered.sender.iter().for_each(|sender| sender.reclaim());
+        if let Some(sender) = &registered.sender {
+            sender.reclaim();
+        }
         registered.status()
     }
 }
 
-/// Polls once, and then for `duration` or until the deadline.
-#[inline(always)]
-pub(crate) fn spin<M>(
-    duration: Duration,
-    deadline: Deadline,
-    mut poll: impl FnMut() -> Result<Option<M>>,
-) -> Result<Option<M>> {
-    let mut end = None;
-    loop {
-        // The clock costs more than a look, so it is read only now and then.
-        for _ in 0..64 {
-            match poll()? {
-                None if !duration.is_zero() => hint::spin_loop(),
-                found => return Ok(found),
-            }
-        }
-        if end.get_or_insert_with(|| Deadline::after(duration)).passed() || deadline.passed() {
-            return Ok(None);
-        }
+/// A wait for a message. With `or_end` it also finds `None`, once all publishers have ended.
+struct MessageWait<'a, T: Kind + ?Sized> {
+    receiver: &'a mut Local<Receiver<T>>,
+    or_end: bool,
+}
+
+impl<T: Kind + ?Sized> MessageWait<'_, T> {
+    #[inline(always)]
+    fn outcome(&self, found: Option<Share<T::Info>>) -> Option<Option<Share<T::Info>>> {
+        (found.is_some() || self.or_end && self.receiver.has_ended()).then_some(found)
+    }
+}
+
+impl<T: Kind + ?Sized> Waiter for MessageWait<'_, T> {
+    type Found = Option<Share<T::Info>>;
+
+    #[inline(always)]
+    fn look(&mut self) -> Result<Option<Self::Found>> {
+        let found = self.receiver.poll()?;
+        Ok(self.outcome(found))
+    }
+
+    fn look_before_sleep(&mut self) -> Result<Option<Self::Found>> {
+        self.receiver.origin.check()?;
+        let found = self.receiver.look_before_sleep(Receiver::poll)?;
+        Ok(self.outcome(found))
+    }
+
+    fn sleep(&mut self, deadline: Deadline) -> Result<()> {
+        self.receiver.links.poller.epoll.wait(deadline)
+    }
+
+    fn must_stop_spinning(&mut self) -> bool {
+        self.receiver.is_in_setup() || self.receiver.origin.check().is_err()
+    }
+
+    fn is_imminent(&mut self) -> bool {
+        self.receiver.is_imminent()
     }
 }
 
@@ -279,17 +282,17 @@ impl<T: Kind + ?Sized, D> AsFd for Subscriber<T, D> {
     ///
     /// From the first call on, `try_recv` makes a system call to keep it so.
     fn as_fd(&self) -> BorrowedFd<'_> {
-        let event = &self.receiver.incoming.event;
+        let poller = &self.receiver.links.poller;
         if !self.receiver.origin.is_inherited() && !self.polled.swap(true, Relaxed) {
-            event.notify();
+            poller.notify();
         }
-        event.as_fd()
+        poller.epoll.as_fd()
     }
 }
 
 impl<T: Kind + ?Sized, D> fmt::Debug for Subscriber<T, D> {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let owner = &self.receiver.incoming.owner;
+        let owner = &self.receiver.links.owner;
         out.debug_struct("Subscriber")
             .field("topic", &owner.topic)
             .field("domain", &owner.domain)

@@ -23,9 +23,9 @@ use std::{
 
 use crate::{
     Error, Message, Result,
-    domain::{CpuWrite, Domain, PoolSpec, flush_writes},
+    domain::{CpuWrite, PoolSpec, flush_writes},
     limits,
-    pool::{Extent, Mappings, granularity},
+    pool::{Extent, Mapped, Mapper, granularity},
 };
 
 pub(super) const STOP: usize = 0;
@@ -37,12 +37,13 @@ const SAMPLE: usize = 16;
 pub(super) struct Block<T> {
     /// As its domain knows it.
     pub(super) address: u64,
-    pub(super) mappings: Mappings,
+    pub(super) pool: PoolSpec,
+    _mapped: Mapped,
     start: *const AtomicU64,
     _sample: PhantomData<fn(T) -> T>,
 }
 
-// SAFETY: `start` points to atomics that `mappings` keeps.
+// SAFETY: `start` points to atomics that `_mapped` keeps.
 unsafe impl<T> Send for Block<T> {}
 // SAFETY: as above.
 unsafe impl<T> Sync for Block<T> {}
@@ -57,9 +58,9 @@ impl<T: Message> Block<T> {
         limits::check("the bytes of a loop's sample", size_of::<T>(), 1, limits::SAMPLE)?;
         let len = (8 * Self::WORDS).next_multiple_of(granularity(domain, domain.id()));
         let pool = PoolSpec { memory: domain.id(), len, writable };
-        let mut mappings = Mappings::new(Arc::new(domain.clone()), pool);
-        let (address, fd) = mappings.create(Extent { offset: 0, len: len as u64 })?;
-        Ok((Self::new::<D>(address, mappings), fd))
+        let mapper = Mapper::new(Arc::new(domain.clone()), pool);
+        let (mapped, fd) = mapper.create(Extent { offset: 0, len: len as u64 }, 0)?;
+        Ok((Self::new::<D>(pool, mapped), fd))
     }
 
     /// Maps a peer's block. Unless the pool is writable, it must only be read.
@@ -75,13 +76,14 @@ impl<T: Message> Block<T> {
             )));
         }
         limits::check("the bytes of a loop's block", pool.len, 8 * Self::WORDS, limits::POOL)?;
-        let mut mappings = Mappings::new(Arc::new(domain.clone()) as Arc<dyn Domain>, pool);
-        let address = mappings.open(Extent { offset: 0, len: pool.len as u64 }, fd)?;
-        Ok(Self::new::<D>(address, mappings))
+        let mapper = Mapper::new(Arc::new(domain.clone()), pool);
+        let mapped = mapper.open((Extent { offset: 0, len: pool.len as u64 }, 0), (fd, 0))?;
+        Ok(Self::new::<D>(pool, mapped))
     }
 
-    fn new<D: CpuWrite>(address: u64, mappings: Mappings) -> Self {
-        Self { address, mappings, start: D::pointer(address).cast(), _sample: PhantomData }
+    fn new<D: CpuWrite>(pool: PoolSpec, mapped: Mapped) -> Self {
+        let (address, start) = (mapped.address, D::pointer(mapped.address).cast());
+        Self { address, pool, _mapped: mapped, start, _sample: PhantomData }
     }
 
     #[inline]

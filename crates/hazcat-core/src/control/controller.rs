@@ -8,6 +8,7 @@ use std::{
         atomic::Ordering::Relaxed,
         mpsc::{self, Receiver},
     },
+    thread::Thread,
 };
 
 use rustix::event::{PollFd, PollFlags};
@@ -20,10 +21,12 @@ use super::{
 use crate::{
     Error, Kind, Message, MessageType, Node, Reply, Result, Server,
     domain::{CpuRead, CpuWrite, PoolSpec, fence_thread::Device, flush_writes},
+    handoff::log_later,
     os::{
         self,
         event::{Deadline, Event, wait_any},
         fork::Local,
+        thread::Purpose,
     },
     service::encoded,
     wire,
@@ -95,18 +98,19 @@ impl<I: Message, O: Message> Controller<I, O> {
         let device = node.device(&(Arc::new(input.clone()) as _))?;
         let (input, input_fd) = Block::<I>::create(input, true)?;
         let (output, output_fd) = Block::<O>::create(output, false)?;
-        let door = Admission {
+        let admission = Admission {
             server,
             blocks: [
-                (O::message_type(), output.mappings.pool, output_fd.into()),
-                (I::message_type(), input.mappings.pool, input_fd.into()),
+                (O::message_type(), output.pool, output_fd.into()),
+                (I::message_type(), input.pool, input_fd.into()),
             ],
             sensor: Weak::new(),
         };
         let (stop, (hang_up, ended)) = (Event::new()?, mpsc::channel());
-        let theirs = stop.clone();
-        os::thread::spawn("hazcat-loop", move || {
-            door.keep(&theirs);
+        let (theirs, at_shutdown) = (stop.clone(), Arc::downgrade(&stop.0));
+        let at_shutdown = move |_: &Thread| _ = at_shutdown.upgrade().map(|fd| Event(fd).notify());
+        os::thread::spawn("hazcat-loop", Purpose::Service, at_shutdown, move || {
+            admission.run(&theirs);
             drop(hang_up);
         })?;
         let blocks = Arc::new(Blocks { input, output });
@@ -165,7 +169,7 @@ struct Admission {
 }
 
 impl Admission {
-    fn keep(mut self, stop: &Event) {
+    fn run(mut self, stop: &Event) {
         loop {
             let mut fds =
                 [PollFd::new(stop, PollFlags::IN), PollFd::new(&self.server, PollFlags::IN)];
@@ -176,8 +180,13 @@ impl Admission {
                 request
                     .map_or(Ok(()), |(request, reply)| self.admit(&wire::decode(&request)?, reply))
             });
-            if let Err(error) = served {
-                tracing::warn!(service = self.server.service(), %error, "a peer was not admitted");
+            match served {
+                Ok(()) => {}
+                Err(Error::ShutDown) => return,
+                Err(error) => {
+                    let service = self.server.service().to_owned();
+                    log_later(move || tracing::warn!(service, %error, "a peer was not admitted"));
+                }
             }
         }
     }

@@ -4,21 +4,24 @@
 //! polls them: busily while work is fresh, then between naps. With nothing pending it sleeps.
 
 use std::{
+    mem,
     sync::{
         Arc, Mutex,
-        atomic::{
-            AtomicBool,
-            Ordering::{Acquire, Release},
-        },
+        atomic::{AtomicBool, Ordering::SeqCst, fence},
     },
     thread::{self, Thread},
     time::{Duration, Instant},
 };
 
-use super::{Domain, Fence, exit::unless_exiting};
+use super::{Domain, Fence};
 use crate::{
     Result,
-    os::{self, lock, thread::MustFinish},
+    handoff::{Combiner, Mailbox, Worker},
+    os::{
+        self, exit, lock,
+        thread::{MustFinish, Purpose},
+        try_lock,
+    },
 };
 
 /// How long after the last job came or went the thread polls without a nap.
@@ -26,7 +29,7 @@ const SPIN: Duration = Duration::from_millis(2);
 /// How long it stays awake with nothing pending, since waking costs more than a small kernel.
 const LINGER: Duration = Duration::from_micros(100);
 
-/// A domain whose work is asynchronous, with the thread that completes it.
+/// A domain whose work is asynchronous, with the thread that notices its end.
 #[derive(Clone)]
 pub(crate) struct Device {
     pub(crate) domain: Arc<dyn Domain>,
@@ -35,17 +38,20 @@ pub(crate) struct Device {
 
 /// The thread ends once this is dropped and its jobs are done.
 pub(crate) struct FenceThread {
-    jobs: Arc<Jobs>,
+    pub(crate) jobs: Arc<Jobs>,
     /// `None` only in tests that decide for themselves when jobs run.
-    thread: Option<Thread>,
+    pub(crate) thread: Option<Thread>,
 }
 
 #[derive(Default)]
-struct Jobs {
-    /// Apart from `polled`, so that adding one never waits for a driver.
-    added: Mutex<Vec<Job>>,
+pub(crate) struct Jobs {
+    added: Mailbox<Job>,
+    /// Locked by whoever polls. Only the fence thread ever waits for that.
     polled: Mutex<Vec<Job>>,
-    abandoned: AtomicBool,
+    must_stop: AtomicBool,
+    /// Once the thread has stopped, whoever adds a job must see it through.
+    has_stopped: AtomicBool,
+    after_stop: Combiner,
 }
 
 struct Job {
@@ -54,22 +60,38 @@ struct Job {
     then: Box<dyn FnOnce(Result<()>) + Send>,
 }
 
+impl Device {
+    /// Runs a job that calls the driver, and may take long, off the caller's thread.
+    pub(crate) fn run_slow(&self, worker: &Worker, job: impl FnOnce() + Send + 'static) {
+        if self.fence_thread.thread.is_some() { worker.run(job) } else { job() }
+    }
+}
+
 impl FenceThread {
     pub(crate) fn start() -> Result<Self> {
         let jobs = Arc::<Jobs>::default();
-        let theirs = jobs.clone();
-        let thread = os::thread::spawn("hazcat-fences", move || theirs.run())?;
+        let (to_run, to_stop) = (jobs.clone(), Arc::downgrade(&jobs));
+        let stop = move |thread: &Thread| _ = to_stop.upgrade().map(|jobs| jobs.stop(thread));
+        let thread = os::thread::spawn("hazcat-fences", Purpose::Fences, stop, || to_run.run())?;
         Ok(Self { jobs, thread: Some(thread) })
     }
 
-    /// Calls `then`, later, when every fence has passed or failed, with the first failure.
+    /// Calls `then`, later, when every fence has passed or failed, with the first failure. The
+    /// caller holds no lock.
     pub(crate) fn after(
         &self,
         fences: Vec<Box<dyn Fence>>,
         then: impl FnOnce(Result<()>) + Send + 'static,
     ) {
-        lock(&self.jobs.added).push(Job { fences, outcome: Ok(()), then: Box::new(then) });
-        self.thread.iter().for_each(Thread::unpark);
+        self.jobs.added.push(Job { fences, outcome: Ok(()), then: Box::new(then) });
+        // SeqCst: pairs with the fence in `Jobs::run`. Either the thread sees this job before it
+        // stops, or we see that it has stopped.
+        fence(SeqCst);
+        if self.jobs.has_stopped.load(SeqCst) {
+            self.jobs.finish_all();
+        } else if let Some(thread) = &self.thread {
+            thread.unpark();
+        }
     }
 
     /// Like `after`, but calls `then` at once if the work is over, and so wakes no thread.
@@ -85,19 +107,20 @@ impl FenceThread {
     /// Does the thread's work once, unless it is at it: waking it takes longer than a small copy.
     /// The caller holds no lock.
     pub(crate) fn help(&self) {
-        if let Some(mut polled) =
-            self.thread.as_ref().and_then(|_| self.jobs.polled.try_lock().ok())
+        if self.thread.is_some()
+            && !self.jobs.must_stop.load(SeqCst)
+            && let Some(mut polled) = try_lock(&self.jobs.polled)
         {
-            self.jobs.round(&mut polled);
+            self.jobs.poll(&mut polled);
         }
     }
 }
 
 impl Drop for FenceThread {
     fn drop(&mut self) {
-        // Release: pairs with `Jobs::run`.
-        self.jobs.abandoned.store(true, Release);
-        self.thread.iter().for_each(Thread::unpark);
+        if let Some(thread) = &self.thread {
+            self.jobs.stop(thread);
+        }
     }
 }
 
@@ -116,36 +139,71 @@ impl Job {
     }
 }
 
+/// What one look at every job found.
+pub(crate) struct Round {
+    /// Whether any job came or went.
+    pub(crate) has_changed: bool,
+    is_idle: bool,
+}
+
 impl Jobs {
+    fn stop(&self, thread: &Thread) {
+        // SeqCst: stronger than needed, since `unpark` orders it before the thread's next look.
+        self.must_stop.store(true, SeqCst);
+        thread.unpark();
+    }
+
     /// Polls every job once, and returns whether any came or went.
-    fn round(&self, polled: &mut Vec<Job>) -> bool {
+    fn poll(&self, polled: &mut Vec<Job>) -> bool {
         let _guard = MustFinish::new();
         let before = polled.len();
-        polled.append(&mut lock(&self.added));
+        polled.extend(std::iter::from_fn(|| self.added.pop()));
         let came = polled.len() > before;
         polled.extract_if(.., Job::is_done).map(|job| (job.then)(job.outcome)).count() > 0 || came
     }
 
-    fn run(&self) {
+    /// `None` if the process is exiting.
+    pub(crate) fn round(&self) -> Option<Round> {
+        let _entered = exit::enter_driver()?;
+        let mut polled = lock(&self.polled);
+        let has_changed = self.poll(&mut polled);
+        Some(Round { has_changed, is_idle: polled.is_empty() })
+    }
+
+    fn run(self: Arc<Self>) {
         let mut last_change = Instant::now();
         loop {
-            // Acquire: pairs with `FenceThread::drop`, so this round sees the last job to be added.
-            let abandoned = self.abandoned.load(Acquire);
-            let (changed, idle) = unless_exiting(|| {
-                let mut polled = lock(&self.polled);
-                (self.round(&mut polled), polled.is_empty())
-            });
+            // Even dropping the jobs may call the driver, which `exit` is tearing down.
+            let Some(Round { has_changed, is_idle }) = self.round() else {
+                return mem::forget(self);
+            };
             let quiet = last_change.elapsed();
-            if changed {
+            if has_changed {
                 last_change = Instant::now();
-            } else if idle && abandoned {
-                return;
-            } else if idle && quiet > LINGER {
+            } else if is_idle && self.must_stop.load(SeqCst) {
+                break;
+            } else if is_idle && quiet > LINGER {
                 thread::park();
                 last_change = Instant::now();
             } else {
                 pause(quiet);
             }
+        }
+        self.has_stopped.store(true, SeqCst);
+        // SeqCst: pairs with the fence in `FenceThread::after`.
+        fence(SeqCst);
+        self.finish_all();
+    }
+
+    /// Polls until no job is left, unless another thread is doing so.
+    fn finish_all(&self) {
+        if self.after_stop.request() {
+            self.after_stop.serve(|| {
+                let start = Instant::now();
+                while self.round().is_some_and(|round| !round.is_idle) {
+                    pause(start.elapsed());
+                }
+            });
         }
     }
 }
@@ -157,22 +215,5 @@ pub(crate) fn pause(waited: Duration) {
         thread::park_timeout((waited / 128).min(Duration::from_millis(1)));
     } else {
         thread::yield_now();
-    }
-}
-
-/// The jobs of a fence_thread that has no thread, so that a test decides when they run.
-#[cfg(test)]
-pub(crate) struct Backlog(Arc<Jobs>);
-
-#[cfg(test)]
-impl Backlog {
-    pub(crate) fn new() -> (FenceThread, Self) {
-        let jobs = Arc::<Jobs>::default();
-        (FenceThread { jobs: jobs.clone(), thread: None }, Self(jobs))
-    }
-
-    /// Runs the jobs whose fences have passed, and returns whether any came or went.
-    pub(crate) fn complete(&mut self) -> bool {
-        self.0.round(&mut lock(&self.0.polled))
     }
 }

@@ -5,7 +5,6 @@
 //! `conformance` suite. [`Sim`](crate::sim::Sim) is a complete example.
 
 mod body;
-pub(crate) mod exit;
 pub(crate) mod fence_thread;
 pub(crate) mod host;
 
@@ -30,8 +29,7 @@ use crate::{Result, os::memory::Peers};
 /// A kind of memory that messages can live in.
 ///
 /// Endpoints take a clone of the value that they are given, so clones must be cheap and share one
-/// queue of work. Methods are called from any thread, some under a lock that the endpoint's node
-/// needs. So a domain that uses Hazcat itself must have a node of its own for that.
+/// queue of work. Methods are called from any thread, and from several at once.
 ///
 /// ```
 /// # let directory = tempfile::tempdir()?;

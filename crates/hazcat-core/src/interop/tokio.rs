@@ -2,7 +2,6 @@
 
 use std::{
     future::poll_fn,
-    os::fd::OwnedFd,
     pin::Pin,
     sync::Arc,
     task::{Context, Poll, ready},
@@ -13,10 +12,10 @@ use tokio::{
     task::coop,
 };
 
-use crate::{Kind, Loan, Result, Subscriber, error::During};
+use crate::{Kind, Loan, Result, Subscriber, error::During, os::event::Poller};
 
-/// The subscriber's event, registered with the runtime on which it first had to wait.
-pub(crate) type Reactor = AsyncFd<Arc<OwnedFd>>;
+/// The subscriber's poller, registered with the runtime on which it first had to wait.
+pub(crate) type Reactor = AsyncFd<Arc<Poller>>;
 
 impl<T: Kind + ?Sized, D> Subscriber<T, D> {
     /// Waits for the next message without blocking the thread.
@@ -48,26 +47,21 @@ impl<T: Kind + ?Sized, D> Subscriber<T, D> {
     }
 
     fn poll_recv(&mut self, context: &mut Context<'_>) -> Poll<Result<Loan<T, D>>> {
-        self.receiver.origin.check()?;
         // Without this, a topic that is never empty would starve the thread's other tasks.
         let budget = ready!(coop::poll_proceed(context));
         loop {
-            let found = match self.receiver.poll() {
-                Ok(None) => self.receiver.poll_before_sleep(),
-                other => other,
-            };
-            self.keep_descriptor_ready(&found);
-            if let Some(found) = found.transpose() {
+            self.receiver.origin.check()?;
+            if let Some(found) = self.poll_for_descriptor().transpose() {
                 budget.made_progress();
                 return Poll::Ready(found.map(Loan::new));
             }
             let reactor = match &mut *self.reactor {
                 Some(reactor) => reactor,
                 none => {
-                    let event = self.receiver.incoming.event.0.clone();
+                    let poller = self.receiver.links.poller.clone();
                     // SAFETY: the `Arc` keeps that very descriptor open for as long as it lives.
                     let joined =
-                        unsafe { AsyncFd::register_with_interest(event, Interest::READABLE) };
+                        unsafe { AsyncFd::register_with_interest(poller, Interest::READABLE) };
                     none.insert(joined.during("register with tokio")?)
                 }
             };

@@ -13,6 +13,7 @@ use std::{
 use super::{Order, Round, round::Abandoned, service};
 use crate::{
     Client, Error, Info, Kind, LoanMut, Node, PublishError, Result, domain::wait_for, limits,
+    send::Place,
 };
 
 /// Lends disjoint parts of a loan, writable, to [`Worker`](crate::Worker)s in other processes.
@@ -159,7 +160,7 @@ fn orders<T: Kind + ?Sized, D>(
     if let Some([a, b]) = sorted.windows(2).find(|pair| pair[0].end > pair[1].start) {
         return Err(Error::invalid(format!("the parts {a:?} and {b:?} overlap")));
     }
-    let Some((segment, offset)) = place else { return Ok(Orders::default()) };
+    let Some(Place { segment, fd, offset }) = place else { return Ok(Orders::default()) };
     wait_for(loan.draft().body.fences(&*loan.sender().domain))?;
     let mut info = Vec::new();
     loan.info().encode(&mut info);
@@ -172,13 +173,13 @@ fn orders<T: Kind + ?Sized, D>(
             range: (range.start, range.end),
             owner: loan.sender().owner.id,
             pool,
-            segment: segment.extent,
+            segment,
             offset: offset + (range.start * size_of::<T::Element>()) as u64,
             has_descriptor: false,
         };
         (worker, order)
     };
-    Ok((parts.into_iter().map(order).collect(), Some(segment.fd.clone())))
+    Ok((parts.into_iter().map(order).collect(), Some(fd)))
 }
 
 impl<T: ?Sized> fmt::Debug for Lender<T> {

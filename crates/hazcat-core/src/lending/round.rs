@@ -65,7 +65,9 @@ impl Abandoned {
     }
 
     fn forfeit(&mut self) {
-        self.loan.draft.iter_mut().for_each(|draft| draft.forfeit());
+        if let Some(draft) = &mut self.loan.draft {
+            draft.forfeit();
+        }
     }
 }
 
@@ -130,6 +132,9 @@ impl<'a, T: Kind + ?Sized, D> Round<'a, T, D> {
                     return Err(self.blame(worker, format!("it did not finish in {timeout:?}")));
                 }
                 Err(Error::NoServer { .. }) => return Err(self.blame(worker, "it died or left")),
+                Err(Error::Unanswered { .. }) => {
+                    return Err(self.blame(worker, "it could not answer"));
+                }
                 Err(error) => return Err(error),
             }
         }
@@ -149,7 +154,9 @@ impl<'a, T: Kind + ?Sized, D> Round<'a, T, D> {
             Answer::Unmapped => return Err(self.blame(worker, "it could not take a descriptor")),
             Answer::Failed(reason) => return Err(self.blame(worker, reason.escape_debug())),
             Answer::Faulted(reason) => {
-                self.loan.iter_mut().for_each(|loan| loan.draft_mut().forfeit());
+                if let Some(loan) = &mut self.loan {
+                    loan.draft_mut().forfeit();
+                }
                 return Err(self.blame(worker, reason.escape_debug()));
             }
         }

@@ -14,9 +14,10 @@ use super::{Answer, Order, service};
 use crate::{
     Domain, Error, Host, Info, Kind, Loan, LoanMut, Node, PublisherBuilder, Reply, Result, Server,
     domain::Access,
+    handoff::log_later,
     limits,
     os::{fork::Origin, lock},
-    pool::{Mappings, View},
+    pool::{Mapped, Mapper, View},
     send::{Draft, Owner, Sender},
     service::encoded,
     wire,
@@ -62,7 +63,8 @@ pub struct Part<T: Kind + ?Sized, D = Host> {
 /// One lender's pool as it is mapped here. Each part keeps it.
 struct Borrowed {
     owner: u64,
-    mappings: Mappings,
+    mapper: Mapper,
+    segments: Vec<Mapped>,
     view: View,
 }
 
@@ -86,11 +88,11 @@ impl Owner for Ticket {
     }
 }
 
-/// If this fails, the round does too, at its time-out.
+/// If this fails, the round does too.
 fn answer(reply: Reply<[u8]>, answer: &Answer) {
     let response = encoded(answer, |len| reply.loan_slice(len));
     if let Err(error) = response.and_then(|response| Ok(reply.send(response)?)) {
-        tracing::warn!(%error, "a part could not be given back");
+        log_later(move || tracing::warn!(%error, "a part could not be given back"));
     }
 }
 
@@ -230,13 +232,20 @@ impl<T: Kind + ?Sized, D> Worker<T, D> {
         let mut session = lock(session);
         let known = session.take().filter(|known| lock(known).owner == owner);
         let shared = session.insert(known.unwrap_or_else(|| {
-            let mappings = Mappings::new(self.sender.domain.clone(), pool);
-            Arc::new(Mutex::new(Borrowed { owner, mappings, view: View::default() }))
+            let mapper = Mapper::new(self.sender.domain.clone(), pool);
+            Arc::new(Mutex::new(Borrowed {
+                owner,
+                mapper,
+                segments: Vec::new(),
+                view: View::default(),
+            }))
         }));
-        let Borrowed { mappings, view, .. } = &mut *lock(shared);
+        let Borrowed { mapper, segments, view, .. } = &mut *lock(shared);
         if let Some(descriptor) = descriptor.filter(|_| !view.overlaps(segment)) {
-            segment.check(mappings.pool.len as u64)?;
-            view.insert(segment, mappings.open(segment, descriptor.as_fd())?);
+            segment.check(mapper.pool.len as u64)?;
+            let mapped = mapper.open((segment, 0), (descriptor.as_fd(), owner))?;
+            view.insert(segment, mapped.address);
+            segments.push(mapped);
         }
         Ok(view.resolve(offset, len as u64).map(|address| (shared.clone(), address)))
     }

@@ -56,6 +56,7 @@ impl Header {
     /// # Errors
     ///
     /// If it is longer than [`limits::NAME`].
+    #[inline]
     pub fn set_frame_id(&mut self, frame_id: &str) -> Result<()> {
         limits::check("the bytes of a frame id", frame_id.len(), 0, limits::NAME)?;
         self.frame_id.clear();
@@ -87,14 +88,19 @@ impl Header {
     }
 
     #[inline]
-    pub(crate) fn clear(&mut self) {
-        self.reset([0; 4]);
+    pub(crate) fn published_ns(&self) -> u64 {
+        self.published
     }
 
-    /// Takes the stamp, publisher, sequence and time of publishing, and has no frame id.
     #[inline]
-    pub(crate) fn reset(&mut self, [stamp, publisher, sequence, published]: [u64; 4]) {
+    pub(crate) fn clear(&mut self) {
         self.frame_id.clear();
+        self.set_from_entry([0; 4]);
+    }
+
+    /// Takes the stamp, publisher, sequence and time of publishing.
+    #[inline]
+    pub(crate) fn set_from_entry(&mut self, [stamp, publisher, sequence, published]: [u64; 4]) {
         self.stamp = stamp as i64;
         self.publisher = publisher;
         self.sequence = sequence;

@@ -262,8 +262,7 @@ impl Directory {
                 }
             }
             // If another user has not yet opened the topic to us, it is still empty: start it anew.
-            fs::write(&draft, wire::encode(endpoint))
-                .inspect_err(|_| _ = fs::remove_dir(&topic))?;
+            fs::write(&draft, endpoint.encode()).inspect_err(|_| _ = fs::remove_dir(&topic))?;
             Self::share(&draft, root, 0o666)?;
             fs::rename(&draft, self.endpoint_path(endpoint))
         });

@@ -1,43 +1,64 @@
 //! How endpoints find each other: each registers, and then lists its topic. Of two that start
 //! together, at least one sees the other, and either can set up their link.
+//!
+//! This runs on the thread that builds the endpoint, and for repairs on the node's thread.
 
-use std::{fs, io::ErrorKind, time::Duration};
+use std::{fs, io::ErrorKind, sync::Arc, time::Duration};
 
 use rustix::event::epoll::EventFlags;
 
 use super::{
-    PEER_TIMEOUT,
+    Endpoint,
     listing::Listing,
-    router::{Endpoint, LISTENER, Router},
+    router::{LISTENER, Router},
 };
 use crate::{
     Error, Result,
-    counters::Refusals,
     error::During,
-    limits,
-    os::{event::Deadline, socket::nobody_there},
-    wire::{self, Frame},
+    os::{
+        event::Deadline,
+        lock,
+        socket::{Socket, nobody_there},
+    },
+    wire::{Frame, Registration},
 };
 
-/// How often a node without inotify looks for its files.
-const PATROL: Duration = Duration::from_secs(1);
+/// How often a node without inotify checks that its files are still there.
+const FILE_CHECK: Duration = Duration::from_secs(1);
 
 impl Router {
-    /// Opens the node's socket, or a new one if its name was removed.
-    pub(crate) fn listen(&mut self) -> Result<()> {
+    /// Opens the node's socket.
+    pub(super) fn listen(&self) -> Result<()> {
+        self.replace_listener(&mut lock(&self.listener)).map(drop)
+    }
+
+    /// Returns the old one, which may still have connections to accept.
+    fn replace_listener(&self, listener: &mut Option<Arc<Socket>>) -> Result<Option<Arc<Socket>>> {
         let socket = self.directory.listen(self.greeting.node)?;
         self.poll_for(&socket, LISTENER, EventFlags::IN).during("poll a socket")?;
-        self.accept();
-        self.listener = Some(socket);
-        self.watch.directory(&self.directory.path);
-        self.watch.file(&self.directory.socket_path(self.greeting.node));
-        self.patrol();
-        Ok(())
+        self.inotify.directory(&self.directory.path);
+        self.inotify.file(&self.directory.socket_path(self.greeting.node));
+        self.schedule_file_check();
+        Ok(listener.replace(Arc::new(socket)))
+    }
+
+    /// Opens a new socket if the old one's name was removed, and returns whether it was.
+    fn restore_listener(&self) -> Result<bool> {
+        let mut listener = lock(&self.listener);
+        if listener.is_none() || self.directory.socket_path(self.greeting.node).exists() {
+            return Ok(false);
+        }
+        let old = self.replace_listener(&mut listener)?;
+        drop(listener);
+        if let Some(old) = old {
+            self.accept_from(&old);
+        }
+        Ok(true)
     }
 
     /// Closes the socket. Connections stay, for the loans that outlive the node.
-    pub(crate) fn withdraw(&mut self) {
-        if self.listener.take().is_some() {
+    pub(super) fn withdraw(&self) {
+        if lock(&self.listener).take().is_some() {
             let _ = fs::remove_file(self.directory.socket_path(self.greeting.node));
             if self.directory.has_leftovers() {
                 self.directory.sweep();
@@ -45,123 +66,77 @@ impl Router {
         }
     }
 
+    /// Takes the node and the endpoints that it still has out of the directory, and wakes the calls
+    /// that wait on those.
+    pub(super) fn shut_down(&self) {
+        for endpoint in self.all_endpoints() {
+            self.leave(&endpoint);
+            if let Some(sender) = &endpoint.sender {
+                sender.close();
+                sender.notify_publisher();
+            }
+            if let Some(links) = &endpoint.links {
+                links.poller.notify();
+            }
+        }
+        self.withdraw();
+    }
+
     /// Adds an endpoint. Even after an error it must be removed with `leave`.
-    pub(crate) fn join(&mut self, endpoint: &Endpoint) -> Result<()> {
-        self.endpoints.insert(endpoint.registration.id, endpoint.clone());
+    pub(super) fn join(&self, endpoint: &Arc<Endpoint>, deadline: Deadline) -> Result<()> {
         // Without its socket, others would sweep the registration away as a dead node's.
-        if !self.directory.socket_path(self.greeting.node).exists() {
+        if self.restore_listener()? {
+            self.timers.lock().must_relink = true;
             self.repair_in(Duration::ZERO);
-            self.must_relink = true;
-            self.listen()?;
         }
-        self.vet(endpoint)?;
-        self.register(endpoint)?;
-        let peers = self.peers(endpoint)?;
+        self.check_before_registering(endpoint)?;
+        // A repair must not take it for one whose file was removed.
+        let has_left = lock(&endpoint.has_left);
+        self.endpoints.lock().insert(endpoint.registration.id, endpoint.clone());
+        self.register(&endpoint.registration)?;
+        drop(has_left);
+        let peers = self.directory.list(&endpoint.registration.topic)?;
         self.admit(endpoint, &peers)?;
-        self.meet(endpoint, &peers, Deadline::after(PEER_TIMEOUT))?;
+        self.meet(endpoint, &peers, deadline)?;
         self.serve_self();
         Ok(())
     }
 
-    pub(crate) fn leave(&mut self, endpoint: &Endpoint) {
+    pub(super) fn leave(&self, endpoint: &Endpoint) {
+        *lock(&endpoint.has_left) = true;
         self.directory.unregister(&endpoint.registration);
-        self.endpoints.remove(&endpoint.registration.id);
+        // The caller has it too, so it is not dropped under the lock.
+        self.endpoints.lock().remove(&endpoint.registration.id);
     }
 
-    fn register(&mut self, Endpoint { registration, .. }: &Endpoint) -> Result<()> {
+    fn register(&self, registration: &Registration) -> Result<()> {
         self.directory.register(registration)?;
-        self.watch.file(&self.directory.endpoint_path(registration));
-        self.patrol();
+        self.inotify.file(&self.directory.endpoint_path(registration));
+        self.schedule_file_check();
         Ok(())
     }
 
-    /// The endpoints on the same topic, this one among them.
-    fn peers(&self, endpoint: &Endpoint) -> Result<Vec<Listing>> {
-        self.directory.list(&endpoint.registration.topic)
-    }
-
-    /// Checks an endpoint before it registers, lest a version, type or domain that will be refused
-    /// gets others refused meanwhile. One that is like another on the topic brings none, which
-    /// spares most of a crowd the listing.
-    fn vet(&mut self, endpoint: &Endpoint) -> Result<()> {
-        let ours = Listing::of(&endpoint.registration);
-        let is_like = |peer: &Listing| ours.is_like(peer);
-        let mut peers = self.directory.list_until(&endpoint.registration.topic, is_like)?;
-        if peers.last().is_some_and(is_like) {
-            return Ok(());
-        }
-        peers.push(ours);
-        self.admit(endpoint, &peers)
-    }
-
-    fn admit(&mut self, endpoint: &Endpoint, peers: &[Listing]) -> Result<()> {
-        self.check_conflicts(endpoint, peers)?;
-        self.check_limits(peers)
-    }
-
-    /// Refuses a topic on which a living endpoint has another version or type, and tells it why.
-    fn check_conflicts(&mut self, endpoint: &Endpoint, peers: &[Listing]) -> Result<()> {
-        let ours = Listing::of(&endpoint.registration);
-        let (mut first, mut found_dead) = (None, false);
-        for peer in peers.iter().filter(|peer| conflict(&ours, peer)) {
-            if self.directory.is_dead(peer.node) {
-                found_dead = true;
-                continue;
-            }
-            if peer.version != wire::VERSION {
-                // Our greeting is what tells it.
-                let _ = self.route(peer.node);
-                first.get_or_insert(Error::Version { ours: wire::VERSION, theirs: peer.version });
-                continue;
-            }
-            let Ok(Some(theirs)) = self.directory.read(&endpoint.registration.topic, peer) else {
-                continue;
-            };
-            if let (Err(error), Ok(to)) =
-                (theirs.check_type(&endpoint.registration), self.route(peer.node))
-            {
-                to.send(
-                    &Frame::Refused { endpoint: theirs.id, reason: Refusals::shorten(error) },
-                    [],
-                );
-            }
-            first = first.or(endpoint.registration.check_type(&theirs).err());
-        }
-        if found_dead {
-            self.directory.sweep();
-        }
-        self.serve_self();
-        first.map_or(Ok(()), Err)
-    }
-
-    fn check_limits(&self, peers: &[Listing]) -> Result<()> {
-        let check = |peers: &[Listing]| {
-            let mut domains: Vec<_> = peers.iter().map(|peer| peer.domain).collect();
-            domains.sort_unstable();
-            domains.dedup();
-            limits::check("the endpoints of a topic", peers.len(), 0, limits::ENDPOINTS)?;
-            limits::check("the domains of a topic", domains.len(), 0, limits::DOMAINS)
-        };
-        check(peers).or_else(|_| {
-            self.directory.sweep();
-            let living = peers.iter().filter(|peer| !self.directory.is_dead(peer.node));
-            check(&living.cloned().collect::<Vec<_>>())
-        })
-    }
-
-    /// Makes the links that this endpoint readers, and asks for those that feed it. Links that stand
-    /// already are left as they are.
-    fn meet(&mut self, endpoint: &Endpoint, peers: &[Listing], patience: Deadline) -> Result<()> {
-        let Endpoint { registration, counters, sender, incoming } = endpoint;
+    /// Makes the links that this endpoint sends on, and asks for those that it receives on. Links
+    /// that stand already are left as they are.
+    fn meet(&self, endpoint: &Endpoint, peers: &[Listing], deadline: Deadline) -> Result<()> {
+        let Endpoint { registration, counters, sender, links, .. } = endpoint;
         let ours = Listing::of(registration);
         let mut found_dead = false;
-        for peer in peers.iter().filter(|peer| !conflict(&ours, peer)) {
-            let sender = sender.as_ref().filter(|_| ours.feeds(peer));
-            let incoming = incoming.as_ref().filter(|_| peer.feeds(&ours));
-            if sender.is_none() && incoming.is_none() {
+        for peer in peers.iter().filter(|peer| !ours.conflicts_with(peer)) {
+            let sender = sender.as_ref().filter(|_| ours.sends_to(peer));
+            let links = links.as_ref().filter(|_| peer.sends_to(&ours));
+            if sender.is_none() && links.is_none() {
                 continue;
             }
-            let connection = match self.route_by(peer.node, patience) {
+            let is_needed = sender.is_some() || self.ros_domain.is_some();
+            let theirs =
+                if is_needed { self.directory.read(&registration.topic, peer) } else { Ok(None) };
+            let shares_copies = ours.uploads && peer.uploads;
+            if !shares_copies && matches!(&theirs, Ok(Some(it)) if !it.meets(self.ros_domain)) {
+                continue;
+            }
+            let node = || format!("{:016x}", peer.node);
+            let connection = match self.route(peer.node, deadline) {
                 Err(error) if nobody_there(&error) => {
                     found_dead = true;
                     continue;
@@ -169,7 +144,7 @@ impl Router {
                 Err(error) if error.kind() == ErrorKind::WouldBlock => {
                     let reason = "it is stopped, and its backlog of 64 new peers is full; \
                         it will be linked when it runs again";
-                    counters.refused.note(&format!("{:016x}", peer.node), reason);
+                    self.refuse(&counters.refused, &node(), reason);
                     self.relink_later();
                     continue;
                 }
@@ -178,19 +153,20 @@ impl Router {
                 }
             };
             if let Some(sender) = sender {
-                let receiver = self.directory.read(&registration.topic, peer);
-                let receiver = receiver
-                    .map(|receiver| receiver.filter(|receiver| registration.serves(receiver)));
-                match receiver.and_then(|receiver| {
-                    receiver.map_or(Ok(()), |receiver| sender.link(&connection, &receiver))
-                }) {
+                let linked = theirs.and_then(|theirs| match theirs {
+                    Some(theirs) if registration.serves(&theirs) => {
+                        sender.link(&connection, &theirs)
+                    }
+                    _ => Ok(()),
+                });
+                match linked {
                     Err(error @ (Error::Os { .. } | Error::Directory { .. })) => return Err(error),
                     // What is wrong with one peer is no reason to fail this endpoint.
-                    Err(error) => _ = counters.refused.note(&format!("{:016x}", peer.node), error),
+                    Err(error) => _ = self.refuse(&counters.refused, &node(), error),
                     Ok(()) => {}
                 }
             }
-            if incoming.is_some_and(|incoming| incoming.expect(peer.endpoint, &connection)) {
+            if links.is_some_and(|links| links.expect(peer.endpoint, &connection)) {
                 let receiver = Box::new((**registration).clone());
                 connection.send(&Frame::Subscribe { sender: peer.endpoint, receiver }, []);
             }
@@ -202,45 +178,48 @@ impl Router {
     }
 
     /// Puts back whatever was removed from the directory, and meets those who came meanwhile.
-    pub(crate) fn repair(&mut self) {
-        self.repair_at = None;
-        if self.listener.is_none() {
+    pub(super) fn repair(&self) {
+        let mut timers = self.timers.lock();
+        timers.repair_at = None;
+        let must_relink = std::mem::take(&mut timers.must_relink);
+        drop(timers);
+        if lock(&self.listener).is_none() {
             return;
         }
-        let mut relink = std::mem::take(&mut self.must_relink);
-        if !self.directory.socket_path(self.greeting.node).exists() {
-            relink = true;
-            if let Err(error) = self.listen() {
-                for endpoint in self.endpoints.values() {
-                    endpoint.counters.refused.note("", &error);
-                }
-                return self.relink_later();
+        let restored = self.restore_listener();
+        for endpoint in self.all_endpoints() {
+            let repaired = match &restored {
+                Ok(was_gone) => self.repair_endpoint(&endpoint, must_relink || *was_gone),
+                Err(error) => Err(Error::invalid(error.to_string())),
+            };
+            if let Err(error) = repaired {
+                self.refuse(&endpoint.counters.refused, "", error);
+                self.relink_later();
             }
         }
-        for endpoint in self.endpoints.values().cloned().collect::<Vec<_>>() {
-            let missing = !self.directory.endpoint_path(&endpoint.registration).exists();
-            let registered = if missing { self.register(&endpoint) } else { Ok(()) };
-            if missing || relink {
-                let peers = registered.and_then(|()| self.peers(&endpoint));
-                if let Err(error) = peers
-                    .and_then(|peers| self.meet(&endpoint, &peers, Deadline::after(Duration::ZERO)))
-                {
-                    endpoint.counters.refused.note("", error);
-                    self.relink_later();
-                }
-            }
+        if restored.is_err() {
+            self.relink_later();
         }
-        self.patrol();
+        self.schedule_file_check();
     }
 
-    fn patrol(&mut self) {
-        if !self.watch.is_complete {
-            self.repair_in(PATROL);
+    fn repair_endpoint(&self, endpoint: &Endpoint, must_relink: bool) -> Result<()> {
+        let has_left = lock(&endpoint.has_left);
+        let is_missing = !self.directory.endpoint_path(&endpoint.registration).exists();
+        if *has_left || !(is_missing || must_relink) {
+            return Ok(());
+        }
+        if is_missing {
+            self.register(&endpoint.registration)?;
+        }
+        drop(has_left);
+        let peers = self.directory.list(&endpoint.registration.topic)?;
+        self.meet(endpoint, &peers, Deadline::after(Duration::ZERO))
+    }
+
+    fn schedule_file_check(&self) {
+        if !self.inotify.is_complete() {
+            self.repair_in(FILE_CHECK);
         }
     }
-}
-
-fn conflict(ours: &Listing, theirs: &Listing) -> bool {
-    let types = [ours.message_type, theirs.message_type];
-    ours.version != theirs.version || (types[0] != types[1] && !types.contains(&0))
 }

@@ -3,26 +3,25 @@
 
 use std::{
     mem::MaybeUninit,
-    os::fd::{OwnedFd, RawFd},
+    os::fd::RawFd,
     sync::{
-        Arc, Mutex, MutexGuard, Weak,
+        Arc,
         atomic::{AtomicBool, Ordering::Relaxed},
     },
+    thread::Thread,
     time::{Duration, Instant},
 };
 
 use rustix::{event::epoll, io::fcntl_dupfd_cloexec};
 
-use super::router::{BELL, LISTENER, Router, WATCH};
+use super::router::{EVENT, INOTIFY, LISTENER, Router};
 use crate::{
     Result,
+    handoff::{Job, Mailbox, NodeThread},
     os::{
-        self,
-        event::{Deadline, Event},
-        lock,
+        event::Deadline,
+        thread::{self, Purpose},
     },
-    recv::NodeThread,
-    wire::Connection,
 };
 
 /// How long to let a removal finish before putting files back, so that `rm -r` does not fail.
@@ -31,106 +30,105 @@ const SETTLE: Duration = Duration::from_millis(50);
 /// The last descriptor under the usual `ulimit -n`.
 const LAST_DESCRIPTOR: RawFd = 1023;
 
-/// Keeps the thread running. It is not joined, since the last to let go may be the thread itself.
+/// Keeps the thread running. Dropping it does not wait, since the thread itself may drop it.
 pub(crate) struct EventLoop(Arc<Shared>);
 
 struct Shared {
-    board: Mutex<Router>,
-    /// Bells to ring at set times. Not under `board`, which a subscriber must not have to wait for.
-    alarms: Mutex<Vec<(Instant, Weak<OwnedFd>)>>,
-    event: Event,
-    /// Relaxed: the event is rung after it is set, and the system calls order the two.
-    stop: AtomicBool,
+    router: Router,
+    /// Each with its time, or with none if it waits for the node to catch up.
+    jobs: Mailbox<(Option<Instant>, Job)>,
+    /// Relaxed: the thread is woken after it is set, and the system calls order the two.
+    must_stop: AtomicBool,
 }
 
 impl EventLoop {
-    pub(crate) fn start(board: Router) -> Result<Self> {
-        let (epoll, event) = (board.epoll.clone(), board.event.clone());
+    pub(super) fn start(router: Router) -> Result<Self> {
         // Linux doubles a process's table of descriptors as it fills. Once there is a second thread,
         // each doubling waits out an RCU grace period, which takes as long as dozens of links. So
         // the table is widened here in one step. Under a lower limit this fails, and does no harm.
-        drop(fcntl_dupfd_cloexec(&epoll, LAST_DESCRIPTOR));
-        let shared = Arc::new(Shared {
-            board: Mutex::new(board),
-            alarms: <_>::default(),
-            event,
-            stop: false.into(),
-        });
-        let event_loop = Self(shared.clone());
-        os::thread::spawn("hazcat-node", move || shared.run(&epoll))?;
-        Ok(event_loop)
+        drop(fcntl_dupfd_cloexec(&router.epoll, LAST_DESCRIPTOR));
+        let shared = Arc::new(Shared { router, jobs: <_>::default(), must_stop: false.into() });
+        let (to_run, to_stop) = (shared.clone(), Arc::downgrade(&shared));
+        let stop = move |_: &Thread| _ = to_stop.upgrade().map(|shared| shared.stop());
+        thread::spawn("hazcat-node", Purpose::Node, stop, move || to_run.run())?;
+        Ok(Self(shared))
     }
 
-    pub(crate) fn router(&self) -> MutexGuard<'_, Router> {
-        lock(&self.0.board)
+    pub(crate) fn router(&self) -> &Router {
+        &self.0.router
     }
 }
 
 impl Drop for EventLoop {
     fn drop(&mut self) {
-        self.0.stop.store(true, Relaxed);
-        self.0.event.notify();
+        self.0.stop();
     }
 }
 
 impl NodeThread for EventLoop {
-    fn catch_up(&self, connection: &Connection) {
-        self.router().serve(connection.token);
+    fn run_at(&self, time: Instant, job: Job) {
+        self.0.jobs.push((Some(time), job));
+        self.0.router.event.notify();
     }
 
-    fn catch_up_all(&self) {
-        self.router().serve_all();
-    }
-
-    fn notify_at(&self, time: Instant, event: &Event) {
-        lock(&self.0.alarms).push((time, Arc::downgrade(&event.0)));
-        self.0.event.notify();
+    fn run_when_caught_up(&self, job: Job) {
+        self.0.jobs.push((None, job));
+        self.0.router.event.notify();
     }
 }
 
 impl Shared {
-    fn run(&self, epoll: &OwnedFd) {
-        let mut next = None;
+    fn stop(&self) {
+        self.must_stop.store(true, Relaxed);
+        self.router.event.notify();
+    }
+
+    fn run(&self) {
+        let (router, mut jobs, mut next) = (&self.router, Vec::new(), None);
         let mut events = [MaybeUninit::uninit(); 64];
-        while !self.stop.load(Relaxed) {
+        while !self.must_stop.load(Relaxed) {
             // It fails only when the process is stopped and continued.
-            let ready = epoll::wait(epoll, &mut events, Deadline(next).timespec().as_ref());
+            let ready = epoll::wait(&router.epoll, &mut events, Deadline(next).timespec().as_ref());
             for event in ready.map_or(&mut [][..], |(ready, _)| ready) {
-                let mut board = lock(&self.board);
                 match event.data.u64() {
-                    BELL => {
-                        self.event.clear();
-                        if !board.is_flushed() {
-                            board.retry_soon();
-                        }
+                    EVENT => {
+                        router.event.clear();
+                        router.serve_handed_over();
                     }
-                    LISTENER => board.accept(),
-                    WATCH => {
-                        board.watch.drain();
-                        board.repair_in(SETTLE);
+                    LISTENER => router.accept(),
+                    INOTIFY => {
+                        router.inotify.drain();
+                        router.repair_in(SETTLE);
                     }
-                    token => board.serve(token),
+                    token => router.serve(token),
                 }
             }
-            next = self.run_timers();
+            next = self.run_due(&mut jobs);
         }
+        router.shut_down();
     }
 
     /// Does what is due, and returns when more will be.
-    fn run_timers(&self) -> Option<Instant> {
-        let now = Instant::now();
-        let is_due = |time: Option<Instant>| time.is_some_and(|time| time <= now);
-        let mut board = lock(&self.board);
-        if is_due(board.retry_at) {
-            board.retry();
+    fn run_due(&self, jobs: &mut Vec<(Option<Instant>, Job)>) -> Option<Instant> {
+        let (router, now) = (&self.router, Instant::now());
+        let timers = *router.timers.lock();
+        if timers.retry_at.is_some_and(|time| time <= now) {
+            router.retry();
         }
-        if is_due(board.repair_at) {
-            board.repair();
+        if timers.repair_at.is_some_and(|time| time <= now) {
+            router.repair();
         }
-        let mut alarms = lock(&self.alarms);
-        for (_, event) in alarms.extract_if(.., |(time, _)| *time <= now) {
-            event.upgrade().into_iter().for_each(|fd| Event(fd).notify());
+        jobs.extend(std::iter::from_fn(|| self.jobs.pop()));
+        if jobs.iter().any(|(time, _)| time.is_none()) {
+            router.serve_all();
         }
-        alarms.iter().map(|(time, _)| *time).chain(board.retry_at).chain(board.repair_at).min()
+        let due = jobs.extract_if(.., |(time, _)| time.is_none_or(|time| time <= now));
+        due.for_each(|(_, job)| job());
+        let timers = *router.timers.lock();
+        jobs.iter()
+            .filter_map(|(time, _)| *time)
+            .chain(timers.retry_at)
+            .chain(timers.repair_at)
+            .min()
     }
 }

@@ -68,9 +68,15 @@ impl Listing {
     }
 
     /// Whether this endpoint's ring is for `other` to read.
-    pub(crate) fn feeds(&self, other: &Self) -> bool {
-        let peers = self.uploads && other.uploads && self.domain == other.domain;
-        peers || (self.publishes && !other.publishes)
+    pub(crate) fn sends_to(&self, other: &Self) -> bool {
+        let shares_copies = self.uploads && other.uploads && self.domain == other.domain;
+        shares_copies || (self.publishes && !other.publishes)
+    }
+
+    /// Whether the two differ in version or type.
+    pub(crate) fn conflicts_with(&self, other: &Self) -> bool {
+        let types = [self.message_type, other.message_type];
+        self.version != other.version || (types[0] != types[1] && !types.contains(&0))
     }
 }
 

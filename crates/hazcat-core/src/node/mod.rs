@@ -1,10 +1,14 @@
 //! Nodes: how a process takes part.
 
+mod admission;
 pub(crate) mod directory;
 mod discovery;
+mod endpoint;
 mod event_loop;
+mod frames;
 mod inotify;
 pub(crate) mod listing;
+mod ros_domain;
 pub(crate) mod router;
 mod survey;
 mod watcher;
@@ -13,14 +17,13 @@ use std::{
     any::Any,
     collections::HashMap,
     fmt,
-    ops::Deref,
     path::{Path, PathBuf},
     sync::{Arc, Mutex, Weak},
     thread,
     time::Duration,
 };
 
-pub(crate) use router::Endpoint;
+pub(crate) use endpoint::{Endpoint, Registered};
 pub use watcher::Watcher;
 
 use self::{directory::Directory, event_loop::EventLoop, router::Router};
@@ -30,13 +33,14 @@ use crate::{
         DomainId,
         fence_thread::{Device, FenceThread},
     },
+    handoff::NodeThread,
     name::check_name,
-    os::{self, event::Deadline, fork::Local, lock},
-    recv::NodeThread,
+    os::{self, event::Deadline, exit, fork::Local, lock},
+    send::SleepPages,
     wire::{Greeting, VERSION},
 };
 
-/// The longest wait for a peer that may be stopped: in a subscriber's `build` for a publisher to
+/// The longest wait for a peer that may be stopped: in `build` for it to take a connection or to
 /// link, and in a node's drop for a full socket to take the last frames.
 pub(crate) const PEER_TIMEOUT: Duration = Duration::from_secs(1);
 
@@ -57,12 +61,11 @@ pub(crate) const PEER_TIMEOUT: Duration = Duration::from_secs(1);
 #[derive(Clone)]
 pub struct Node(pub(crate) Arc<Local<NodeInner>>);
 
-/// The node's place in the directory. Loans keep the event_loop alive for longer than this.
+/// The node's place in the directory. Loans keep its thread running for longer than this lives.
 pub(crate) struct NodeInner {
-    greeting: Greeting,
-    directory: Directory,
-    pub(crate) event_loop: Arc<EventLoop>,
+    event_loop: Arc<EventLoop>,
     pub(crate) fence_threads: Mutex<HashMap<DomainId, Weak<FenceThread>>>,
+    pub(crate) sleep_pages: Arc<SleepPages>,
 }
 
 /// Settings for a [`Node`].
@@ -77,6 +80,8 @@ pub(crate) struct NodeInner {
 pub struct NodeBuilder {
     name: String,
     directory: Option<PathBuf>,
+    /// The outer `None` leaves it to the environment.
+    ros_domain: Option<Option<u32>>,
 }
 
 impl NodeBuilder {
@@ -89,21 +94,28 @@ impl NodeBuilder {
         self
     }
 
+    /// Its ROS domain, or `None` to be in all of them. Nodes of different ROS domains neither meet
+    /// nor conflict. The default is `$ROS_DOMAIN_ID`, or `None` if that is not set.
+    pub fn ros_domain(mut self, id: impl Into<Option<u32>>) -> Self {
+        self.ros_domain = Some(id.into());
+        self
+    }
+
     /// Starts the node.
     ///
     /// # Errors
     ///
-    /// If the name breaks ROS 2's rules, or the directory cannot be used.
+    /// If the name breaks ROS 2's rules, the directory cannot be used, or `ROS_DOMAIN_ID` is not a
+    /// number.
     pub fn build(self) -> Result<Node> {
         check_name(&self.name)?;
+        let ros_domain = self.ros_domain.map_or_else(ros_domain::from_environment, Ok)?;
         let greeting = Greeting { version: VERSION, node: os::random_id()?, name: self.name };
-        let directory = Directory::choose(self.directory)?;
-        let event_loop =
-            Arc::new(EventLoop::start(Router::new(greeting.clone(), directory.clone())?)?);
+        let router = Router::new(greeting, ros_domain, Directory::choose(self.directory)?)?;
+        let event_loop = Arc::new(EventLoop::start(router)?);
         event_loop.router().listen()?;
-        let presence =
-            NodeInner { greeting, directory, event_loop, fence_threads: Mutex::default() };
-        Ok(Node(Arc::new(Local::new(presence))))
+        let (fence_threads, sleep_pages) = <_>::default();
+        Ok(Node(Arc::new(Local::new(NodeInner { event_loop, fence_threads, sleep_pages }))))
     }
 }
 
@@ -115,60 +127,63 @@ impl Node {
 
     /// Settings for a node. The name is for people to read, and need not be unique.
     pub fn builder(name: &str) -> NodeBuilder {
-        NodeBuilder { name: name.into(), directory: None }
+        NodeBuilder { name: name.into(), directory: None, ros_domain: None }
     }
 
     /// Its name.
     pub fn name(&self) -> &str {
-        &self.0.greeting.name
+        &self.router().greeting.name
     }
 
     /// The directory in which it meets others.
     pub fn directory(&self) -> &Path {
-        &self.0.directory.path
+        &self.router().directory.path
     }
 
-    /// Lists every node in the directory, with its endpoints and their counters.
+    /// Its [ROS domain](NodeBuilder::ros_domain), or `None` if it is in all of them.
+    pub fn ros_domain(&self) -> Option<u32> {
+        self.router().ros_domain
+    }
+
+    /// Lists every node in the directory, of any ROS domain, with its endpoints and their counters.
     ///
     /// No publisher or subscriber is held up. It takes a second if some node is stopped.
     pub fn survey(&self) -> Result<Survey> {
         self.0.origin.check()?;
-        survey::survey(&self.0.directory, &self.0.greeting)
+        survey::survey(&self.router().directory, &self.router().greeting)
     }
 
-    /// Follows the directory's endpoints as they come and go.
+    /// Follows the endpoints that this node can meet, as they come and go.
     pub fn watch(&self) -> Result<Watcher> {
         self.0.origin.check()?;
         Watcher::new(self.clone())
     }
 
     pub(crate) fn id(&self) -> Result<u64> {
-        self.0.origin.check().map(|()| self.0.greeting.node)
+        self.0.origin.check().map(|()| self.router().greeting.node)
+    }
+
+    pub(crate) fn router(&self) -> &Router {
+        self.0.event_loop.router()
     }
 
     pub(crate) fn node_thread(&self) -> Arc<dyn NodeThread> {
         self.0.event_loop.clone()
     }
 
-    /// The domain with its completion thread, unless it is the host's and needs none.
+    /// The domain with its fence thread, unless it is the host's and needs none.
     pub(crate) fn device(&self, domain: &Arc<dyn Domain>) -> Result<Option<Device>> {
         if (&**domain as &dyn Any).is::<Host>() {
             return Ok(None);
         }
-        crate::domain::exit::guard(&**domain);
+        exit::guard((&**domain as &dyn Any).type_id());
+        let id = domain.id();
         let mut fence_threads = lock(&self.0.fence_threads);
-        let known = fence_threads.entry(domain.id()).or_default();
+        let known = fence_threads.entry(id).or_default();
         let fence_thread =
             known.upgrade().map_or_else(|| FenceThread::start().map(Arc::new), Ok)?;
         *known = Arc::downgrade(&fence_thread);
         Ok(Some(Device { domain: domain.clone(), fence_thread }))
-    }
-
-    /// Registers an endpoint, and sets about its links.
-    pub(crate) fn join(&self, endpoint: Endpoint) -> Result<Registered> {
-        let registered = Registered { endpoint, node: self.clone() };
-        let joined = self.0.event_loop.router().join(&registered.endpoint);
-        joined.map(|()| registered)
     }
 }
 
@@ -184,31 +199,8 @@ impl Drop for NodeInner {
         self.event_loop.router().withdraw();
         // The process may be about to exit, and a link that is still in an outbox would be lost.
         let deadline = Deadline::after(PEER_TIMEOUT);
-        while !self.event_loop.router().is_flushed() && !deadline.passed() {
+        while !self.event_loop.router().flush() && !deadline.passed() {
             thread::sleep(Duration::from_millis(1));
         }
-    }
-}
-
-/// An endpoint's place on its topic, which it leaves when this is dropped.
-pub(crate) struct Registered {
-    endpoint: Endpoint,
-    node: Node,
-}
-
-impl Deref for Registered {
-    type Target = Endpoint;
-    #[inline]
-    fn deref(&self) -> &Endpoint {
-        &self.endpoint
-    }
-}
-
-impl Drop for Registered {
-    fn drop(&mut self) {
-        // First, so that no new link comes after the others are ended.
-        self.node.0.event_loop.router().leave(&self.endpoint);
-        self.endpoint.sender.iter().for_each(|sender| sender.close());
-        self.endpoint.incoming.iter().for_each(|incoming| incoming.leave());
     }
 }

@@ -1,10 +1,13 @@
-//! A node's connections and endpoints, and what it does with each frame that arrives.
+//! A node's tables of endpoints and connections, and the reading of those connections.
+//!
+//! There is no lock on a node as a whole. Each table has a [`Lock`] that is held for one lookup or
+//! change, so a thread that waits for a stopped peer in `build` holds up no other.
 
 use std::{
     collections::HashMap,
-    io,
+    io, mem,
     os::fd::{AsFd, OwnedFd},
-    sync::Arc,
+    sync::{Arc, Mutex},
     time::{Duration, Instant},
 };
 
@@ -13,409 +16,337 @@ use rustix::{
     io::Errno,
 };
 
-use super::{directory::Directory, inotify::Inotify};
+use super::{Endpoint, directory::Directory, inotify::Inotify};
 use crate::{
-    EndpointStatus, Error, Result,
-    counters::{Counters, Refusals},
+    Error, Refusal, Result,
+    counters::Refusals,
     error::During,
+    handoff::log_later,
     os::{
+        Lock,
         event::{Deadline, Event},
-        socket::{Received, Socket},
+        lock,
+        socket::Socket,
     },
-    recv::Links,
-    send::Sender,
-    wire::{self, Connection, Frame, Greeting, LinkId, Registration},
+    wire::{self, Connection, Features, Frame, Greeting, Progress},
 };
 
 /// The keys of epoll's events. Connections have those above, and never the same twice.
-pub(crate) const BELL: u64 = 0;
-pub(crate) const LISTENER: u64 = 1;
-pub(crate) const WATCH: u64 = 2;
+pub(super) const EVENT: u64 = 0;
+pub(super) const LISTENER: u64 = 1;
+pub(super) const INOTIFY: u64 = 2;
 
 /// When to try again after running short of descriptors or memory, for which there is no event.
 const RETRY: Duration = Duration::from_millis(20);
-/// When too many descriptors in flight are no longer a crowd that is starting, but a stopped peer.
+/// Too many descriptors in flight is normal while many nodes start. After so long it is reported,
+/// since it then means that some process is stopped.
 const CONGESTION: Duration = Duration::from_secs(5);
 /// When to try again for a link that could not be made.
-pub(crate) const RELINK: Duration = Duration::from_millis(500);
-
-/// One of the node's own endpoints. A subscriber that uploads has both a sender and an incoming.
-#[derive(Clone)]
-pub(crate) struct Endpoint {
-    pub(crate) registration: Arc<Registration>,
-    pub(crate) counters: Arc<Counters>,
-    pub(crate) sender: Option<Arc<Sender>>,
-    pub(crate) incoming: Option<Arc<Links>>,
-}
-
-impl Endpoint {
-    pub(crate) fn status(&self) -> EndpointStatus {
-        let holds = self.incoming.as_ref().map_or(0, |incoming| incoming.holds());
-        self.registration.status(&self.counters, holds)
-    }
-}
-
-struct Line {
-    connection: Arc<Connection>,
-    peer: Stage,
-}
-
-#[derive(Clone)]
-enum Stage {
-    Ungreeted,
-    Greeted(Arc<str>),
-    /// Nothing that it sends is understood. It is kept open all the same, as it may carry holds.
-    Refused,
-}
+const RELINK: Duration = Duration::from_millis(500);
+/// The most packets to read in one go, so that a peer that never stops sending holds up nobody.
+const MOST_PACKETS: usize = 4096;
 
 pub(crate) struct Router {
-    // Declared first, so that peers hear of our end before the slow closing of `watch`.
-    lines: HashMap<u64, Line>,
-    /// A connection to each node that we know to have one with.
+    // Declared first, so that peers hear of our end before the slow closing of `inotify`.
+    connections: Lock<Connections>,
+    pub(crate) endpoints: Lock<HashMap<u64, Arc<Endpoint>>>,
+    /// `None` once the node has withdrawn. It is locked while the socket is made or removed.
+    pub(crate) listener: Mutex<Option<Arc<Socket>>>,
+    pub(super) greeting: Greeting,
+    pub(super) ros_domain: Option<u32>,
+    pub(super) directory: Directory,
+    pub(super) inotify: Inotify,
+    pub(super) epoll: OwnedFd,
+    /// Wakes the node's thread.
+    pub(super) event: Event,
+    pub(super) timers: Lock<Timers>,
+    /// Nodes whose packets could not be used.
+    pub(super) refused: Refusals,
+    spare_buffer: Lock<Vec<u8>>,
+}
+
+#[derive(Default)]
+struct Connections {
+    by_token: HashMap<u64, Arc<Served>>,
+    /// The token of a connection to each node that we know to have one with.
     routes: HashMap<u64, u64>,
-    /// The two ends of the connection that the node has with itself.
+    /// The ends of the node's connection with itself.
     loopback: Vec<u64>,
-    next_token: u64,
-    pub(crate) greeting: Greeting,
-    pub(crate) directory: Directory,
-    pub(crate) listener: Option<Socket>,
-    pub(crate) watch: Inotify,
-    pub(crate) endpoints: HashMap<u64, Endpoint>,
-    pub(crate) epoll: Arc<OwnedFd>,
-    pub(crate) event: Event,
-    pub(crate) retry_at: Option<Instant>,
-    pub(crate) repair_at: Option<Instant>,
+    /// How many there have ever been.
+    count: u64,
+}
+
+struct Served {
+    connection: Arc<Connection>,
+    /// Locked while its packets are handled, which keeps them in order.
+    handling: Mutex<()>,
+}
+
+/// What the node's thread has to do later.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Timers {
+    pub(super) retry_at: Option<Instant>,
+    pub(super) repair_at: Option<Instant>,
     /// Whether the next repair must list every topic again.
-    pub(crate) must_relink: bool,
+    pub(super) must_relink: bool,
     /// Whether endpoints have been told of the present shortage.
-    short: bool,
-    refused: Refusals,
-    buffer: Vec<u8>,
+    is_short: bool,
 }
 
 impl Router {
-    pub(crate) fn new(greeting: Greeting, directory: Directory) -> Result<Self> {
-        let epoll = Arc::new(epoll::create(epoll::CreateFlags::CLOEXEC).during("create an epoll")?);
-        let board = Self {
-            lines: HashMap::new(),
-            routes: HashMap::new(),
-            loopback: Vec::new(),
-            next_token: WATCH + 1,
+    pub(super) fn new(
+        greeting: Greeting,
+        ros_domain: Option<u32>,
+        directory: Directory,
+    ) -> Result<Self> {
+        let router = Self {
+            connections: Lock::default(),
+            endpoints: Lock::default(),
+            listener: Mutex::default(),
             greeting,
+            ros_domain,
             directory,
-            listener: None,
+            epoll: epoll::create(epoll::CreateFlags::CLOEXEC).during("create an epoll instance")?,
             event: Event::new()?,
-            watch: Inotify::new(),
-            endpoints: HashMap::new(),
-            epoll,
-            retry_at: None,
-            repair_at: None,
-            must_relink: false,
-            short: false,
+            inotify: Inotify::new(),
+            timers: Lock::default(),
             refused: Refusals::default(),
-            buffer: vec![0; wire::MAX_PACKET],
+            spare_buffer: Lock::default(),
         };
-        board.poll_for(&board.event, BELL, EventFlags::IN).during("poll an eventfd")?;
-        if let Some(fd) = board.watch.fd() {
-            board.poll_for(fd, WATCH, EventFlags::IN).during("poll inotify")?;
+        router.poll_for(&router.event, EVENT, EventFlags::IN).during("poll an eventfd")?;
+        if let Some(fd) = router.inotify.fd() {
+            router.poll_for(fd, INOTIFY, EventFlags::IN).during("poll inotify")?;
         }
-        Ok(board)
+        Ok(router)
     }
 
     /// Edge-triggered, so that what cannot be taken just now does not keep the thread busy.
-    pub(crate) fn poll_for(&self, fd: impl AsFd, key: u64, flags: EventFlags) -> io::Result<()> {
+    pub(super) fn poll_for(&self, fd: impl AsFd, key: u64, flags: EventFlags) -> io::Result<()> {
         Ok(epoll::add(&self.epoll, fd, EventData::new_u64(key), flags | EventFlags::ET)?)
     }
 
-    fn add_line(&mut self, socket: Socket) -> io::Result<Arc<Connection>> {
-        let token = self.next_token;
-        self.next_token += 1;
-        self.poll_for(&socket, token, EventFlags::IN | EventFlags::OUT)?;
+    pub(crate) fn endpoint(&self, id: u64) -> Option<Arc<Endpoint>> {
+        self.endpoints.lock().get(&id).cloned()
+    }
+
+    pub(super) fn all_endpoints(&self) -> Vec<Arc<Endpoint>> {
+        self.endpoints.lock().values().cloned().collect()
+    }
+
+    pub(crate) fn all_connections(&self) -> Vec<Arc<Connection>> {
+        self.connections.lock().by_token.values().map(|it| it.connection.clone()).collect()
+    }
+
+    fn add_connection(&self, socket: Socket) -> io::Result<Arc<Connection>> {
+        let mut connections = self.connections.lock();
+        connections.count += 1;
+        let token = INOTIFY + connections.count;
+        drop(connections);
+        let socket = Arc::new(socket);
         let connection =
-            Arc::new(Connection::new(token, socket, &self.greeting, self.event.clone()));
-        self.lines.insert(token, Line { connection: connection.clone(), peer: Stage::Ungreeted });
+            Arc::new(Connection::new(token, socket.clone(), &self.greeting, self.event.clone()));
+        let capabilities =
+            Frame::Capabilities { features: Features::ALL, ros_domain: self.ros_domain };
+        connection.queue(&capabilities, []);
+        // Listed before it is polled, since an event for an unknown token would be lost.
+        let served = Arc::new(Served { connection: connection.clone(), handling: <_>::default() });
+        self.connections.lock().by_token.insert(token, served);
+        if let Err(error) = self.poll_for(&socket, token, EventFlags::IN | EventFlags::OUT) {
+            self.hang_up(&connection);
+            return Err(error);
+        }
+        connection.flush();
         Ok(connection)
     }
 
-    /// A connection to a node, made if there is none.
-    pub(crate) fn route(&mut self, node: u64) -> io::Result<Arc<Connection>> {
-        self.route_by(node, Deadline::after(Duration::ZERO))
-    }
-
-    /// Gives a node whose backlog is full some time to make room, since it may only be busy.
-    pub(crate) fn route_by(
-        &mut self,
-        node: u64,
-        deadline: Deadline,
-    ) -> io::Result<Arc<Connection>> {
-        if let Some(line) = self.routes.get(&node).and_then(|token| self.lines.get(token)) {
-            return Ok(line.connection.clone());
+    /// A connection to a node, made if there is none. A node whose backlog is full may only be
+    /// busy, and has until the deadline to make room.
+    pub(super) fn route(&self, node: u64, deadline: Deadline) -> io::Result<Arc<Connection>> {
+        let connections = self.connections.lock();
+        let known = connections.routes.get(&node).and_then(|token| connections.by_token.get(token));
+        if let Some(known) = known {
+            return Ok(known.connection.clone());
         }
+        drop(connections);
         let connection = if node == self.greeting.node {
             let (near, far) = Socket::pair()?;
-            let (near, far) = (self.add_line(near)?, self.add_line(far)?);
-            self.loopback = vec![far.token, near.token];
+            let (near, far) = (self.add_connection(near)?, self.add_connection(far)?);
+            self.connections.lock().loopback.extend([far.token, near.token]);
             near
         } else {
-            self.add_line(self.directory.connect_by(node, deadline)?)?
+            self.add_connection(self.directory.connect_by(node, deadline)?)?
         };
-        self.routes.insert(node, connection.token);
+        self.add_route(node, &connection);
         Ok(connection)
     }
 
-    /// Handles what the node has sent itself, so that links within it stand when `build` returns.
-    pub(crate) fn serve_self(&mut self) {
-        self.loopback.clone().into_iter().for_each(|token| self.serve(token));
+    /// Two threads, or two nodes, may connect at once. Then both connections stay, and one is used.
+    pub(super) fn add_route(&self, node: u64, connection: &Connection) {
+        let mut connections = self.connections.lock();
+        if connections.by_token.contains_key(&connection.token) {
+            connections.routes.entry(node).or_insert(connection.token);
+        }
     }
 
-    pub(crate) fn is_flushed(&self) -> bool {
-        self.lines.values().all(|line| line.connection.is_flushed())
+    /// Sends what fits, and returns whether that was all.
+    pub(super) fn flush(&self) -> bool {
+        let mut unflushed = self.all_connections();
+        unflushed.retain(|connection| !connection.is_flushed());
+        unflushed.iter().for_each(|connection| connection.flush());
+        unflushed.iter().all(|connection| connection.is_flushed())
     }
 
-    pub(crate) fn accept(&mut self) {
-        while let Some(next) = self.listener.as_ref().and_then(|socket| socket.accept().transpose())
-        {
-            match next.and_then(|socket| self.add_line(socket)) {
+    pub(crate) fn accept(&self) {
+        let listener = lock(&self.listener).clone();
+        if let Some(listener) = listener {
+            self.accept_from(&listener);
+        }
+    }
+
+    pub(super) fn accept_from(&self, listener: &Socket) {
+        while let Some(next) = listener.accept().transpose() {
+            match next.and_then(|socket| self.add_connection(socket)) {
                 // At once: after a long stop the backlog is mostly of peers that are gone. Accepted
                 // all together, they could take the descriptors that reading to their ends needs.
                 Ok(connection) => self.serve(connection.token),
                 Err(error) => {
                     let errno = Errno::from_io_error(&error).unwrap_or(Errno::IO);
-                    return self.fall_short("accept a connection", errno);
+                    return self.report_shortage("accept a connection", errno);
                 }
+            }
+        }
+    }
+
+    pub(crate) fn serve_all(&self) {
+        self.accept();
+        self.all_connections().iter().for_each(|connection| self.serve(connection.token));
+    }
+
+    /// Handles what the node has sent itself, so that links within it stand when `build` returns.
+    pub(super) fn serve_self(&self) {
+        let tokens = self.connections.lock().loopback.clone();
+        tokens.into_iter().for_each(|token| self.serve(token));
+    }
+
+    /// Serves the connections that another thread has read from, or has failed to send on.
+    pub(super) fn serve_handed_over(&self) {
+        for connection in self.all_connections() {
+            if !connection.incoming.is_empty() || connection.failure().is_some() {
+                self.serve(connection.token);
+            }
+        }
+    }
+
+    /// Sends what waits on a connection, and handles what has arrived.
+    pub(super) fn serve(&self, token: u64) {
+        let Some(served) = self.connections.lock().by_token.get(&token).cloned() else { return };
+        let (connection, _handling) = (&served.connection, lock(&served.handling));
+        connection.flush();
+        match connection.failure() {
+            None => {}
+            Some((Errno::TOOMANYREFS, lasted)) if lasted < CONGESTION => self.retry_soon(),
+            Some((errno @ Errno::TOOMANYREFS, _)) => self.report_shortage(
+                "pass descriptors while so many wait for stopped processes",
+                errno,
+            ),
+            Some((errno, _)) => self.report_shortage("send to a peer", errno),
+        }
+        let mut buffer = mem::take(&mut *self.spare_buffer.lock());
+        buffer.resize(wire::MAX_PACKET, 0);
+        self.read(connection, &mut buffer);
+        mem::swap(&mut buffer, &mut self.spare_buffer.lock());
+    }
+
+    fn read(&self, connection: &Arc<Connection>, buffer: &mut [u8]) {
+        for _ in 0..MOST_PACKETS {
+            let progress = connection.read(buffer);
+            while let Some(incoming) = connection.incoming.pop() {
+                self.handle(connection, incoming);
+            }
+            match progress {
+                Progress::Read | Progress::Busy => {}
+                Progress::Drained => return,
+                Progress::Failed(errno) => {
+                    return self.report_shortage("receive from a peer", errno);
+                }
+            }
+        }
+        self.retry_soon();
+    }
+
+    /// The peer is dead, or has let go of everything: release its holds and end its links.
+    pub(super) fn hang_up(&self, connection: &Connection) {
+        if let Some(socket) = connection.socket() {
+            let _ = epoll::delete(&self.epoll, &socket);
+        }
+        // First, so that no other thread makes a link over it after those below have ended.
+        connection.close();
+        let mut connections = self.connections.lock();
+        let removed = connections.by_token.remove(&connection.token);
+        connections.routes.retain(|_, token| *token != connection.token);
+        drop(connections);
+        drop(removed);
+        for endpoint in self.all_endpoints() {
+            if let Some(sender) = &endpoint.sender {
+                sender.unlink(connection, None);
+            }
+            if let Some(links) = &endpoint.links {
+                links.close(connection, None);
+            }
+        }
+    }
+
+    /// Lists a refusal and logs it, unless it is listed already. Returns whether it was new.
+    pub(super) fn refuse(&self, list: &Refusals, node: &str, reason: impl ToString) -> bool {
+        let Some(Refusal { node, reason }) = list.add(node, reason) else { return false };
+        log_later(move || tracing::warn!(peer = ?node, ?reason, "refused a peer"));
+        true
+    }
+
+    /// Nothing is lost, since all stays queued in the kernel or an outbox. But the user must know.
+    fn report_shortage(&self, action: &'static str, errno: Errno) {
+        self.retry_soon();
+        if mem::replace(&mut self.timers.lock().is_short, true) {
+            return;
+        }
+        let error = || Error::Os { action, error: errno.into() };
+        for endpoint in self.all_endpoints() {
+            self.refuse(&endpoint.counters.refused, "", error());
+            if let Some(links) = &endpoint.links {
+                links.decline(None, Some(error()));
             }
         }
     }
 
     /// Tries again all that a shortage stopped.
-    pub(crate) fn retry(&mut self) {
-        self.retry_at = None;
+    pub(super) fn retry(&self) {
+        self.timers.lock().retry_at = None;
         self.serve_all();
-        self.short &= self.retry_at.is_some();
+        let mut timers = self.timers.lock();
+        timers.is_short &= timers.retry_at.is_some();
     }
 
-    pub(crate) fn serve_all(&mut self) {
-        self.accept();
-        let tokens: Vec<_> = self.lines.keys().copied().collect();
-        tokens.into_iter().for_each(|token| self.serve(token));
+    fn retry_soon(&self) {
+        self.set_timer(|timers| &mut timers.retry_at, RETRY);
     }
 
-    pub(crate) fn retry_soon(&mut self) {
-        self.retry_at.get_or_insert_with(|| Instant::now() + RETRY);
-    }
-
-    /// Like `retry_soon`, from any thread.
-    fn ask_for_retry(&mut self) {
-        if self.retry_at.is_none() {
-            self.retry_soon();
-            self.event.notify();
-        }
-    }
-
-    /// Nothing is lost, since all stays queued in the kernel or an outbox. But the user must know.
-    fn fall_short(&mut self, action: &'static str, errno: Errno) {
-        self.ask_for_retry();
-        if std::mem::replace(&mut self.short, true) {
-            return;
-        }
-        let error = || Error::Os { action, error: errno.into() };
-        for endpoint in self.endpoints.values() {
-            endpoint.counters.refused.note("", error());
-            endpoint.incoming.iter().for_each(|incoming| incoming.decline(None, Some(error())));
-        }
-    }
-
-    /// Sends what waits on a connection, and handles what has arrived.
-    pub(crate) fn serve(&mut self, token: u64) {
-        let Some(connection) = self.lines.get(&token).map(|line| line.connection.clone()) else {
-            return;
-        };
-        match connection.flush() {
-            Ok(()) => {}
-            Err(Errno::TOOMANYREFS) if connection.held_up() < CONGESTION => self.ask_for_retry(),
-            Err(errno @ Errno::TOOMANYREFS) => {
-                self.fall_short("pass descriptors while so many wait for stopped processes", errno);
-            }
-            Err(errno) => self.fall_short("send to a peer", errno),
-        }
-        // Bounded, so that a peer that never stops sending cannot keep the others waiting.
-        for _ in 0..4096 {
-            match connection.socket.receive(&mut self.buffer) {
-                Ok(Received::Packet(len, fds)) => self.read(&connection, len, fds),
-                Ok(Received::Nothing) => return,
-                Ok(Received::EndOfFile) => return self.hang_up(&connection),
-                Err(errno) => return self.fall_short("receive from a peer", errno),
-            }
-        }
-        self.ask_for_retry();
-    }
-
-    /// The peer is dead, or has let go of everything: release its holds and end its links.
-    fn hang_up(&mut self, connection: &Connection) {
-        let _ = epoll::delete(&self.epoll, &connection.socket);
-        self.lines.remove(&connection.token);
-        self.routes.retain(|_, token| *token != connection.token);
-        for endpoint in self.endpoints.values() {
-            endpoint.sender.iter().for_each(|sender| sender.unlink(connection, None));
-            endpoint.incoming.iter().for_each(|incoming| incoming.close(connection, None));
-        }
-    }
-
-    fn read(&mut self, connection: &Arc<Connection>, len: usize, fds: Vec<OwnedFd>) {
-        let bytes = &self.buffer[..len];
-        let Some(line) = self.lines.get_mut(&connection.token) else { return };
-        match line.peer.clone() {
-            Stage::Ungreeted => {
-                line.peer = Stage::Refused;
-                match Greeting::decode(bytes).map(|peer| (peer.check_version(), peer)) {
-                    Ok((Ok(()), peer)) => {
-                        line.peer = Stage::Greeted(peer.name.into());
-                        self.routes.entry(peer.node).or_insert(connection.token);
-                    }
-                    Ok((Err(error), peer)) => _ = self.refused.note(&peer.name, error),
-                    Err(error) => _ = self.refused.note("", error),
-                }
-            }
-            Stage::Greeted(name) => {
-                let handled = Frame::decode(bytes).and_then(|frame| {
-                    frame.map_or(Ok(()), |frame| self.handle(connection, &name, frame, fds))
-                });
-                if let Err(error) = handled {
-                    self.refused.note(&name, error);
-                }
-            }
-            Stage::Refused => {}
-        }
-    }
-
-    fn sender(&self, id: u64) -> Option<&Arc<Sender>> {
-        self.endpoints.get(&id)?.sender.as_ref()
-    }
-
-    fn incoming(&self, id: u64) -> Option<&Arc<Links>> {
-        self.endpoints.get(&id)?.incoming.as_ref()
-    }
-
-    fn handle(
-        &mut self,
-        connection: &Arc<Connection>,
-        peer: &str,
-        frame: Frame,
-        mut fds: Vec<OwnedFd>,
-    ) -> Result<()> {
-        let lacking = || Error::invalid("it sent a frame without its descriptor");
-        match frame {
-            Frame::Subscribe { sender, receiver } => {
-                receiver.validate()?;
-                let link = LinkId { sender, receiver: receiver.id };
-                let Some(sender) =
-                    self.sender(sender).filter(|sender| sender.owner.serves(&receiver))
-                else {
-                    connection.send(&Frame::Declined { link, reason: None }, []);
-                    return Ok(());
-                };
-                if let Err(error) = sender.link(connection, &receiver) {
-                    sender.counters.refused.note(peer, &error);
-                    let reason = Some(Refusals::shorten(&error));
-                    connection.send(&Frame::Declined { link, reason }, []);
-                }
-            }
-            Frame::Link(offer) => {
-                let link = offer.link;
-                let incoming = self.incoming(link.receiver).cloned();
-                let attached = incoming
-                    .as_ref()
-                    .map(|incoming| incoming.attach((connection, peer), *offer, fds));
-                if !matches!(attached, Some(Ok(()))) {
-                    connection.send(&Frame::Released(link), []);
-                }
-                if let Some(Err(error)) = attached {
-                    self.fail_link(link, peer, error);
-                }
-            }
-            Frame::Declined { link, reason: Some(reason) } => {
-                let reason = format!("it could not link: {}", reason.escape_debug());
-                self.fail_link(link, peer, Error::Peer { node: peer.into(), reason });
-            }
-            Frame::Declined { link, reason: None } => {
-                self.incoming(link.receiver)
-                    .inspect(|incoming| incoming.decline(Some(link.sender), None));
-            }
-            Frame::Segment { link, pool, extent } => {
-                if let Some(incoming) = self.incoming(link.receiver) {
-                    incoming.add_segment(
-                        link.sender,
-                        (pool, extent),
-                        fds.pop().ok_or_else(lacking)?,
-                    )?;
-                }
-            }
-            Frame::Descriptor { link, sequence } => {
-                let fd = fds.pop().ok_or_else(lacking)?;
-                let link =
-                    self.incoming(link.receiver).and_then(|incoming| incoming.link(link.sender));
-                link.inspect(|link| link.attach_descriptor(sequence, fd));
-            }
-            Frame::Closed(link) => {
-                self.incoming(link.receiver)
-                    .inspect(|incoming| incoming.close(connection, Some(link.sender)));
-            }
-            Frame::Lost { link, messages } => {
-                self.incoming(link.receiver)
-                    .inspect(|incoming| incoming.lose(link.sender, messages));
-            }
-            Frame::WakeEvent(link) => {
-                let event = fds.pop().and_then(Event::adopt).ok_or_else(lacking)?;
-                self.sender(link.sender)
-                    .inspect(|sender| sender.set_wake_event(link.receiver, &event));
-            }
-            Frame::Released(link) => {
-                self.sender(link.sender)
-                    .inspect(|sender| sender.unlink(connection, Some(link.receiver)));
-            }
-            Frame::Refused { endpoint, reason } => {
-                if let Some(endpoint) = self.endpoints.get(&endpoint) {
-                    endpoint.counters.refused.note(peer, reason);
-                }
-            }
-            // One answer at a time, or a peer that asks and never reads would fill the outbox.
-            Frame::Survey if connection.is_flushed() => {
-                for endpoint in self.endpoints.values() {
-                    connection.send(&Frame::Endpoint(Box::new(endpoint.status())), []);
-                }
-                connection.send(&Frame::Surveyed(self.refused.list()), []);
-            }
-            Frame::Survey | Frame::Endpoint(_) | Frame::Surveyed(_) => {}
-        }
-        Ok(())
-    }
-
-    /// Tells the subscriber, once, that a link failed, and asks for it again later.
-    fn fail_link(&mut self, link: LinkId, peer: &str, error: Error) {
-        if let Some(incoming) = self.incoming(link.receiver) {
-            let is_new = incoming.counters.refused.note(peer, &error);
-            incoming.decline(Some(link.sender), is_new.then_some(error));
-            self.relink_later();
-        }
-    }
-
-    pub(crate) fn relink_later(&mut self) {
-        self.must_relink = true;
+    pub(super) fn relink_later(&self) {
+        self.timers.lock().must_relink = true;
         self.repair_in(RELINK);
     }
 
-    pub(crate) fn repair_in(&mut self, delay: Duration) {
+    pub(super) fn repair_in(&self, delay: Duration) {
+        self.set_timer(|timers| &mut timers.repair_at, delay);
+    }
+
+    /// Sets a timer, unless it is set for an earlier time.
+    fn set_timer(&self, timer: impl Fn(&mut Timers) -> &mut Option<Instant>, delay: Duration) {
         let time = Instant::now() + delay;
-        if self.repair_at.is_none_or(|planned| time < planned) {
-            self.repair_at = Some(time);
+        let mut timers = self.timers.lock();
+        if timer(&mut timers).is_none_or(|planned| time < planned) {
+            *timer(&mut timers) = Some(time);
+            drop(timers);
             self.event.notify();
         }
-    }
-}
-
-#[cfg(test)]
-impl Router {
-    pub(crate) fn connections(&self) -> Vec<Arc<Connection>> {
-        self.lines.values().map(|line| line.connection.clone()).collect()
     }
 }

@@ -46,7 +46,7 @@ pub(crate) fn survey(directory: &Directory, ours: &Greeting) -> Result<Survey> {
                         socket.map_err(|error| directory.failure("connect to a node", error))?;
                     // If these fail the node is gone, as reading will show.
                     let _ = socket.send(&hello, &[]);
-                    let _ = socket.send(&wire::encode(&Frame::Survey), &[]);
+                    let _ = socket.send(&Frame::Survey.encode(), &[]);
                     calls.push(Call { node, socket, status: None });
                 }
             }
@@ -85,9 +85,13 @@ impl Call {
             self.status = Some(NodeStatus { name, version, ..NodeStatus::default() });
             return false;
         };
-        match wire::decode(bytes) {
-            Ok(Frame::Endpoint(endpoint)) => status.endpoints.push(*endpoint),
-            Ok(Frame::Surveyed(refused)) => (status.refused, status.answered) = (refused, true),
+        match Frame::decode(bytes).ok().flatten() {
+            Some(Frame::Capabilities { ros_domain, .. }) => status.ros_domain = ros_domain,
+            Some(Frame::Endpoint(endpoint)) => status.endpoints.push((*endpoint).into()),
+            Some(Frame::Surveyed(refused)) => {
+                status.refused = refused.into_iter().map(Into::into).collect();
+                status.answered = true;
+            }
             _ => {}
         }
         status.answered
@@ -101,7 +105,7 @@ fn describe_from_files(directory: &Directory, nodes: &mut HashMap<u64, NodeStatu
                 && let Ok(Some(endpoint)) = directory.read(&topic, &listing)
             {
                 node.endpoints.push(endpoint.status(&Counters::default(), 0));
-                node.name = endpoint.node_name;
+                (node.name, node.ros_domain) = (endpoint.node_name, endpoint.extensions.ros_domain);
             }
         }
     }

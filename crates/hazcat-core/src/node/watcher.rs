@@ -44,13 +44,14 @@ use crate::{
 /// ```
 pub struct Watcher {
     node: Node,
-    /// Over the files' watch, the timer and the lines.
+    /// Over the files' watch, the timer and the connections.
     epoll: OwnedFd,
     files: Inotify,
     /// Set while something cannot be watched, to look again in a second.
     timer: OwnedFd,
     /// A connection to each node that has endpoints. It carries nothing, and ends when that dies.
-    lines: HashMap<u64, Socket>,
+    connections: HashMap<u64, Socket>,
+    has_all_connections: bool,
     /// What was read before, by endpoint, since a registration never changes.
     known: HashMap<u64, Registration>,
 }
@@ -63,7 +64,8 @@ impl Watcher {
             epoll: epoll::create(epoll::CreateFlags::CLOEXEC).during("create an epoll set")?,
             files: Inotify::new(),
             timer: timerfd_create(TimerfdClockId::Monotonic, flags).during("create a timer")?,
-            lines: HashMap::new(),
+            connections: HashMap::new(),
+            has_all_connections: true,
             known: HashMap::new(),
         };
         for fd in watcher.files.fd().into_iter().chain([watcher.timer.as_fd()]) {
@@ -73,23 +75,24 @@ impl Watcher {
         watcher.set_timer(Timespec { tv_sec: 0, tv_nsec: 1 }).map(|()| watcher)
     }
 
-    /// The living nodes that have endpoints, as those registered. It asks no node, so a stopped one
-    /// does not delay it, and all counters are zero.
+    /// The living nodes that have endpoints and share a ROS domain with this one, as they have
+    /// registered. It asks no node, so a stopped one does not delay it, and all counters are zero.
     pub fn survey(&mut self) -> Result<Survey> {
         self.node.0.origin.check()?;
         self.files.drain();
-        self.files.is_complete = self.files.fd().is_some();
+        self.files.reset();
+        self.has_all_connections = true;
         let survey = self.look();
-        let is_watched = survey.is_ok() && self.files.is_complete;
+        let is_watched = survey.is_ok() && self.files.is_complete() && self.has_all_connections;
         self.set_timer(Timespec { tv_sec: (!is_watched).into(), tv_nsec: 0 })?;
         survey
     }
 
     fn look(&mut self) -> Result<Survey> {
-        let directory = self.node.0.directory.clone();
-        let (mut lines, mut known) =
-            (std::mem::take(&mut self.lines), std::mem::take(&mut self.known));
-        lines.retain(|_, line| !has_ended(line));
+        let directory = self.node.router().directory.clone();
+        let (mut connections, mut known) =
+            (std::mem::take(&mut self.connections), std::mem::take(&mut self.known));
+        connections.retain(|_, connection| !has_ended(connection));
         let mut nodes = BTreeMap::<u64, NodeStatus>::new();
         // Each directory is watched before it is listed, so that no change falls in between.
         self.files.entries(&directory.path);
@@ -105,9 +108,12 @@ impl Watcher {
                     // It is gone, damaged, or another user's.
                     Ok(None) | Err(_) => continue,
                 };
-                if self.is_alive(listing.node, &mut lines) {
+                if endpoint.meets(self.node.ros_domain())
+                    && self.is_alive(listing.node, &mut connections)
+                {
                     let node = nodes.entry(listing.node).or_default();
                     node.name.clone_from(&endpoint.node_name);
+                    node.ros_domain = endpoint.extensions.ros_domain;
                     node.endpoints.push(endpoint.status(&Counters::default(), 0));
                 }
                 self.known.insert(listing.endpoint, endpoint);
@@ -116,22 +122,22 @@ impl Watcher {
         Ok(Survey::sorted(nodes.into_values().collect(), wire::VERSION))
     }
 
-    /// If it is, it has a line from now on: one of the `old` ones, or a new one.
+    /// If it is, it has a connection from now on: one of the `old` ones, or a new one.
     fn is_alive(&mut self, node: u64, old: &mut HashMap<u64, Socket>) -> bool {
-        if self.lines.contains_key(&node) {
+        if self.connections.contains_key(&node) {
             return true;
         }
-        let line = match old.remove(&node) {
-            Some(line) => Some(line),
-            None => match self.node.0.directory.connect(node) {
+        let connection = match old.remove(&node) {
+            Some(connection) => Some(connection),
+            None => match self.node.router().directory.connect(node) {
                 Err(error) if nobody_there(&error) => return false,
-                line => {
-                    line.ok().filter(|new| self.wake_on(new.as_fd(), EventFlags::RDHUP).is_ok())
-                }
+                connection => connection
+                    .ok()
+                    .filter(|new| self.wake_on(new.as_fd(), EventFlags::RDHUP).is_ok()),
             },
         };
-        self.files.is_complete &= line.is_some();
-        self.lines.extend(line.map(|line| (node, line)));
+        self.has_all_connections &= connection.is_some();
+        self.connections.extend(connection.map(|connection| (node, connection)));
         true
     }
 
@@ -140,7 +146,7 @@ impl Watcher {
             .during("watch for changes")
     }
 
-    /// Silences the timer, and starts it anew unless `after` is zero.
+    /// Clears the timer, and starts it anew unless `after` is zero.
     fn set_timer(&self, after: Timespec) -> Result<()> {
         let once = Itimerspec { it_value: after, it_interval: Timespec::default() };
         timerfd_settime(&self.timer, TimerfdTimerFlags::empty(), &once).during("set a timer")?;
@@ -148,8 +154,8 @@ impl Watcher {
     }
 }
 
-fn has_ended(line: &Socket) -> bool {
-    let mut fds = [PollFd::new(line, PollFlags::RDHUP)];
+fn has_ended(connection: &Socket) -> bool {
+    let mut fds = [PollFd::new(connection, PollFlags::RDHUP)];
     wait_any(&mut fds, Deadline::after(<_>::default())).is_err() || !fds[0].revents().is_empty()
 }
 

@@ -1,7 +1,7 @@
-//! Hints that start a cache line's journey between cores before it is needed.
+//! Prefetch hints, and a barrier for writes to a device's memory.
 //!
-//! A hand-off is a chain of such journeys, of 40 to 100 ns each, so overlapping them is most of
-//! what can be won. A prefetch reads nothing and never faults, whatever the address.
+//! Passing a message moves several cache lines between cores, at 40 to 100 ns each. Prefetching
+//! lets those moves overlap. A prefetch reads nothing and never faults, whatever the address.
 
 use std::arch::asm;
 

@@ -1,18 +1,25 @@
-//! An eventfd: one side sleeps on it, the others ring it.
+//! What threads sleep on, and how they are woken.
 
 use std::{
+    mem::MaybeUninit,
     os::fd::{AsFd, BorrowedFd, OwnedFd},
-    sync::Arc,
+    sync::{Arc, Weak},
     time::{Duration, Instant},
 };
 
 use rustix::{
-    event::{EventfdFlags, PollFd, PollFlags, Timespec, eventfd, poll},
+    event::{
+        EventfdFlags, PollFd, PollFlags, Timespec,
+        epoll::{self, EventData, EventFlags},
+        eventfd, poll,
+    },
     io::{Errno, read, write},
 };
 
+use super::{Lock, fork::PerProcess};
 use crate::{Result, error::During};
 
+/// An eventfd: readable from `notify` until `clear`. It can be sent to another process.
 #[derive(Clone, Debug)]
 pub(crate) struct Event(pub(crate) Arc<OwnedFd>);
 
@@ -22,7 +29,7 @@ impl Event {
         Ok(Self(Arc::new(eventfd(0, flags).during("create an eventfd")?)))
     }
 
-    /// Takes a peer's descriptor, unless ringing it could block or raise SIGPIPE.
+    /// Takes a peer's descriptor, unless writing to it could block or raise SIGPIPE.
     pub(crate) fn adopt(fd: OwnedFd) -> Option<Self> {
         use rustix::fs::{FileType, OFlags, fcntl_getfl, fstat};
         let kind = FileType::from_raw_mode(fstat(&fd).ok()?.st_mode);
@@ -32,16 +39,16 @@ impl Event {
     }
 
     pub(crate) fn notify(&self) {
-        // It fails only when the counter is full, and then the event is ringing already.
+        // It fails only when the counter is full, and then the event is set already.
         let _ = write(&self.0, &1u64.to_ne_bytes());
     }
 
     pub(crate) fn clear(&self) {
-        // It fails only when the event is silent already.
+        // It fails only when the event is clear already.
         let _ = read(&self.0, &mut [0; 8]);
     }
 
-    /// Sleeps until the event rings, a signal's handler has run, or the deadline.
+    /// Sleeps until the event is set, a signal's handler has run, or the deadline.
     pub(crate) fn wait(&self, deadline: Deadline) -> Result<()> {
         wait_any(&mut [PollFd::new(self, PollFlags::IN)], deadline)
     }
@@ -50,6 +57,121 @@ impl Event {
 impl AsFd for Event {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.0.as_fd()
+    }
+}
+
+/// An epoll instance that becomes readable whenever a descriptor that it watches is written to.
+pub(crate) struct Epoll(OwnedFd);
+
+impl Epoll {
+    pub(crate) fn new() -> Result<Self> {
+        epoll::create(epoll::CreateFlags::CLOEXEC).during("create an epoll instance").map(Self)
+    }
+
+    /// Watches an eventfd or another epoll instance. The caller may close `fd` afterwards: the
+    /// watch lasts until every process has closed it.
+    pub(crate) fn watch(&self, fd: impl AsFd) -> Result<()> {
+        // An eventfd is always writable, so `OUT` keeps a wake-up even if someone clears it.
+        let flags = EventFlags::IN | EventFlags::OUT | EventFlags::ET;
+        match epoll::add(&self.0, fd, EventData::new_u64(0), flags) {
+            Err(Errno::EXIST) => Ok(()),
+            added => added.during("watch an eventfd"),
+        }
+    }
+
+    pub(crate) fn clear(&self) {
+        while self.take_events(Some(Duration::ZERO)) {}
+    }
+
+    /// Sleeps until it is readable, a signal's handler has run, or the deadline, and clears it.
+    pub(crate) fn wait(&self, deadline: Deadline) -> Result<()> {
+        // `epoll_wait` counts whole milliseconds in 31 bits.
+        let millis = deadline.left().map(|left| left.as_millis().min(1 << 30) as u64);
+        if millis == Some(0) {
+            wait_any(&mut [PollFd::new(self, PollFlags::IN)], deadline)?;
+        }
+        self.take_events(millis.map(Duration::from_millis));
+        Ok(())
+    }
+
+    /// Returns whether there may be more.
+    fn take_events(&self, timeout: Option<Duration>) -> bool {
+        let mut events = [MaybeUninit::uninit(); 32];
+        let timeout = timeout.and_then(|timeout| Timespec::try_from(timeout).ok());
+        // It fails only for a signal.
+        epoll::wait(&self.0, &mut events, timeout.as_ref()).is_ok_and(|(_, room)| room.is_empty())
+    }
+}
+
+impl AsFd for Epoll {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}
+
+/// Where a subscriber sleeps. It watches its publishers' events, and other threads of its own
+/// process can wake it too.
+pub(crate) struct Poller {
+    pub(crate) epoll: Epoll,
+    trigger: Trigger,
+}
+
+/// How its own process wakes a [`Poller`].
+enum Trigger {
+    /// By asking epoll to look again at an eventfd that is always writable. Nobody writes that one,
+    /// so several pollers share it, and a subscriber costs little more than one descriptor.
+    Shared(Arc<OwnedFd>),
+    /// By a write, which wakes all waiters even if the poller is readable already.
+    Own(Event),
+}
+
+/// Pollers that share a trigger. Linux limits how many nested epoll instances may reach one file.
+const POLLERS_PER_TRIGGER: usize = 8;
+
+impl Poller {
+    /// For one waiter at a time, who clears it.
+    pub(crate) fn new() -> Result<Arc<Self>> {
+        static LATEST: PerProcess<Lock<Weak<OwnedFd>>> = PerProcess::new();
+        let latest = LATEST.get().lock().clone();
+        let trigger = match latest.upgrade() {
+            Some(trigger) if Arc::strong_count(&trigger) <= POLLERS_PER_TRIGGER => trigger,
+            _ => Event::new()?.0,
+        };
+        *LATEST.get().lock() = Arc::downgrade(&trigger);
+        let epoll = Epoll::new()?;
+        epoll::add(&epoll, &trigger, EventData::new_u64(0), EventFlags::ET)
+            .during("watch an eventfd")?;
+        Ok(Arc::new(Self { epoll, trigger: Trigger::Shared(trigger) }))
+    }
+
+    /// For any number of waiters. None clears it: each watches it with an [`Epoll`] of its own.
+    pub(crate) fn for_many_waiters(trigger: Event) -> Result<Arc<Self>> {
+        let epoll = Epoll::new()?;
+        epoll.watch(&trigger)?;
+        Ok(Arc::new(Self { epoll, trigger: Trigger::Own(trigger) }))
+    }
+
+    pub(crate) fn notify(&self) {
+        match &self.trigger {
+            Trigger::Shared(trigger) => {
+                let flags = EventFlags::OUT | EventFlags::ET;
+                // Changing a watch that exists cannot fail.
+                let _ = epoll::modify(&self.epoll, trigger, EventData::new_u64(0), flags);
+            }
+            Trigger::Own(event) => event.notify(),
+        }
+    }
+}
+
+impl AsFd for Poller {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.epoll.as_fd()
+    }
+}
+
+impl std::os::fd::AsRawFd for Poller {
+    fn as_raw_fd(&self) -> std::os::fd::RawFd {
+        self.as_fd().as_raw_fd()
     }
 }
 
@@ -69,7 +191,11 @@ impl Deadline {
     pub(crate) const NEVER: Self = Self(None);
 
     pub(crate) fn after(timeout: Duration) -> Self {
-        Self(Instant::now().checked_add(timeout))
+        if timeout == Duration::MAX {
+            Self::NEVER
+        } else {
+            Self(Instant::now().checked_add(timeout))
+        }
     }
 
     #[inline]
@@ -77,7 +203,12 @@ impl Deadline {
         self.0.is_some_and(|end| Instant::now() >= end)
     }
 
+    /// The time until it passes, unless it never does.
+    pub(crate) fn left(self) -> Option<Duration> {
+        Some(self.0?.saturating_duration_since(Instant::now()))
+    }
+
     pub(crate) fn timespec(self) -> Option<Timespec> {
-        self.0?.saturating_duration_since(Instant::now()).try_into().ok()
+        self.left()?.try_into().ok()
     }
 }

@@ -1,4 +1,4 @@
-//! What a child of `fork` inherits, and how it is disarmed.
+//! What a child of `fork` inherits, and how it is kept from harming its parent.
 //!
 //! End of file is the only sign of death, so a child must not keep its parent's sockets open. Nor
 //! may it release the parent's holds, or take a lock that a thread of the parent had.
@@ -9,18 +9,23 @@ use std::{
     mem::ManuallyDrop,
     ops::{Deref, DerefMut},
     os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd},
+    ptr,
     sync::{
         Mutex, MutexGuard, Once,
-        atomic::{AtomicU32, Ordering::Relaxed},
+        atomic::{
+            AtomicPtr, AtomicU64,
+            Ordering::{AcqRel, Acquire, Relaxed},
+        },
     },
 };
 
 use super::lock;
 use crate::{Error, Result};
 
-/// How many forks lie between the first process and this one. Relaxed throughout: it changes only
-/// in a new child, which has one thread.
-static GENERATION: AtomicU32 = AtomicU32::new(0);
+/// The low half counts the forks between the first process and this one, and the high half the
+/// shutdowns. Relaxed throughout: a new child has one thread, and a thread that sleeps through a
+/// shutdown is woken by a system call after it.
+static GENERATION: AtomicU64 = AtomicU64::new(0);
 static SOCKETS: Mutex<Vec<RawFd>> = Mutex::new(Vec::new());
 
 thread_local! {
@@ -38,6 +43,7 @@ extern "C" fn in_parent() {
 
 extern "C" fn in_child() {
     GENERATION.fetch_add(1, Relaxed);
+    super::lock::forget_thread_id();
     if let Ok(Some(mut sockets)) = FORKING.try_with(RefCell::take) {
         for fd in sockets.drain(..) {
             // SAFETY: `fd` is open, since it is listed. Its owner is an `Uninherited` of an older
@@ -47,9 +53,18 @@ extern "C" fn in_child() {
     }
 }
 
-/// The process in which a handle was made.
+pub(super) fn install_handlers() {
+    static HANDLERS: Once = Once::new();
+    HANDLERS.call_once(|| {
+        // SAFETY: the handlers live as long as this code is loaded, and the child's only closes
+        // descriptors and releases a lock that its own thread holds.
+        unsafe { libc::pthread_atfork(Some(before_fork), Some(in_parent), Some(in_child)) };
+    });
+}
+
+/// When a handle was made: in which process, and after how many shutdowns.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Origin(u32);
+pub(crate) struct Origin(u64);
 
 impl Origin {
     #[inline]
@@ -57,14 +72,49 @@ impl Origin {
         Self(GENERATION.load(Relaxed))
     }
 
-    #[inline]
-    pub(crate) fn is_inherited(self) -> bool {
-        self.0 != GENERATION.load(Relaxed)
+    /// Makes `check` fail for all that has been made so far.
+    pub(crate) fn shut_down_all() {
+        GENERATION.fetch_add(1 << 32, Relaxed);
     }
 
     #[inline]
+    pub(crate) fn is_inherited(self) -> bool {
+        self.0 as u32 != GENERATION.load(Relaxed) as u32
+    }
+
+    /// Fails if the handle can no longer be used.
+    #[inline]
     pub(crate) fn check(self) -> Result<()> {
-        if self.is_inherited() { Err(Error::Forked) } else { Ok(()) }
+        if self.0 == GENERATION.load(Relaxed) {
+            return Ok(());
+        }
+        Err(if self.is_inherited() { Error::Forked } else { Error::ShutDown })
+    }
+}
+
+/// A static that a child of `fork` makes anew, since its parent's may be locked or half changed.
+pub(crate) struct PerProcess<T>(AtomicPtr<(Origin, T)>);
+
+impl<T: Default + Send + Sync> PerProcess<T> {
+    pub(crate) const fn new() -> Self {
+        Self(AtomicPtr::new(ptr::null_mut()))
+    }
+
+    pub(crate) fn get(&'static self) -> &'static T {
+        loop {
+            // Acquire: pairs with the exchange below, which publishes the value.
+            let current = self.0.load(Acquire);
+            // SAFETY: it is null, or from a box that is never freed.
+            match unsafe { current.as_ref() } {
+                Some((origin, value)) if !origin.is_inherited() => return value,
+                _ => install_handlers(),
+            }
+            let new = Box::into_raw(Box::new((Origin::here(), T::default())));
+            if self.0.compare_exchange(current, new, AcqRel, Acquire).is_err() {
+                // SAFETY: it is the box from above, which no other thread has seen.
+                drop(unsafe { Box::from_raw(new) });
+            }
+        }
     }
 }
 
@@ -114,12 +164,7 @@ struct Listed(Option<OwnedFd>);
 impl Uninherited {
     /// Runs `open`, which must not block, so that no fork falls between opening and listing.
     pub(crate) fn open(open: impl FnOnce() -> io::Result<OwnedFd>) -> io::Result<Self> {
-        static HANDLERS: Once = Once::new();
-        HANDLERS.call_once(|| {
-            // SAFETY: the handlers live as long as the program, and the child's only closes
-            // descriptors and releases a lock that its own thread holds.
-            unsafe { libc::pthread_atfork(Some(before_fork), Some(in_parent), Some(in_child)) };
-        });
+        install_handlers();
         let mut sockets = lock(&SOCKETS);
         let fd = open()?;
         sockets.push(fd.as_raw_fd());

@@ -1,12 +1,13 @@
 //! Shared memory: sealed memfds and their mappings.
 
 use std::{
+    collections::HashMap,
     hint::black_box,
     ops::{Deref, Range},
-    os::fd::{BorrowedFd, OwnedFd},
+    os::fd::{AsFd, BorrowedFd, OwnedFd},
     ptr::NonNull,
     sync::{
-        Arc,
+        Arc, Weak,
         atomic::{AtomicU64, Ordering::Relaxed},
     },
 };
@@ -22,11 +23,11 @@ use rustix::{
     process::{Resource, getrlimit},
 };
 
-use super::headroom::headroom;
+use super::{Lock, fork::PerProcess, headroom::headroom};
 use crate::{Error, Result, error::During};
 
 /// What those who are handed a memfd may do with it.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) enum Peers {
     Read,
     Write,
@@ -100,6 +101,59 @@ pub(crate) fn open(fd: BorrowedFd<'_>, len: usize, we: Peers, populate: bool) ->
     .during("map shared memory")
 }
 
+/// What tells shared mappings apart: the file, the length and the access. The file is its device,
+/// its inode, and the endpoint or node that made it, since old kernels reuse inode numbers.
+type MappingKey = ([u64; 3], usize, Peers);
+
+static SHARED_MAPPINGS: PerProcess<Lock<HashMap<MappingKey, Weak<SharedMapping>>>> =
+    PerProcess::new();
+
+/// A mapping that all its users in this process share, so that a crowd of subscribers does not run
+/// into Linux's limit on mappings.
+pub(crate) struct SharedMapping {
+    pub(crate) map: MmapRaw,
+    key: MappingKey,
+}
+
+impl SharedMapping {
+    /// Like [`open`], unless the memory that `maker` sent is mapped that way already.
+    pub(crate) fn open(
+        (fd, maker): (BorrowedFd<'_>, u64),
+        len: usize,
+        we: Peers,
+        populate: bool,
+    ) -> Result<Arc<Self>> {
+        let key = Self::key((fd, maker), len, we)?;
+        let known = SHARED_MAPPINGS.get().lock().get(&key).and_then(Weak::upgrade);
+        known.map_or_else(|| Ok(Self::share(key, open(fd, len, we, populate)?)), Ok)
+    }
+
+    fn key((fd, maker): (BorrowedFd<'_>, u64), len: usize, we: Peers) -> Result<MappingKey> {
+        let file = fstat(fd).during("map shared memory")?;
+        Ok(([file.st_dev, file.st_ino, maker], len, we))
+    }
+
+    /// If another thread has just mapped the same, that mapping is used, and `map` is unmapped.
+    fn share(key: MappingKey, map: MmapRaw) -> Arc<Self> {
+        let new = Arc::new(Self { map, key });
+        let mut all = SHARED_MAPPINGS.get().lock();
+        let entry = all.entry(key).or_default();
+        let shared = entry.upgrade().unwrap_or_else(|| new.clone());
+        *entry = Arc::downgrade(&shared);
+        drop(all);
+        shared
+    }
+}
+
+impl Drop for SharedMapping {
+    fn drop(&mut self) {
+        let mut all = SHARED_MAPPINGS.get().lock();
+        if all.get(&self.key).is_some_and(|known| known.strong_count() == 0) {
+            all.remove(&self.key);
+        }
+    }
+}
+
 fn options(len: usize, populate: bool) -> MmapOptions {
     let mut options = MmapOptions::new();
     options.len(len);
@@ -115,33 +169,36 @@ fn options(len: usize, populate: bool) -> MmapOptions {
 #[derive(Clone)]
 pub(crate) struct Words {
     words: NonNull<[AtomicU64]>,
-    _map: Arc<MmapRaw>,
+    _mapping: Arc<SharedMapping>,
 }
 
-// SAFETY: it is a shared slice of atomics, kept mapped by `_map`.
+// SAFETY: it is a shared slice of atomics, kept mapped by `_mapping`.
 unsafe impl Send for Words {}
 // SAFETY: as above.
 unsafe impl Sync for Words {}
 
 impl Words {
+    /// `maker` is the identity that readers will give to `open`.
     pub(crate) fn create(
-        name: &str,
+        (name, maker): (&str, u64),
         words: usize,
         backed: usize,
         peers: Peers,
     ) -> Result<(Self, Arc<OwnedFd>)> {
         let (map, fd) = create(name, words * 8, backed * 8, peers)?;
-        Ok((Self::new(map), Arc::new(fd)))
+        let key = SharedMapping::key((fd.as_fd(), maker), words * 8, Peers::Write)?;
+        Ok((Self::new(SharedMapping::share(key, map)), Arc::new(fd)))
     }
 
-    pub(crate) fn open(fd: BorrowedFd<'_>, words: usize, we: Peers) -> Result<Self> {
+    pub(crate) fn open(file: (BorrowedFd<'_>, u64), words: usize, we: Peers) -> Result<Self> {
         // What we write is small and wholly backed. What we read is a sparse ring.
-        open(fd, words * 8, we, we == Peers::Write).map(Self::new)
+        SharedMapping::open(file, words * 8, we, we == Peers::Write).map(Self::new)
     }
 
-    fn new(map: MmapRaw) -> Self {
+    fn new(mapping: Arc<SharedMapping>) -> Self {
+        let map = &mapping.map;
         let start = NonNull::new(map.as_mut_ptr().cast()).expect("mappings are not at zero");
-        Self { words: NonNull::slice_from_raw_parts(start, map.len() / 8), _map: Arc::new(map) }
+        Self { words: NonNull::slice_from_raw_parts(start, map.len() / 8), _mapping: mapping }
     }
 }
 
@@ -150,14 +207,14 @@ impl Deref for Words {
     #[inline]
     fn deref(&self) -> &[AtomicU64] {
         // SAFETY: the mapping is page-aligned, as long as the slice, sealed against shrinking and
-        // alive while `_map` is. Any bits are a valid `AtomicU64`, and others may change them.
+        // alive while `_mapping` is. Any bits are a valid `AtomicU64`, and others may change them.
         unsafe { self.words.as_ref() }
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use std::os::{fd::AsFd, unix::fs::FileExt};
+    use std::os::unix::fs::FileExt;
 
     use super::*;
 
@@ -176,8 +233,8 @@ mod tests {
     fn touching_maps_every_page_for_the_owner_and_a_reader() {
         // More pages than the kernel maps around one fault, and a single word on the last.
         let backed = 40 * page_size() / 8 + 1;
-        let (ours, fd) = Words::create("test", 2 * backed, backed, Peers::Read).unwrap();
-        let theirs = Words::open(fd.as_fd(), 2 * backed, Peers::Read).unwrap();
+        let (ours, fd) = Words::create(("test", 1), 2 * backed, backed, Peers::Read).unwrap();
+        let theirs = Words::open((fd.as_fd(), 1), 2 * backed, Peers::Read).unwrap();
         for words in [&ours[..backed], &theirs[..backed]] {
             assert_eq!(mapped(words), [false; 41]);
             touch(words);

@@ -2,14 +2,16 @@
 
 pub(crate) mod cache;
 pub(crate) mod event;
+pub(crate) mod exit;
 pub(crate) mod fork;
 mod headroom;
+mod lock;
 pub(crate) mod memory;
 pub(crate) mod socket;
 pub(crate) mod thread;
 
 use std::{
-    sync::{Mutex, MutexGuard, PoisonError},
+    sync::{Mutex, MutexGuard, PoisonError, TryLockError},
     time::Duration,
 };
 
@@ -19,6 +21,7 @@ use rustix::{
     time::{ClockId, clock_gettime},
 };
 
+pub(crate) use self::lock::{Guard, Lock};
 use crate::{Result, error::During};
 
 /// The time on the clock of [`Header::published`](crate::Header::published): `CLOCK_MONOTONIC`,
@@ -41,8 +44,19 @@ pub(crate) fn random_id() -> Result<u64> {
     Ok(u64::from_ne_bytes(bytes).max(1))
 }
 
-/// Locks past poison: a panic in a user's allocator or domain must not spread to other threads.
+/// Locks an ordinary mutex, which unlike a [`Lock`] may be held across anything. It ignores
+/// poison: a panic in a user's code must not spread to other threads.
 #[inline]
 pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Like [`lock`](fn@lock), unless another thread has the mutex.
+#[inline]
+pub(crate) fn try_lock<T>(mutex: &Mutex<T>) -> Option<MutexGuard<'_, T>> {
+    match mutex.try_lock() {
+        Ok(guard) => Some(guard),
+        Err(TryLockError::Poisoned(poisoned)) => Some(poisoned.into_inner()),
+        Err(TryLockError::WouldBlock) => None,
+    }
 }

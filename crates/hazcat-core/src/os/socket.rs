@@ -8,7 +8,7 @@ use std::{
     os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd},
     path::Path,
     sync::Arc,
-    time::{Duration, Instant},
+    time::Duration,
 };
 
 use rustix::{
@@ -22,7 +22,7 @@ use rustix::{
 
 use super::{event::Deadline, fork::Uninherited};
 
-const MAX_FDS: usize = 4;
+const MAX_FDS: usize = 6;
 /// A stopped node keeps all that is sent to it: the pools of dead publishers, and descriptors that
 /// count against the user's limit of those in flight. This bounds how many peers can add to that.
 const BACKLOG: i32 = 64;
@@ -63,7 +63,7 @@ impl Socket {
         with_address(directory, name, |address| {
             let mut outcome = net::connect(&socket, address);
             while matches!(outcome, Err(Errno::AGAIN | Errno::INTR)) {
-                let left = deadline.0.map(|end| end.saturating_duration_since(Instant::now()));
+                let left = deadline.left();
                 if left == Some(Duration::ZERO) {
                     return Err(Errno::AGAIN);
                 }

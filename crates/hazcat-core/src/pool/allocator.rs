@@ -1,7 +1,9 @@
 //! The contract between a pool and the strategy that divides it.
 
 /// Divides a pool's segments into blocks. It deals in offsets and never touches the memory, so one
-/// allocator serves every domain. Only the pool's owner calls it.
+/// allocator serves every domain. It is called only by its publisher's own methods.
+///
+/// A pool gives back unused segments only if it has one of the allocators of this crate.
 ///
 /// For the steady state to be real-time, `free` takes constant time, and neither it nor `allocate`
 /// touches the heap once as many blocks have been out at once as ever will be.
@@ -19,7 +21,8 @@
 /// Each block from `allocate` is at least as long as asked, is aligned as asked, lies within one
 /// segment given to `add`, and overlaps no other block that has not been freed.
 pub unsafe trait Allocator: Send + 'static {
-    /// Takes a new, empty segment. Its offset and length are multiples of 4,096.
+    /// Takes a new, empty segment. Its offset and length are multiples of 4,096, and it overlaps
+    /// no other. The allocators of this crate panic on any other range, and on an empty one.
     fn add(&mut self, offset: usize, len: usize);
 
     /// A block of `len` bytes, if there is room. `align` is a power of two from 64 to 4,096, and
@@ -28,6 +31,20 @@ pub unsafe trait Allocator: Send + 'static {
 
     /// Takes back a block, exactly as `allocate` gave it.
     fn free(&mut self, block: Block);
+}
+
+/// Panics unless the range is as [`Allocator::add`] requires, beside these other segments.
+pub(super) fn check_segment(
+    offset: usize,
+    len: usize,
+    mut others: impl Iterator<Item = (usize, usize)>,
+) {
+    let end = offset.checked_add(len).filter(|&end| len > 0 && isize::try_from(end).is_ok());
+    let is_valid = end.is_some_and(|end| {
+        (offset | len).is_multiple_of(4096)
+            && others.all(|(start, size)| size == 0 || start + size <= offset || end <= start)
+    });
+    assert!(is_valid, "{len} bytes at {offset} are no new segment: see `Allocator::add`");
 }
 
 /// A range of a pool, on loan from an [`Allocator`].

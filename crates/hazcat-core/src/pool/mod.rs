@@ -1,47 +1,61 @@
 //! Pools: the memory that one endpoint lends out, and another's view of it.
 //!
-//! A pool is a few whole segments, one after another in a range of offsets. It grows up to its
-//! limit and never shrinks. Only its owner allocates, so no allocator state is shared.
+//! A pool is a few whole segments within a range of offsets. Only its owner allocates, so no
+//! allocator state is shared. A [`Pool`] is the accounts alone, and makes no system call; a
+//! [`Mapper`] makes and maps the segments.
 
 mod allocator;
-mod mappings;
+mod mapper;
 mod ring;
+mod strategy;
 mod tlsf;
 mod view;
 
-use std::{hint::black_box, os::fd::OwnedFd, sync::Arc};
+use std::{collections::VecDeque, mem};
 
 pub use allocator::{Allocator, Block};
-pub(crate) use mappings::Mappings;
+pub(crate) use mapper::{Mapped, Mapper};
 pub use ring::RingAllocator;
+pub(crate) use strategy::{Change, Strategy};
 pub use tlsf::TlsfAllocator;
 pub(crate) use view::{Extent, View};
 
-use crate::{Domain, DomainId, Result, domain::PoolSpec, limits};
+use crate::{Domain, DomainId, limits};
 
-/// So that small messages are reclaimed in batches, a segment has room for this many, as far as
-/// `BATCH_ROOM` allows.
-const BATCH_BLOCKS: usize = 64;
-const BATCH_ROOM: usize = 128 * 1024;
-/// Segments double, so only a pool that grows on a full machine comes near this many.
+/// Small messages are reclaimed in batches, so a first segment has room for this many of them, as
+/// far as `FIRST_SEGMENT` bytes allow.
+const FIRST_BLOCKS: usize = 64;
+const FIRST_SEGMENT: usize = 128 * 1024;
+/// A pool doubles until it has this size, which takes some milliseconds to make. It then grows by
+/// this much, or by a sixteenth if that is more.
+const GROWTH_STEP: usize = 32 << 20;
+/// A pool is not trimmed below this size.
+const ALWAYS_KEPT: usize = 4 << 20;
+/// Growing by sixteenths, even the largest pool has fewer segments than this.
 pub(crate) const MAX_SEGMENTS: usize = 256;
 
 pub(crate) struct Pool {
-    mappings: Mappings,
-    granularity: usize,
-    allocator: Box<dyn Allocator>,
+    strategy: Strategy,
     view: View,
-    segments: Vec<Owned>,
-
+    granularity: usize,
+    limit: usize,
     size: usize,
     used: usize,
     blocks: usize,
+    /// The length of the latest block.
+    latest: usize,
+    /// The most bytes, used and spare, that the traffic has called for since the last trim.
+    demand: usize,
+    /// The segment that was made for `reserve`, which trimming leaves.
+    reserved: Option<Extent>,
+    /// Whether every reader can be told to unmap a segment.
+    pub(crate) may_shrink: bool,
 }
 
-#[derive(Clone)]
-pub(crate) struct Owned {
-    pub(crate) extent: Extent,
-    pub(crate) fd: Arc<OwnedFd>,
+/// A block, and where it is in this process.
+pub(crate) struct Allocation {
+    pub(crate) block: Block,
+    pub(crate) address: u64,
 }
 
 /// What the segments of `memory` that `domain` makes are multiples of.
@@ -53,37 +67,25 @@ pub(crate) fn granularity(domain: &dyn Domain, memory: DomainId) -> usize {
 }
 
 impl Pool {
-    /// An empty pool, as `domain` addresses it. Its length is its limit, rounded up to a segment.
-    pub(crate) fn new(
-        domain: Arc<dyn Domain>,
-        pool: PoolSpec,
-        allocator: Box<dyn Allocator>,
-    ) -> Self {
-        let granularity = granularity(&*domain, pool.memory);
-        let len = pool.len.next_multiple_of(granularity);
+    /// An empty pool. Its limit is rounded up to the granularity.
+    pub(crate) fn new(strategy: Strategy, limit: usize, granularity: usize) -> Self {
         Self {
-            mappings: Mappings::new(domain, PoolSpec { len, ..pool }),
-            granularity,
-            allocator,
+            strategy,
             view: View::default(),
-            segments: Vec::new(),
-
+            granularity,
+            limit: limit.next_multiple_of(granularity),
             size: 0,
             used: 0,
             blocks: 0,
+            latest: 0,
+            demand: 0,
+            reserved: None,
+            may_shrink: false,
         }
     }
 
-    pub(crate) fn memory(&self) -> DomainId {
-        self.spec().memory
-    }
-
-    pub(crate) fn spec(&self) -> PoolSpec {
-        self.mappings.pool
-    }
-
     pub(crate) fn limit(&self) -> usize {
-        self.spec().len
+        self.limit
     }
 
     #[inline]
@@ -101,63 +103,146 @@ impl Pool {
         self.blocks
     }
 
-    pub(crate) fn segments(&self) -> &[Owned] {
-        &self.segments
+    /// `len` is a positive multiple of `align`. With a user's allocator it is always `None`.
+    #[inline(always)]
+    pub(crate) fn allocate(&mut self, len: usize, align: usize) -> Option<Allocation> {
+        let block = self.strategy.allocate(len, align)?;
+        Some(self.account_for(block))
+    }
+
+    /// Counts a block that the allocator has given.
+    #[inline(always)]
+    pub(crate) fn account_for(&mut self, block: Block) -> Allocation {
+        self.latest = block.size();
+        self.used += block.size();
+        self.blocks += 1;
+        self.demand = self.demand.max(self.used);
+        Allocation { address: self.address(block.offset() as u64), block }
+    }
+
+    #[inline(always)]
+    pub(crate) fn free(&mut self, Allocation { block, .. }: Allocation) {
+        self.used -= block.size();
+        self.blocks -= 1;
+        self.strategy.free(block);
     }
 
     /// The address of an offset within a block that is out.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn address(&self, offset: u64) -> u64 {
         self.view.resolve(offset, 1).expect("an allocator's blocks lie within its segments")
     }
 
-    /// `len` is a positive multiple of `align`.
-    #[inline]
-    pub(crate) fn allocate(&mut self, len: usize, align: usize) -> Option<Block> {
-        let block = self.allocator.allocate(len, align)?;
-        self.used += block.size();
-        self.blocks += 1;
-        // Copied word by word, as the allocator wrote it. A wider load cannot be served from the
-        // store buffer, and so waits for every earlier store, even one to a slot that is polled.
-        Some(Block::new(block.offset(), black_box(block.size()), block.key()))
+    /// Whether a user's allocator has yet to be told of a free block or a new segment.
+    pub(crate) fn has_changes(&self) -> bool {
+        matches!(&self.strategy, Strategy::Custom(changes) if !changes.is_empty())
     }
 
-    #[inline]
-    pub(crate) fn free(&mut self, block: Block) {
-        self.used -= block.size();
-        self.blocks -= 1;
-        self.allocator.free(block);
+    /// Exchanges those changes for an empty list.
+    pub(crate) fn take_changes(&mut self, empty: &mut VecDeque<Change>) {
+        if let Strategy::Custom(changes) = &mut self.strategy {
+            mem::swap(changes, empty);
+        }
     }
 
     /// Whether a block of `len` bytes would fit if all else were freed and nothing more mapped.
     pub(crate) fn could_fit(&self, len: usize) -> bool {
-        self.segments.iter().any(|segment| segment.extent.len >= len as u64)
+        self.view.extents().any(|segment| segment.len >= len as u64)
     }
 
-    /// Adds a segment with room for a block of `len` bytes, unless the limit forbids it.
-    pub(crate) fn grow(&mut self, len: usize) -> Result<Option<&Owned>> {
-        let room = self.limit() - self.size;
-        if len > room || self.segments.len() == MAX_SEGMENTS {
-            return Ok(None);
-        }
-        let least = len.next_multiple_of(self.granularity);
-        // Double the pool, in whole blocks so that equal messages leave nothing over.
-        let blocks = (self.size / len).max(BATCH_BLOCKS.min(BATCH_ROOM / len)).max(1);
-        let wanted = (blocks * len).next_multiple_of(self.granularity).min(room);
-        match self.add_segment(wanted) {
-            Err(_) if wanted > least => self.add_segment(least)?,
-            other => other?,
-        }
-        Ok(self.segments.last())
+    /// Whether the limit allows a segment for a block of `len` bytes.
+    #[inline]
+    pub(crate) fn can_grow(&self, len: usize) -> bool {
+        len <= self.limit - self.size
     }
 
-    fn add_segment(&mut self, len: usize) -> Result<()> {
-        let extent = Extent { offset: self.size as u64, len: len as u64 };
-        let (address, fd) = self.mappings.create(extent)?;
+    /// Whether a block of `len` bytes can be had without freeing one, if need be by growing.
+    pub(crate) fn has_room_for(&mut self, len: usize, align: usize) -> bool {
+        self.can_grow(len)
+            || self.strategy.allocate(len, align).map(|block| self.strategy.free(block)).is_some()
+    }
+
+    /// Whether the limit would allow such a segment, once the unused segments are given back.
+    pub(crate) fn can_grow_by_shrinking(&mut self, len: usize) -> bool {
+        let unused: u64 = self.unused_segments().map(|segment| segment.len).sum();
+        len <= self.limit - self.size + unused as usize
+    }
+
+    /// Whether segments can be given back at all.
+    pub(crate) fn can_shrink(&self) -> bool {
+        self.may_shrink && !matches!(self.strategy, Strategy::Custom(_))
+    }
+
+    /// Whether it is time to add a segment, so that no loan of `len` bytes has to wait for one.
+    #[inline]
+    pub(crate) fn is_low(&mut self, len: usize) -> bool {
+        // With a backlog, the next loan but one may come before a new segment is ready.
+        let blocks = if self.used > len { 2 } else { 1 };
+        let wanted = self.used + (blocks * len).max(self.size.min(GROWTH_STEP) / 8);
+        self.demand = self.demand.max(wanted);
+        wanted > self.size
+    }
+
+    /// The length of the next segment for blocks of `len` bytes, and the least that would do.
+    pub(crate) fn next_segment(&self, len: usize) -> (usize, usize) {
+        let step = self.size.min(GROWTH_STEP).max(self.size / 16);
+        // In whole blocks, so that equal messages leave nothing over.
+        let blocks = (step / len).max(FIRST_BLOCKS.min(FIRST_SEGMENT / len)).max(1);
+        [blocks * len, len].map(|bytes| bytes.next_multiple_of(self.granularity)).into()
+    }
+
+    pub(crate) fn add(&mut self, extent: Extent, address: u64) {
         self.view.insert(extent, address);
-        self.allocator.add(self.size, len);
-        self.segments.push(Owned { extent, fd: Arc::new(fd) });
-        self.size += len;
-        Ok(())
+        self.strategy.add(extent.offset as usize, extent.len as usize);
+        self.size += extent.len as usize;
+    }
+
+    /// Keeps the one segment that it has through every trim.
+    pub(crate) fn keep_as_reserve(&mut self) {
+        self.reserved = self.view.extents().next();
+    }
+
+    fn unused_segments(&mut self) -> impl DoubleEndedIterator<Item = Extent> {
+        self.strategy.merge_freed();
+        self.view
+            .extents()
+            .filter(|it| self.may_shrink && self.strategy.is_unused(it.offset as usize))
+    }
+
+    fn remove(&mut self, extent: Extent) {
+        self.view.remove(extent);
+        self.strategy.remove(extent.offset as usize);
+        self.size -= extent.len as usize;
+    }
+
+    /// Takes out an unused segment if that brings a segment for `len` bytes nearer.
+    pub(crate) fn remove_to_fit(&mut self, len: usize) -> Option<Extent> {
+        if self.can_grow(len) || !self.can_grow_by_shrinking(len) {
+            return None;
+        }
+        let segment = self.unused_segments().find(|segment| segment.len < len as u64)?;
+        self.reserved.take_if(|reserved| *reserved == segment);
+        self.remove(segment);
+        Some(segment)
+    }
+
+    /// Whether a later trim may have something to give back.
+    pub(crate) fn is_worth_trimming(&self) -> bool {
+        self.size > ALWAYS_KEPT.max(self.reserved.map_or(0, |segment| segment.len as usize))
+    }
+
+    /// Takes out an unused segment that the traffic since the last trim has not needed.
+    pub(crate) fn remove_excess(&mut self) -> Option<Extent> {
+        let (excess, reserved) =
+            (self.size.checked_sub(self.demand.max(ALWAYS_KEPT))?, self.reserved);
+        let goes = |segment: &Extent| segment.len <= excess as u64 && Some(*segment) != reserved;
+        let segment = self.unused_segments().rfind(goes)?;
+        self.remove(segment);
+        Some(segment)
+    }
+
+    /// Begins the period that the next trim will judge.
+    pub(crate) fn end_trim(&mut self) {
+        self.demand = self.used + self.latest;
     }
 }

@@ -2,22 +2,22 @@
 
 use std::collections::VecDeque;
 
-use super::{Allocator, Block};
+use super::{Allocator, Block, allocator::check_segment};
 
 /// Hands out each segment in order, round and round. It never fragments while messages are freed
 /// about in order, but one loan that is kept stops its whole segment when the ring comes round.
 #[derive(Debug, Default)]
 pub struct RingAllocator {
-    rings: Vec<Lap>,
+    rings: Vec<SegmentRing>,
     /// The segment that gave the last block.
     current: usize,
 }
 
 #[derive(Debug)]
-struct Lap {
+struct SegmentRing {
     start: usize,
     end: usize,
-    /// The blocks that the ring has not yet closed over, oldest first.
+    /// From the oldest block that is out to the newest, with those between them that are freed.
     blocks: VecDeque<Out>,
     /// The number of the first of them.
     first: usize,
@@ -33,7 +33,7 @@ struct Out {
 /// A key is a block's number above the index of its segment.
 const SEGMENT_BITS: u32 = 12;
 
-impl Lap {
+impl SegmentRing {
     fn allocate(&mut self, len: usize, align: usize) -> Option<(usize, usize)> {
         while self.blocks.pop_front_if(|block| block.freed).is_some() {
             self.first = self.first.wrapping_add(1);
@@ -41,7 +41,8 @@ impl Lap {
         // A loan that was dropped unpublished leaves no hole.
         while self.blocks.pop_back_if(|block| block.freed).is_some() {}
         let within = |from: usize, to: usize| {
-            Some(from.next_multiple_of(align)).filter(|start| start + len <= to)
+            let fits = |start: &usize| start.checked_add(len).is_some_and(|end| end <= to);
+            from.checked_next_multiple_of(align).filter(|start| len > 0 && fits(start))
         };
         let start = match (self.blocks.front(), self.blocks.back()) {
             (Some(oldest), Some(newest)) if newest.start < oldest.start => {
@@ -58,17 +59,44 @@ impl Lap {
     }
 }
 
-// SAFETY: a block is cut from the gap between a segment's newest block and its oldest, which no
+impl RingAllocator {
+    pub(super) fn has_segments(&self) -> bool {
+        !self.rings.is_empty()
+    }
+
+    /// Whether no block of the segment at `offset` is out.
+    pub(super) fn is_unused(&self, offset: usize) -> bool {
+        let mut rings = self.rings.iter().filter(|ring| ring.start == offset && ring.end > offset);
+        rings.any(|ring| ring.blocks.iter().all(|block| block.freed))
+    }
+
+    /// Forgets a segment that `is_unused`. Its ring stays, with no room, since keys name rings by
+    /// their index.
+    pub(super) fn remove(&mut self, offset: usize) {
+        for ring in self.rings.iter_mut().filter(|ring| ring.start == offset) {
+            ring.end = offset;
+            ring.blocks.clear();
+        }
+    }
+}
+
+// SAFETY: `add` refuses segments that wrap or overlap.
+// A block is cut from the gap between a segment's newest block and its oldest, which no
 // block that is out lies in. `free` refuses a block that is not out.
 unsafe impl Allocator for RingAllocator {
     fn add(&mut self, offset: usize, len: usize) {
-        assert!(self.rings.len() < 1 << SEGMENT_BITS, "too many segments");
-        self.rings.push(Lap {
-            start: offset,
-            end: offset + len,
-            blocks: VecDeque::new(),
-            first: 0,
-        });
+        check_segment(
+            offset,
+            len,
+            self.rings.iter().map(|ring| (ring.start, ring.end - ring.start)),
+        );
+        let ring =
+            SegmentRing { start: offset, end: offset + len, blocks: VecDeque::new(), first: 0 };
+        match self.rings.iter_mut().find(|ring| ring.start == ring.end) {
+            Some(removed) => *removed = ring,
+            None => self.rings.push(ring),
+        }
+        assert!(self.rings.len() <= 1 << SEGMENT_BITS, "too many segments");
     }
 
     fn allocate(&mut self, len: usize, align: usize) -> Option<Block> {

@@ -1,7 +1,7 @@
-//! The default allocator: two-level segregated fit (Masmano and others, 2004), with its books kept
-//! outside the memory that it manages.
+//! The default allocator: two-level segregated fit (Masmano and others, 2004), with its records
+//! kept outside the memory that it manages.
 
-use super::{Allocator, Block};
+use super::{Allocator, Block, allocator::check_segment};
 
 /// Each power of two of sizes is split into `1 << SPLIT` bins.
 const SPLIT: u32 = 3;
@@ -10,21 +10,23 @@ const NONE: u32 = u32::MAX;
 
 /// Blocks of any size, freed in any order, in constant time. Free neighbours merge.
 ///
-/// Most topics send one size over and over, so blocks of the size last asked for are put by as they
-/// are, and merged only when another size is asked for.
+/// Most topics send one size over and over, so freed blocks of the size last asked for are cached
+/// as they are, and merged only when another size is asked for.
 #[derive(Debug)]
 pub struct TlsfAllocator {
     spans: Vec<Span>,
+    /// The offset and length of each segment, and its lowest span, which merging never replaces.
+    segments: Vec<(usize, usize, u32)>,
     /// The first of the unused records in `spans`, which are chained by `next`.
     unused: u32,
     /// The first free span of each bin.
     bins: [u32; BINS],
     /// A bit for each bin that is not empty.
     filled: [u64; BINS / 64],
-    /// The first of the spans that are put by, which are chained by `next`.
-    quick: u32,
+    /// The first of the spans that are cached, which are chained by `next`.
+    cached: u32,
     /// The length and alignment of each of them.
-    quick_shape: (usize, usize),
+    cached_shape: (usize, usize),
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -45,8 +47,8 @@ enum State {
     Out,
     /// In a bin.
     Free,
-    /// Put by, or not a span at all.
-    Aside,
+    /// Cached, or an unused record.
+    Cached,
 }
 
 #[inline]
@@ -59,11 +61,12 @@ impl Default for TlsfAllocator {
     fn default() -> Self {
         Self {
             spans: Vec::new(),
+            segments: Vec::new(),
             unused: NONE,
             bins: [NONE; BINS],
             filled: [0; BINS / 64],
-            quick: NONE,
-            quick_shape: (0, 1),
+            cached: NONE,
+            cached_shape: (0, 1),
         }
     }
 }
@@ -88,7 +91,7 @@ impl TlsfAllocator {
     }
 
     #[inline]
-    fn shelve(&mut self, index: u32) {
+    fn add_to_bin(&mut self, index: u32) {
         let bin = bin_of(self.span(index).len);
         let next = std::mem::replace(&mut self.bins[bin], index);
         let span = self.span(index);
@@ -100,7 +103,7 @@ impl TlsfAllocator {
     }
 
     #[inline]
-    fn unshelve(&mut self, index: u32) {
+    fn take_from_bin(&mut self, index: u32) {
         self.span(index).state = State::Out;
         let Span { len, previous, next, .. } = *self.span(index);
         if next != NONE {
@@ -136,7 +139,9 @@ impl TlsfAllocator {
     fn find(&self, len: usize, align: usize) -> Option<u32> {
         let fits = |index: u32| {
             let span = &self.spans[index as usize];
-            span.offset.next_multiple_of(align) + len <= span.offset + span.len
+            let end =
+                span.offset.checked_next_multiple_of(align).and_then(|at| at.checked_add(len));
+            end.is_some_and(|end| end <= span.offset + span.len)
         };
         let bins = || {
             let first = self.filled_from(bin_of(len));
@@ -173,7 +178,7 @@ impl TlsfAllocator {
         if above != NONE {
             self.span(above).below = lower;
         }
-        self.span(upper).state = State::Aside;
+        self.span(upper).state = State::Cached;
         self.span(upper).next = std::mem::replace(&mut self.unused, upper);
     }
 
@@ -182,72 +187,104 @@ impl TlsfAllocator {
     fn release(&mut self, mut index: u32) {
         let Span { below, above, .. } = *self.span(index);
         if above != NONE && self.span(above).state == State::Free {
-            self.unshelve(above);
+            self.take_from_bin(above);
             self.merge(index, above);
         }
         if below != NONE && self.span(below).state == State::Free {
-            self.unshelve(below);
+            self.take_from_bin(below);
             self.merge(below, index);
             index = below;
         }
-        self.shelve(index);
+        self.add_to_bin(index);
+    }
+
+    pub(super) fn has_segments(&self) -> bool {
+        !self.segments.is_empty()
+    }
+
+    pub(super) fn release_cached(&mut self) {
+        while self.cached != NONE {
+            let index = self.cached;
+            self.cached = self.span(index).next;
+            self.release(index);
+        }
+    }
+
+    /// Whether no block of the segment at `offset` is out or cached.
+    pub(super) fn is_unused(&self, offset: usize) -> bool {
+        self.segments.iter().any(|&(start, len, first)| {
+            let span = &self.spans[first as usize];
+            start == offset && span.state == State::Free && span.len == len
+        })
+    }
+
+    /// Forgets a segment that `is_unused`.
+    pub(super) fn remove(&mut self, offset: usize) {
+        if let Some(index) = self.segments.iter().position(|&(start, ..)| start == offset) {
+            let (.., first) = self.segments.swap_remove(index);
+            self.take_from_bin(first);
+            self.span(first).state = State::Cached;
+            self.span(first).next = std::mem::replace(&mut self.unused, first);
+        }
     }
 
     #[inline(never)]
-    fn carve(&mut self, len: usize, align: usize) -> Option<Block> {
-        self.quick_shape = (len, align);
-        while self.quick != NONE {
-            let index = self.quick;
-            self.quick = self.span(index).next;
-            self.release(index);
+    fn allocate_from_bins(&mut self, len: usize, align: usize) -> Option<Block> {
+        if len == 0 || !align.is_power_of_two() {
+            return None;
         }
+        self.cached_shape = (len, align);
+        self.release_cached();
         let mut index = self.find(len, align)?;
-        self.unshelve(index);
+        self.take_from_bin(index);
         let start = self.span(index).offset;
         let offset = start.next_multiple_of(align);
         if offset > start {
             let padding = index;
             index = self.split(padding, offset - start);
-            self.shelve(padding);
+            self.add_to_bin(padding);
         }
         if self.span(index).len > len {
             let rest = self.split(index, len);
-            self.shelve(rest);
+            self.add_to_bin(rest);
         }
         Some(Block::new(offset, len, index as usize))
     }
 }
 
-// SAFETY: the spans partition each segment, and a block is one span that is out. `find` checks
-// length and alignment, as `free` does for what it puts by. `free` refuses a block that is not out.
+// SAFETY: `add` refuses segments that wrap or overlap. The spans partition each segment,
+// and a block is one span that is out. `find` checks
+// length and alignment, as `free` does for what it caches. `free` refuses a block that is not out.
 unsafe impl Allocator for TlsfAllocator {
     fn add(&mut self, offset: usize, len: usize) {
+        check_segment(offset, len, self.segments.iter().map(|&(offset, len, _)| (offset, len)));
         // Now, while the pool is growing anyway, so that mixed sizes need no heap later.
         self.spans.reserve(self.spans.len() + 256);
         let index = self.record(offset, len, NONE, NONE);
-        self.shelve(index);
+        self.segments.push((offset, len, index));
+        self.add_to_bin(index);
     }
 
     #[inline]
     fn allocate(&mut self, len: usize, align: usize) -> Option<Block> {
-        let index = self.quick;
-        if index == NONE || self.quick_shape != (len, align) {
-            return self.carve(len, align);
+        let index = self.cached;
+        if index == NONE || self.cached_shape != (len, align) {
+            return self.allocate_from_bins(len, align);
         }
         let span = &mut self.spans[index as usize];
-        (span.state, self.quick) = (State::Out, span.next);
+        (span.state, self.cached) = (State::Out, span.next);
         Some(Block::new(span.offset, len, index as usize))
     }
 
     #[inline]
     fn free(&mut self, block: Block) {
-        let (index, (len, align)) = (block.key(), self.quick_shape);
+        let (index, (len, align)) = (block.key(), self.cached_shape);
         let span = &mut self.spans[index];
         let is_out =
             (span.state, span.offset, span.len) == (State::Out, block.offset(), block.size());
         assert!(is_out, "this block is not out");
         if span.len == len && span.offset & (align - 1) == 0 {
-            (span.state, span.next, self.quick) = (State::Aside, self.quick, index as u32);
+            (span.state, span.next, self.cached) = (State::Cached, self.cached, index as u32);
         } else {
             self.release(index as u32);
         }

@@ -12,6 +12,21 @@ pub(crate) struct Extent {
 }
 
 impl Extent {
+    pub(crate) fn end(self) -> u64 {
+        self.offset + self.len
+    }
+
+    pub(crate) fn overlaps(self, other: Self) -> bool {
+        self.offset < other.end() && other.offset < self.end()
+    }
+
+    /// How far into it a range starts, if the range lies wholly within it.
+    #[inline(always)]
+    pub(crate) fn locate(self, offset: u64, len: u64) -> Option<u64> {
+        let within = offset.checked_sub(self.offset)?;
+        (len <= self.len.checked_sub(within)?).then_some(within)
+    }
+
     /// Refuses a peer's segment that a pool of `span` bytes cannot have.
     pub(crate) fn check(self, span: u64) -> Result<()> {
         let Self { offset, len } = self;
@@ -22,33 +37,33 @@ impl Extent {
     }
 }
 
-/// The segments of one pool that are mapped here, each with its address.
+/// The segments of one pool that are mapped here, each with its address, in the order of offsets.
 #[derive(Default)]
 pub(crate) struct View(Vec<(Extent, u64)>);
 
 impl View {
+    /// The segment overlaps no other.
     pub(crate) fn insert(&mut self, extent: Extent, address: u64) {
-        self.0.push((extent, address));
+        let index = self.0.partition_point(|(other, _)| other.offset < extent.offset);
+        self.0.insert(index, (extent, address));
+    }
+
+    pub(crate) fn remove(&mut self, extent: Extent) {
+        self.0.retain(|(other, _)| *other != extent);
+    }
+
+    pub(crate) fn extents(&self) -> impl DoubleEndedIterator<Item = Extent> {
+        self.0.iter().map(|(extent, _)| *extent)
     }
 
     /// The address of a range, if it lies wholly within one mapped segment.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn resolve(&self, offset: u64, len: u64) -> Option<u64> {
-        // Newest first, since each segment is as large as all before it.
-        self.0.iter().rev().find_map(|(extent, address)| {
-            let within = offset.checked_sub(extent.offset)?;
-            (len <= extent.len.checked_sub(within)?).then(|| address + within)
-        })
+        let (extent, address) = self.0.iter().rfind(|(extent, _)| extent.offset <= offset)?;
+        Some(address + extent.locate(offset, len)?)
     }
 
     pub(crate) fn overlaps(&self, new: Extent) -> bool {
-        self.0
-            .iter()
-            .any(|(old, _)| old.offset < new.offset + new.len && new.offset < old.offset + old.len)
-    }
-
-    /// The first offset past the mapped segments, if they were inserted in order.
-    pub(crate) fn end(&self) -> u64 {
-        self.0.last().map_or(0, |(extent, _)| extent.offset + extent.len)
+        self.extents().any(|old| old.overlaps(new))
     }
 }

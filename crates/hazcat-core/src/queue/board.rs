@@ -7,8 +7,8 @@
 //! ```
 //!
 //! The ring's writer fills a row before it hands it to a reader, which from then on writes only
-//! its progress. A claim is the one word in Hazcat with several writers. All of it is a hint, so
-//! all of it is relaxed: a copy is reached through the claimer's own ring, with a hold, and is
+//! its progress. Any reader may write a claim. All of it is a hint, so all of
+//! it is relaxed: a copy is reached through the claimer's own ring, with a hold, and is
 //! checked there. A wrong word costs a second copy or a bounded wait, and nothing else.
 
 use std::sync::atomic::Ordering::Relaxed;
@@ -34,6 +34,15 @@ pub(crate) struct ClaimBoard {
 pub(crate) struct Claim(u64);
 
 impl Claim {
+    fn stands(self, lap: u64, broken: Option<Self>) -> bool {
+        (self.0 ^ lap) >> LAP_SHIFT == 0 && Some(self) != broken
+    }
+
+    /// Whether a reader's identity fits it. It may fit others too.
+    pub(crate) fn may_be_of(self, reader: u64) -> bool {
+        low(reader, NAME_BITS) == low(self.0 >> OFFER_BITS, NAME_BITS)
+    }
+
     /// Where in the claimer's ring the copy is or will be, unless it is retired.
     pub(crate) fn offer(self, ring: &Ring) -> Option<u64> {
         ring.expand(self.0, OFFER_BITS)
@@ -82,6 +91,18 @@ impl ClaimBoard {
         self.row(row)[2].store(position << 1 | u64::from(waiting), Relaxed);
     }
 
+    /// Says that the reader will take nothing more.
+    pub(crate) fn report_left(&self, row: u8) {
+        self.report(row, u64::MAX >> 1, false);
+    }
+
+    /// Frees the row of a reader that is gone, so that nobody keeps a copy for it or waits for one
+    /// from it.
+    pub(crate) fn clear(&self, row: u8) {
+        self.report_left(row);
+        self.row(row)[0].store(0, Relaxed);
+    }
+
     /// Every row that was ever assigned. Those of readers that are gone are among them.
     pub(crate) fn interests(&self) -> impl Iterator<Item = Interest> {
         (0..self.words[0].load(Relaxed).min(self.rows as u64)).map(|row| {
@@ -89,6 +110,19 @@ impl ClaimBoard {
                 std::array::from_fn(|word| self.row(row as u8)[word].load(Relaxed));
             Interest { reader, depth, progress }
         })
+    }
+
+    /// The word for the claim on `position`, and the lap that such a claim has.
+    fn claim_word(&self, position: u64) -> (&AtomicU64, u64) {
+        let claims = &self.words[1 + self.rows * ROW_WORDS..];
+        let count = claims.len() as u64;
+        (&claims[(position % count) as usize], (position / count + 1) << LAP_SHIFT)
+    }
+
+    /// The claim on `position`, if there is one other than `broken`.
+    pub(crate) fn standing_claim(&self, position: u64, broken: Option<Claim>) -> Option<Claim> {
+        let (word, lap) = self.claim_word(position);
+        Some(Claim(word.load(Relaxed))).filter(|claim| claim.stands(lap, broken))
     }
 
     /// Promises that the copy of `position` will appear at `offer` in the ring of the reader in
@@ -100,14 +134,12 @@ impl ClaimBoard {
         offer: u64,
         broken: Option<Claim>,
     ) -> Result<(), Claim> {
-        let claims = &self.words[1 + self.rows * ROW_WORDS..];
-        let count = claims.len() as u64;
-        let ours = (position / count + 1) << LAP_SHIFT
+        let (word, lap) = self.claim_word(position);
+        let ours = lap
             | u64::from(row) << (OFFER_BITS + NAME_BITS)
             | low(reader, NAME_BITS) << OFFER_BITS
             | low(offer, OFFER_BITS);
-        let word = &claims[(position % count) as usize];
-        let stands = |seen: u64| (seen ^ ours) >> LAP_SHIFT == 0 && Some(Claim(seen)) != broken;
+        let stands = |seen: u64| Claim(seen).stands(lap, broken);
         let seen = word.load(Relaxed);
         if stands(seen) {
             return Err(Claim(seen));
@@ -118,10 +150,10 @@ impl ClaimBoard {
         }
     }
 
-    /// The identity of the reader that made a claim, unless its row has changed hands.
+    /// The identity of the reader that made a claim, unless its row was cleared or reused.
     pub(crate) fn claimer(&self, claim: Claim) -> Option<u64> {
         let reader = self.row((claim.0 >> (OFFER_BITS + NAME_BITS)) as u8)[0].load(Relaxed);
-        (low(reader, NAME_BITS) == low(claim.0 >> OFFER_BITS, NAME_BITS)).then_some(reader)
+        claim.may_be_of(reader).then_some(reader)
     }
 }
 

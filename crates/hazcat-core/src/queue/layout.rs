@@ -1,11 +1,12 @@
-//! Where each shared word of a queue lies. Changing this changes the format version.
+//! Where each shared word of a queue lies. No word may move within a format version.
 //!
 //! ```text
 //! Ring, written by the writer alone     Page, one a link, written by its reader alone
-//!   0  window: tail and slot count        0  sleep_count: changes before each sleep
-//!   1  sleep_count: changes before each sleep 16  cursor: the next position to read
-//!  16  head: the next position           17  how many holds have ever been in use
-//!  17  the end of the deferred positions 18  holds: a position plus one, or zero
+//!   0  window: tail and slot count        0  the reader's own sleep count
+//!   1  the writer's sleep count          16  cursor: the next position to read
+//!   2  how many segments were removed    17  how many holds have ever been in use
+//!  16  head: the next position           18  holds: a position plus one, or zero
+//!  17  the end of the deferred positions
 //!  18  the end of those that come soon
 //!  32  slots, of eight words each
 //! ```
@@ -14,12 +15,17 @@
 //! often. Readers map the ring read-only, where only relaxed loads are allowed, so they acquire
 //! with a fence.
 
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::{
+    ops::Range,
+    sync::atomic::Ordering::{Acquire, Relaxed, Release},
+};
 
+use super::SleepCount;
 use crate::sync::{AtomicU64, Words, fence};
 
 const WINDOW: usize = 0;
 const WRITER_SLEEP_COUNT: usize = 1;
+const REMOVALS: usize = 2;
 const HEAD: usize = 16;
 const DEFERRED: usize = 17;
 const IMMINENT: usize = 18;
@@ -42,7 +48,7 @@ pub(crate) struct Entry {
     /// The body's length in bytes.
     pub(crate) len: u64,
     /// Where the frame id and the info are: an offset above 24 bits of length.
-    pub(crate) note: u64,
+    pub(crate) metadata: u64,
     /// The publisher's identity.
     pub(crate) origin: u64,
     pub(crate) sequence: u64,
@@ -50,9 +56,26 @@ pub(crate) struct Entry {
     pub(crate) stamp: u64,
 }
 
-/// The oldest position that is not retired, and how many slots are in use. The shared tail may lag,
-/// but never past a reader's cursor. They share a word, so
-/// that one load tells a reader whether the slot that it copied could have been reused.
+impl Entry {
+    /// Bytes of metadata: the length of the frame id, in one byte, the frame id, and the info. A
+    /// message with neither has none.
+    pub(crate) const MAX_METADATA: usize = 1 + 255 + 64 * 1024;
+
+    #[inline(always)]
+    pub(crate) fn metadata_word(offset: u64, len: usize) -> u64 {
+        offset << 24 | len as u64
+    }
+
+    /// The offset and the length that such a word has.
+    #[inline(always)]
+    pub(crate) fn metadata_range(word: u64) -> (u64, usize) {
+        (word >> 24, (word & 0xff_ffff) as usize)
+    }
+}
+
+/// The oldest position that is not retired, and how many slots are in use. They share a word, so
+/// that one load tells a reader whether the slot that it copied could have been reused. The shared
+/// tail may lag behind the writer's, but only over entries that every reader has passed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Window {
     pub(super) tail: u64,
@@ -104,6 +127,11 @@ impl Ring {
     /// Every word that the ring uses at its present width.
     pub(crate) fn in_use(&self) -> &[AtomicU64] {
         &self.words[..Self::words(self.window().slots as usize)]
+    }
+
+    /// The words that a ring of so many would use.
+    pub(crate) fn first_words(&self, words: usize) -> &[AtomicU64] {
+        &self.words[..words]
     }
 
     pub(super) fn max_slots(&self) -> u64 {
@@ -159,9 +187,21 @@ impl Ring {
         self.words[HEAD].store(head, Release);
     }
 
+    /// Where a writer that waits for lossless readers says so.
+    pub(crate) fn sleep_count(&self) -> SleepCount {
+        SleepCount::new(self.words.clone(), WRITER_SLEEP_COUNT)
+    }
+
+    /// How many segments had left the pool of bodies when the latest was added. A reader that has
+    /// heard of fewer may have an old segment mapped at the offset of a new one.
     #[inline]
-    pub(super) fn sleep_count(&self) -> &AtomicU64 {
-        &self.words[WRITER_SLEEP_COUNT]
+    pub(crate) fn removals(&self) -> u64 {
+        // Relaxed: it is stored before the mark of any entry in that segment, and read after.
+        self.words[REMOVALS].load(Relaxed)
+    }
+
+    pub(crate) fn set_removals(&self, count: u64) {
+        self.words[REMOVALS].store(count, Relaxed);
     }
 
     #[inline]
@@ -193,19 +233,19 @@ impl Slot<'_> {
         self.0[0].store(mark.0, Release);
     }
 
-    /// Relaxed: ordered after `mark`, and possibly torn until `Ring::take` has vouched for it.
+    /// Relaxed: ordered after `mark`, and possibly torn until `Ring::take` has succeeded.
     #[inline]
     pub(super) fn entry(&self) -> Entry {
-        let [body, len, note, origin, sequence, published, stamp] =
+        let [body, len, metadata, origin, sequence, published, stamp] =
             std::array::from_fn(|index| self.0[1 + index].load(Relaxed));
-        Entry { body, len, note, origin, sequence, published, stamp }
+        Entry { body, len, metadata, origin, sequence, published, stamp }
     }
 
     /// Relaxed: released by the `set_mark` that follows.
     #[inline]
     pub(super) fn set_entry(&self, entry: &Entry) {
-        let Entry { body, len, note, origin, sequence, published, stamp } = *entry;
-        let values = [body, len, note, origin, sequence, published, stamp];
+        let Entry { body, len, metadata, origin, sequence, published, stamp } = *entry;
+        let values = [body, len, metadata, origin, sequence, published, stamp];
         for (word, value) in self.0[1..].iter().zip(values) {
             word.store(value, Relaxed);
         }
@@ -232,12 +272,12 @@ impl Page {
         self.0.len() - HOLDS
     }
 
-    #[inline]
-    pub(super) fn sleep_count(&self) -> &AtomicU64 {
-        &self.0[READER_SLEEP_COUNT]
+    /// Where a reader announces its sleep to a writer that has no sleep count for all its readers.
+    pub(crate) fn sleep_count(&self) -> SleepCount {
+        SleepCount::new(self.0.clone(), READER_SLEEP_COUNT)
     }
 
-    /// Of the line with the cursor and the first holds, to prefetch.
+    /// The address of the cache line with the cursor and the first holds, to prefetch.
     #[inline]
     pub(crate) fn address(&self) -> u64 {
         (&raw const self.0[CURSOR]).addr() as u64
@@ -262,22 +302,32 @@ impl Page {
         if self.0[HOLDS_USED].load(Relaxed) <= index as u64 {
             self.0[HOLDS_USED].store(index as u64 + 1, Relaxed);
         }
-        // Release: like `release`, this tells `holds` that the word's last loan is finished with.
+        // Release: like `release`, this tells `hold_words` that the word's last loan is finished with.
         self.0[HOLDS + index].store(position + 1, Release);
     }
 
     #[inline]
     pub(crate) fn release(&self, index: usize) {
-        // Release: pairs with `holds`, so every read of the body precedes its reuse.
+        // Release: pairs with `hold_words`, so every read of the body precedes its reuse.
         self.0[HOLDS + index].store(0, Release);
     }
 
-    /// The positions held.
+    /// How many holds have ever been in use. The others are clear.
     #[inline]
-    pub(crate) fn holds(&self) -> impl Iterator<Item = u64> {
+    pub(super) fn holds_used(&self) -> usize {
         // Relaxed: where it matters, the fence in `Writer::sweep` orders it.
-        let used = self.0[HOLDS_USED].load(Relaxed).min(self.capacity() as u64) as usize;
+        self.0[HOLDS_USED].load(Relaxed).min(self.capacity() as u64) as usize
+    }
+
+    /// Each of these holds: a position plus one, or zero.
+    #[inline]
+    pub(super) fn hold_words(&self, indices: Range<usize>) -> impl Iterator<Item = u64> {
         // Acquire: pairs with `release` and `set_hold`.
-        self.0[HOLDS..][..used].iter().filter_map(|hold| hold.load(Acquire).checked_sub(1))
+        self.0[HOLDS..][indices].iter().map(|hold| hold.load(Acquire))
+    }
+
+    /// The positions held.
+    pub(crate) fn holds(&self) -> impl Iterator<Item = u64> {
+        self.hold_words(0..self.holds_used()).filter_map(|word| word.checked_sub(1))
     }
 }

@@ -1,9 +1,6 @@
 //! The reading side of a queue.
 
-use std::{
-    mem,
-    sync::atomic::Ordering::{Relaxed, SeqCst},
-};
+use std::sync::atomic::Ordering::SeqCst;
 
 use super::layout::{Entry, Mark, Page, Ring};
 use crate::sync::fence;
@@ -74,7 +71,7 @@ impl Ring {
     #[inline]
     pub(crate) fn is_overtaken(&self, position: u64, depth: u64) -> bool {
         let (newer, window) = (position + depth, self.window());
-        // The slot is in this core's cache until the writer comes to it; the head never is. A
+        // Reading that slot is cheaper than reading the head, which changes with every push. A
         // retired entry may have left no mark, since only live ones move when the ring grows.
         newer < window.tail || self.slot(newer, window.slots).mark().reached(newer)
     }
@@ -94,15 +91,13 @@ pub(crate) struct Reader {
     cursor: u64,
     /// Zero if the writer never overtakes it.
     depth: u64,
-    sleep_count: u64,
-    writer_sleep_count: u64,
 }
 
 impl Reader {
     /// Starts where the writer put the page's cursor. A lossless reader needs no `depth`.
     pub(crate) fn new(ring: Ring, page: Page, depth: u64) -> Self {
         let cursor = page.cursor().min(u64::MAX >> 4);
-        Self { ring, page, cursor, depth, sleep_count: 0, writer_sleep_count: 0 }
+        Self { ring, page, cursor, depth }
     }
 
     #[inline]
@@ -113,16 +108,16 @@ impl Reader {
     /// The oldest entry among the newest `depth`. The cursor stops on it.
     #[inline]
     pub(crate) fn peek(&mut self, losses: &mut Losses) -> Option<Found> {
-        match self.glance() {
+        match self.look_at_cursor() {
             Look::NotYet => None,
             Look::Found(found) => Some(found),
-            Look::Retired | Look::Void => self.catch_up(losses),
+            Look::Retired | Look::Void => self.skip_lost(losses),
         }
     }
 
     /// What is at the cursor. An entry beyond the reader's depth counts as retired.
     #[inline(always)]
-    pub(crate) fn glance(&self) -> Look {
+    pub(crate) fn look_at_cursor(&self) -> Look {
         match self.ring.look(self.cursor) {
             Look::Found(_) if self.is_overtaken() => Look::Retired,
             look => look,
@@ -135,7 +130,7 @@ impl Reader {
     }
 
     #[cold]
-    fn catch_up(&mut self, losses: &mut Losses) -> Option<Found> {
+    fn skip_lost(&mut self, losses: &mut Losses) -> Option<Found> {
         // Depth is judged once, or a fast writer could keep a shallow reader skipping for ever.
         if self.is_overtaken() {
             self.skip_to(self.ring.head().saturating_sub(self.depth), &mut losses.overtaken);
@@ -175,24 +170,5 @@ impl Reader {
     pub(crate) fn advance(&mut self) {
         self.cursor += 1;
         self.page.set_cursor(self.cursor);
-    }
-
-    /// Asks to be woken by the next push. Look once more after this, and only then sleep.
-    pub(crate) fn announce_sleep(&mut self) {
-        self.sleep_count += 1;
-        self.page.sleep_count().store(self.sleep_count, Relaxed);
-        // SeqCst: pairs with the fence in `Writer::wake`. Either the writer sees the sleep_count, or
-        // our next look sees its entry.
-        fence(SeqCst);
-    }
-
-    /// After the cursor has moved: whether the writer sleeps until it does. True once a sleep.
-    #[inline]
-    pub(crate) fn writer_needs_waking(&mut self) -> bool {
-        // SeqCst: pairs with the fence in `Writer::announce_sleep`. Either we see the sleep_count, or
-        // the writer sees the cursor.
-        fence(SeqCst);
-        let sleep_count = self.ring.sleep_count().load(Relaxed);
-        mem::replace(&mut self.writer_sleep_count, sleep_count) != sleep_count
     }
 }

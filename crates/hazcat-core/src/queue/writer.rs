@@ -1,13 +1,21 @@
 //! The writing side of a queue: what to retain, and when memory may be reused.
 
-use std::{
-    collections::VecDeque,
-    mem,
-    sync::atomic::Ordering::{Relaxed, SeqCst},
-};
+use std::{collections::VecDeque, mem, sync::atomic::Ordering::SeqCst};
 
-use super::layout::{Entry, Mark, Page, Ring, Window};
+use super::{
+    holds::{Holds, TrackedPage},
+    layout::{Entry, Mark, Page, Ring, Window},
+};
 use crate::sync::fence;
+
+/// How much a reclaim may do.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Effort {
+    /// It reads at most so many holds. With more than that, memory comes free a little later.
+    Bounded(usize),
+    /// It frees all that can be freed.
+    Complete,
+}
 
 /// What a reader asks of the writer.
 #[derive(Clone, Copy, Debug)]
@@ -22,21 +30,47 @@ pub(crate) struct Terms {
 
 /// A reader, as the writer knows it.
 pub(crate) struct Member<P> {
-    pub(crate) page: Page,
+    tracked: TrackedPage,
     pub(crate) terms: Terms,
     pub(crate) peer: P,
-    /// The last sleep_count for which it was woken.
-    woken: u64,
 }
 
 impl<P> Member<P> {
+    pub(crate) fn new(page: Page, terms: Terms, peer: P) -> Self {
+        Self { tracked: TrackedPage::new(page), terms, peer }
+    }
+
+    #[inline]
+    pub(crate) fn page(&self) -> &Page {
+        &self.tracked.page
+    }
+
     pub(crate) fn is_active(&self) -> bool {
-        self.page.cursor() != Page::LEFT
+        self.page().cursor() != Page::LEFT
     }
 
     /// The first position that cannot be claimed without overtaking this reader.
     pub(crate) fn limit(&self) -> u64 {
-        if self.terms.lossless { self.page.cursor().saturating_add(self.terms.depth) } else { !0 }
+        if self.terms.lossless { self.page().cursor().saturating_add(self.terms.depth) } else { !0 }
+    }
+}
+
+impl<P> AsMut<TrackedPage> for Member<P> {
+    #[inline]
+    fn as_mut(&mut self) -> &mut TrackedPage {
+        &mut self.tracked
+    }
+}
+
+/// Empty lists for a [`Writer`] to move into, so that the heap is used outside the writer's lock.
+pub(crate) struct Room<R, P> {
+    live: VecDeque<Option<R>>,
+    members: Vec<Member<P>>,
+}
+
+impl<R, P> Room<R, P> {
+    pub(crate) fn new(slots: u64, members: usize) -> Self {
+        Self { live: VecDeque::with_capacity(slots as usize), members: Vec::with_capacity(members) }
     }
 }
 
@@ -51,16 +85,12 @@ pub(crate) struct Writer<R, P> {
     history: u64,
     /// No lossless reader is overtaken by a position below this.
     clear_until: u64,
-    sleep_count: u64,
     /// The records from `window.tail` up to `head`.
     live: VecDeque<Option<R>>,
-    /// Records that left the ring while they were held.
+    /// Records that left the ring ahead of their turn, or while they were pinned.
     retired: Vec<(u64, R)>,
-    /// The positions that were held at the last sweep, sorted.
-    held: Vec<u64>,
-    /// The first `sleepers` are those that have ever slept; the others cost a push nothing.
+    holds: Holds<R>,
     members: Vec<Member<P>>,
-    sleepers: usize,
 }
 
 impl<R, P> Writer<R, P> {
@@ -75,12 +105,10 @@ impl<R, P> Writer<R, P> {
             claimed: 0,
             history,
             clear_until: u64::MAX,
-            sleep_count: 0,
             live: VecDeque::with_capacity(slots as usize),
-            retired: Vec::new(),
-            held: Vec::new(),
+            retired: Vec::with_capacity(4),
+            holds: Holds::new(),
             members: Vec::new(),
-            sleepers: 0,
         }
     }
 
@@ -92,10 +120,6 @@ impl<R, P> Writer<R, P> {
     #[inline]
     pub(crate) fn claimed(&self) -> u64 {
         self.claimed
-    }
-
-    pub(crate) fn ring(&self) -> &Ring {
-        &self.ring
     }
 
     pub(crate) fn slots(&self) -> u64 {
@@ -134,45 +158,41 @@ impl<R, P> Writer<R, P> {
         self.ring.set_window(self.window);
         // SeqCst: as in `sweep`, since the slots that were moved from will be reused.
         fence(SeqCst);
-        self.live.reserve(slots as usize - self.live.len());
+    }
+
+    /// Moves into those lists of `room` that are larger than its own, and leaves the old ones there.
+    pub(crate) fn move_into(&mut self, room: &mut Room<R, P>) {
+        if room.live.capacity() > self.live.capacity() {
+            room.live.append(&mut self.live);
+            mem::swap(&mut room.live, &mut self.live);
+        }
+        if room.members.capacity() > self.members.capacity() {
+            room.members.append(&mut self.members);
+            mem::swap(&mut room.members, &mut self.members);
+        }
     }
 
     /// Adds a reader whose depth is below the ring's width, and returns where it starts. Its page
     /// must not be handed over before this.
-    pub(crate) fn join(&mut self, page: Page, terms: Terms, peer: P) -> u64 {
-        let back = if terms.history { self.history.min(terms.depth) } else { 0 };
+    pub(crate) fn join(&mut self, member: Member<P>) -> u64 {
+        let back = if member.terms.history { self.history.min(member.terms.depth) } else { 0 };
         let start = self.claimed.saturating_sub(back).max(self.window.tail);
-        page.set_cursor(start);
-        let member = Member { page, terms, peer, woken: 0 };
+        member.page().set_cursor(start);
         self.clear_until = self.clear_until.min(member.limit());
         self.members.push(member);
-        let holds: usize = self.members.iter().map(|member| member.page.capacity()).sum();
-        self.held.reserve(holds.saturating_sub(self.held.len()));
-        self.retired.reserve((holds + 1).saturating_sub(self.retired.len()));
         start
     }
 
-    /// Forgets readers, with their holds. They must be dead, or have dropped every loan.
-    pub(crate) fn remove(&mut self, mut gone: impl FnMut(&P) -> bool) -> bool {
-        let before = self.members.len();
-        for index in (0..before).rev() {
-            if gone(&self.members[index].peer) {
-                self.members.remove(index);
-                self.sleepers -= usize::from(index < self.sleepers);
-            }
-        }
-        self.members.len() < before
-    }
-
-    /// From now on `wake` considers this reader.
-    pub(crate) fn may_sleep(&mut self, is: impl Fn(&P) -> bool) -> Option<&mut Member<P>> {
-        let mut index = self.members.iter().position(|member| is(&member.peer))?;
-        if index >= self.sleepers {
-            self.members.swap(index, self.sleepers);
-            index = self.sleepers;
-            self.sleepers += 1;
-        }
-        Some(&mut self.members[index])
+    /// Forgets a reader, with its holds. It must be dead, or have dropped every loan.
+    pub(crate) fn remove(
+        &mut self,
+        is_gone: impl Fn(&P) -> bool,
+        mut free: impl FnMut(R),
+    ) -> Option<Member<P>> {
+        let index = self.members.iter().position(|member| is_gone(&member.peer))?;
+        let mut member = self.members.swap_remove(index);
+        self.holds.forget(&mut member.tracked, &mut free);
+        Some(member)
     }
 
     /// Whether one more position can be claimed without overtaking a lossless reader.
@@ -182,14 +202,6 @@ impl<R, P> Writer<R, P> {
             self.clear_until = self.members.iter().map(Member::limit).min().unwrap_or(u64::MAX);
         }
         self.claimed < self.clear_until
-    }
-
-    /// Asks to be woken when a lossless reader moves. Call `has_room` once more, then sleep.
-    pub(crate) fn announce_sleep(&mut self) {
-        self.sleep_count += 1;
-        self.ring.sleep_count().store(self.sleep_count, Relaxed);
-        // SeqCst: pairs with the fence in `Reader::writer_needs_waking`.
-        fence(SeqCst);
     }
 
     /// Promises the next position. Each is followed, in order, by one `push`.
@@ -239,29 +251,14 @@ impl<R, P> Writer<R, P> {
         self.ring.slot(self.head + after, self.window.slots).address()
     }
 
-    /// After pushing: calls `ring` for each reader that has announced a sleep.
-    #[inline]
-    pub(crate) fn wake(&mut self, mut ring: impl FnMut(&P)) {
-        if self.sleepers == 0 {
-            return;
-        }
-        // SeqCst: pairs with the fence in `Reader::announce_sleep`.
-        fence(SeqCst);
-        for member in &mut self.members[..self.sleepers] {
-            let sleep_count = member.page.sleep_count().load(Relaxed);
-            if mem::replace(&mut member.woken, sleep_count) != sleep_count {
-                ring(&member.peer);
-            }
-        }
-    }
-
     /// Retires what no reader can still want, and frees what is neither held nor from `pinned` on.
-    pub(crate) fn reclaim(&mut self, pinned: u64, free: impl FnMut(R)) {
+    #[inline]
+    pub(crate) fn reclaim(&mut self, pinned: u64, effort: Effort, free: impl FnMut(R)) {
         let mut tail = self.head.saturating_sub(self.history);
         // The oldest position that some reader may yet look at.
         let mut sought = u64::MAX;
-        for Member { page, terms, .. } in &self.members {
-            let cursor = page.cursor();
+        for member in &self.members {
+            let (cursor, terms) = (member.page().cursor(), member.terms);
             tail = tail.min(cursor.max(self.head.saturating_sub(terms.depth)));
             sought = sought.min(if terms.depth == 0 { 0 } else { cursor });
         }
@@ -275,8 +272,8 @@ impl<R, P> Writer<R, P> {
                 self.ring.set_window(self.window);
             }
         }
-        if tail > first || !self.retired.is_empty() {
-            self.sweep(first, pinned, free);
+        if tail > first || !self.retired.is_empty() || !self.holds.is_empty() {
+            self.sweep(first, pinned, effort, free);
         }
     }
 
@@ -289,44 +286,55 @@ impl<R, P> Writer<R, P> {
         }
     }
 
-    /// Withdraws the oldest entry that nobody holds and no lossless reader awaits, if there is one.
-    pub(crate) fn evict(&mut self, pinned: u64) -> bool {
-        // Only a guess, to spare entries whose memory would not come free. `sweep` decides.
-        self.list_holds();
+    /// The entries below `end` that nobody held at the last reclaim and no lossless reader awaits,
+    /// oldest first. Withdrawing one most likely frees its memory.
+    pub(crate) fn evictable(&self, end: u64) -> impl Iterator<Item = (u64, &R)> {
         let lossless = self.members.iter().filter(|member| member.terms.lossless);
-        let awaited = lossless.map(|member| member.page.cursor()).min().unwrap_or(u64::MAX);
-        let oldest =
-            (self.window.tail..awaited.min(pinned)).zip(&self.live).find(|(position, record)| {
-                record.is_some() && self.held.binary_search(position).is_err()
-            });
-        oldest.map(|(position, _)| position).inspect(|&position| self.withdraw(position)).is_some()
+        let end = lossless.map(|member| member.page().cursor()).fold(end, u64::min);
+        let entries = (self.window.tail..end).zip(&self.live);
+        entries
+            .filter_map(|(position, record)| Some((position, record.as_ref()?)))
+            .filter(|(position, _)| !self.holds.contains(*position))
+    }
+
+    /// Reads all holds, so that `evictable` is up to date.
+    pub(crate) fn read_holds(&mut self, mut free: impl FnMut(R)) {
+        self.holds.read(&mut self.members, usize::MAX, &mut free);
     }
 
     /// Frees every record that is out of reach: the withdrawn, and those from `first` to the tail.
-    pub(super) fn sweep(&mut self, first: u64, pinned: u64, mut free: impl FnMut(R)) {
+    #[inline]
+    pub(super) fn sweep(
+        &mut self,
+        first: u64,
+        pinned: u64,
+        effort: Effort,
+        mut free: impl FnMut(R),
+    ) {
         // SeqCst: pairs with the fence in `Ring::take`. Either that reader sees the new tail or the
-        // void mark, and backs off, or its hold is listed below.
+        // void mark, and backs off, or its hold is read from here on.
         fence(SeqCst);
-        self.list_holds();
-        let held = &self.held;
-        let in_use = |position: u64| position >= pinned || held.binary_search(&position).is_ok();
-        for (_, record) in self.retired.extract_if(.., |(position, _)| !in_use(*position)) {
-            free(record);
+        let Self { holds, members, retired, live, window, .. } = self;
+        let budget = if let Effort::Bounded(budget) = effort { budget } else { usize::MAX };
+        let is_complete = holds.read(members, budget, &mut free);
+        // Twice as many as are added below, so that those that wait cannot pile up.
+        let most = 2 * (1 + window.tail - first) as usize;
+        holds.check((!is_complete).then_some(most), &mut free);
+        let mut let_go = |position, record| match is_complete {
+            true => holds.free_unless_held(position, record, &mut free),
+            false => holds.check_later(position, record),
+        };
+        if !retired.is_empty() {
+            for (position, record) in retired.extract_if(.., |(position, _)| *position < pinned) {
+                let_go(position, record);
+            }
         }
-        for position in first..self.window.tail {
-            match self.live.pop_front().flatten() {
-                Some(record) if in_use(position) => self.retired.push((position, record)),
-                Some(record) => free(record),
+        for position in first..window.tail {
+            match live.pop_front().flatten() {
+                Some(record) if position >= pinned => retired.push((position, record)),
+                Some(record) => let_go(position, record),
                 None => {}
             }
         }
-    }
-
-    fn list_holds(&mut self) {
-        self.held.clear();
-        for member in &self.members {
-            self.held.extend(member.page.holds());
-        }
-        self.held.sort_unstable();
     }
 }

@@ -6,7 +6,7 @@ use std::{
         Arc,
         atomic::{
             AtomicUsize,
-            Ordering::{AcqRel, Acquire, Relaxed, SeqCst},
+            Ordering::{AcqRel, Acquire, Relaxed},
         },
     },
 };
@@ -18,25 +18,21 @@ use crate::{Header, Info, MessageType, domain::Body};
 /// take needs no heap; one is free when the subscriber has its only `Arc`.
 pub(crate) struct Held<I> {
     pub(crate) link: Arc<Link>,
-    pub(crate) index: usize,
+    pub(super) index: usize,
     /// How many `Share`s there are. The `Arc`'s count cannot tell which of two drops is the last.
-    pub(crate) shares: AtomicUsize,
+    pub(super) shares: AtomicUsize,
     /// Whether a device's work may use the body, so that the hold must wait for a fence.
-    pub(crate) fenced: bool,
+    pub(super) needs_fence: bool,
     pub(crate) body: Body,
     pub(crate) header: Header,
     pub(crate) info: I,
-    /// The publisher's type, which a copy from a peer subscriber does not come with.
+    /// The publisher's type, which a copy from another subscriber does not come with.
     pub(crate) message_type: Option<Arc<MessageType>>,
-}
-
-impl<I> Held<I> {
-    /// Makes it ready for its first share.
-    #[inline(always)]
-    pub(crate) fn lend(&mut self, address: u64, len: u64) {
-        self.body.reuse(address, len as usize);
-        *self.shares.get_mut() = 1;
-    }
+    /// A private copy of the message's metadata, which no peer can change while it is parsed.
+    pub(super) metadata: Vec<u8>,
+    /// Set if the frame id and the info are from `metadata`, and suit a body of so many bytes. The
+    /// next message mostly has the same, and then needs no parsing.
+    pub(super) checked_len: Option<u64>,
 }
 
 /// Keeps a hold set. The last share to be dropped clears it.
@@ -44,8 +40,8 @@ pub(crate) struct Share<I: Info>(ManuallyDrop<Arc<Held<I>>>);
 
 impl<I: Info> Share<I> {
     /// `held` has its hold set, and a count of one share.
-    #[inline]
-    pub(crate) fn first(held: &Arc<Held<I>>) -> Self {
+    #[inline(always)]
+    pub(super) fn first(held: &Arc<Held<I>>) -> Self {
         Self(ManuallyDrop::new(held.clone()))
     }
 }
@@ -78,21 +74,24 @@ impl<I: Info> Drop for Share<I> {
         // Acquire and AcqRel: every other share's reads come before the last one's release. With a
         // count of one there is no other share to clone from, so the count needs no write.
         if held.shares.load(Acquire) == 1 || held.shares.fetch_sub(1, AcqRel) == 1 {
-            if held.fenced { release_after_work(held) } else { held.link.page.release(held.index) }
+            if held.needs_fence {
+                release_after_work(held)
+            } else {
+                held.link.page.release(held.index)
+            }
         }
     }
 }
 
 #[inline(never)]
 fn release_after_work<I: Info>(held: Arc<Held<I>>) {
-    let incoming = held.link.incoming.clone();
-    let Some(device) = incoming.device.clone() else { return held.link.page.release(held.index) };
-    // SeqCst: see `Links::released`.
-    incoming.releasing.fetch_add(1, SeqCst);
+    let subscriber = held.link.subscriber.clone();
+    let Some(device) = subscriber.device.clone() else { return held.link.page.release(held.index) };
+    subscriber.begin_release();
     // A fence that fails means that the work has stopped, which is all that matters here.
     device.fence_thread.now_or_after(held.body.fences(&*device.domain), move || {
         held.link.page.release(held.index);
         drop(held);
-        incoming.released();
+        subscriber.end_release();
     });
 }

@@ -1,10 +1,9 @@
 //! The reading end of one link, which lives as long as its subscriber or any loan from it.
 
 use std::{
-    collections::VecDeque,
     os::fd::{AsFd, OwnedFd},
     sync::{
-        Arc, Mutex,
+        Arc,
         atomic::{
             AtomicBool,
             Ordering::{Acquire, Release},
@@ -14,119 +13,117 @@ use std::{
 
 use super::Links;
 use crate::{
-    Domain, Error, Host, Result,
-    domain::{Access, PoolSpec, Segment},
+    Error, Host, Result,
+    domain::Access,
     limits,
     os::{
+        Lock,
         event::Event,
         fork::Origin,
-        lock,
         memory::{self, Peers, Words},
     },
-    pool::{self, Extent, Mappings, View},
-    queue::{ClaimBoard, Page, Ring},
-    send::{BOARD_WORDS, Metadata},
-    wire::{Connection, Frame, LinkOffer, PoolKind},
+    pool::Mapper,
+    queue::{ClaimBoard, Page, Ring, SleepCount},
+    wire::{Arrivals, Connection, Frame, LinkOffer, Peer, PoolKind, Unmapped},
 };
 
 pub(crate) struct Link {
     pub(crate) offer: LinkOffer,
-    /// The name of the sender's node.
-    pub(crate) node: String,
+    /// The sender's node.
+    pub(crate) peer: Peer,
     pub(crate) ring: Ring,
     pub(crate) page: Page,
     /// Where it agrees with others in its domain on who copies, if it has to copy.
     pub(crate) row: Option<(ClaimBoard, u8)>,
-    /// Where a lossless sender sleeps.
-    pub(crate) sender_event: Option<Event>,
+    /// Where the subscriber announces its sleep.
+    pub(super) sleep_count: SleepCount,
+    /// Where a lossless sender sleeps, until that has ended.
+    room_event: Lock<Option<Event>>,
     pub(crate) origin: Origin,
-    pub(crate) incoming: Arc<Links>,
+    pub(crate) subscriber: Arc<Links>,
     /// Loans keep the connection open through this, and so keep their holds.
     pub(crate) connection: Arc<Connection>,
-    closed: AtomicBool,
-    /// Segments that the node's thread received and the subscriber has not yet opened.
-    arrivals: Mutex<VecDeque<Arrival>>,
-    /// One for each kind of pool. Apart from `arrivals`, so that a slow driver never holds up the node's thread.
-    mapped: Mutex<[Mappings; 2]>,
-    /// Descriptors that belong to messages, by sequence number. The oldest give way.
-    descriptors: Mutex<VecDeque<(u64, OwnedFd)>>,
+    pub(super) arrivals: Arc<Arrivals>,
+    /// One for each kind of pool.
+    mappers: [Mapper; 2],
+    driver: Lock<DriverWork>,
+    is_closed: AtomicBool,
 }
 
-struct Arrival {
-    pool: PoolKind,
-    extent: Extent,
-    memory: Memory,
-}
-
-/// Memory for the CPU is mapped as it comes, which frees its descriptor. All that needs a driver is left
-/// to the subscriber's thread.
-enum Memory {
-    Opened(Box<dyn Segment>),
-    Unopened(OwnedFd),
-}
-
-/// The subscriber's own index of an link's segments. Its addresses are good while the link lives.
+/// How the mapping of segments by a device's driver stands.
 #[derive(Default)]
-pub(crate) struct Views {
-    pub(crate) bodies: View,
-    pub(crate) notes: View,
+struct DriverWork {
+    /// Whether the subscriber waits for it.
+    is_awaited: bool,
+    failure: Option<Error>,
 }
 
 impl Link {
     /// Checks and maps what a sender sent.
-    pub(crate) fn attach(
-        incoming: &Arc<Links>,
-        (connection, node): (&Arc<Connection>, &str),
-        offer: LinkOffer,
-        fds: Vec<OwnedFd>,
+    pub(super) fn attach(
+        subscriber: &Arc<Links>,
+        connection: &Arc<Connection>,
+        (offer, fds, arrivals): (LinkOffer, Vec<OwnedFd>, Arc<Arrivals>),
     ) -> Result<Self> {
-        let owner = &incoming.owner;
-        let must_copy = offer.access == Access::Copy;
-        // The memory is never taken on trust: a device's address must not reach the CPU.
-        let sound = owner.access(offer.memory) == Some(offer.access)
-            && must_copy == offer.row.is_some()
-            && offer.span <= 2 * limits::POOL as u64
-            && match (&offer.message_type, &owner.message_type) {
-                (None, _) => owner.uploads() && offer.memory == owner.domain,
-                (Some(theirs), ours) => {
-                    theirs.validate().is_ok() && ours.as_ref().is_none_or(|ours| ours == theirs)
-                }
-            };
-        if !sound {
-            return Err(Error::invalid("it offered a link that this subscriber did not ask for"));
-        }
+        check_offer(subscriber, &offer)?;
+        let (peer, sender) = (connection.peer(), offer.link.sender);
         let mut fds = fds.into_iter();
         let lacking = || Error::invalid("its link lacks a descriptor");
-        let mut open = |words, we| Words::open(fds.next().ok_or_else(lacking)?.as_fd(), words, we);
-        let ring = Ring::new(open(Ring::words(Ring::MAX_SLOTS), Peers::Read)?);
+        let mut next = || fds.next().ok_or_else(lacking);
+        let open = |fd: OwnedFd, maker, words, we| Words::open((fd.as_fd(), maker), words, we);
+
+        let ring = Ring::new(open(next()?, sender, Ring::words(Ring::MAX_SLOTS), Peers::Read)?);
         memory::touch(ring.in_use());
-        let page = Page::new(open(Page::words(owner.holds), Peers::Write)?);
-        let row = match offer.row {
-            Some(row) => {
-                Some((ClaimBoard::new(open(BOARD_WORDS, Peers::Write)?, limits::ENDPOINTS), row))
+        let page =
+            Page::new(open(next()?, sender, Page::words(subscriber.owner.holds), Peers::Write)?);
+        let mut row = None;
+        if let Some(index) = offer.row {
+            let words = ClaimBoard::words(limits::ENDPOINTS, Ring::MAX_SLOTS);
+            let words = open(next()?, sender, words, Peers::Write)?;
+            row = Some((ClaimBoard::new(words, limits::ENDPOINTS), index));
+        }
+        let mut room_event = None;
+        if offer.has_room_event() {
+            room_event = Some(Event::adopt(next()?).ok_or_else(lacking)?);
+        }
+        // Only the poller keeps the event on which the subscriber is woken, so that costs no
+        // descriptor here.
+        let sleep_count = match offer.extensions.sleep_count {
+            Some(index) => {
+                let words = open(next()?, peer.node, LinkOffer::SLEEP_PAGE_WORDS, Peers::Write)?;
+                subscriber.poller.epoll.watch(Event::adopt(next()?).ok_or_else(lacking)?)?;
+                let word = usize::from(index) * LinkOffer::SLEEP_COUNT_STRIDE % words.len();
+                SleepCount::new(words, word)
             }
-            None => None,
+            None => {
+                let event = Event::new()?;
+                subscriber.poller.epoll.watch(&event)?;
+                connection.send(&Frame::WakeEvent(offer.link), [event.0]);
+                page.sleep_count()
+            }
         };
-        let event = offer.lossless.then(|| fds.next().and_then(Event::adopt).ok_or_else(lacking));
-        let pools = [(incoming.domain.clone(), offer.pool()), (Arc::new(Host), Metadata::pool())];
         Ok(Self {
-            sender_event: event.transpose()?,
+            mappers: [
+                Mapper::new(subscriber.domain.clone(), offer.pool(PoolKind::Bodies)),
+                Mapper::new(Arc::new(Host), offer.pool(PoolKind::Metadata)),
+            ],
             offer,
-            node: node.into(),
+            peer,
             ring,
             page,
             row,
+            sleep_count,
+            room_event: Lock::new(room_event),
             origin: Origin::here(),
-            incoming: incoming.clone(),
+            subscriber: subscriber.clone(),
             connection: connection.clone(),
-            closed: AtomicBool::new(false),
-            arrivals: Mutex::default(),
-            mapped: Mutex::new(pools.map(|(domain, pool)| Mappings::new(domain, pool))),
-            descriptors: Mutex::default(),
+            arrivals,
+            driver: Lock::default(),
+            is_closed: AtomicBool::new(false),
         })
     }
 
-    /// Whether the sender is a peer subscriber that offers its copies.
+    /// Whether the sender is another subscriber, which offers its copies.
     pub(crate) fn carries_copies(&self) -> bool {
         self.offer.message_type.is_none()
     }
@@ -134,12 +131,14 @@ impl Link {
     /// Whether the sender has ended. If so, its ring is final and all its segments have arrived.
     pub(crate) fn is_closed(&self) -> bool {
         // Acquire: pairs with `close`.
-        self.closed.load(Acquire)
+        self.is_closed.load(Acquire)
     }
 
-    pub(crate) fn close(&self) {
+    pub(super) fn close(&self) {
         // Release: pairs with `is_closed`. The socket ordered the sender's last push before this.
-        self.closed.store(true, Release);
+        self.is_closed.store(true, Release);
+        let event = self.room_event.lock().take();
+        drop(event);
     }
 
     /// Messages published and not yet passed, whether or not they have reached the ring.
@@ -147,72 +146,119 @@ impl Link {
         self.ring.promised().saturating_sub(self.page.cursor())
     }
 
-    /// One of the sender's pools.
-    pub(crate) fn pool(&self, kind: PoolKind) -> PoolSpec {
-        match kind {
-            PoolKind::Bodies => self.offer.pool(),
-            PoolKind::Metadata => Metadata::pool(),
+    /// Wakes a lossless sender that waits for room.
+    pub(super) fn notify_sender(&self) {
+        let event = self.room_event.lock().clone();
+        if let Some(event) = event {
+            event.notify();
         }
     }
 
-    pub(crate) fn attach_descriptor(&self, sequence: u64, fd: OwnedFd) {
-        let mut descriptors = lock(&self.descriptors);
-        descriptors.push_back((sequence, fd));
-        // Those of the messages that the subscriber holds, and of those that it has yet to take.
-        let excess = descriptors.len().saturating_sub(self.page.holds().count() + limits::CALLS);
-        descriptors.drain(..excess);
+    /// Tells the other subscribers of its domain that it wants no copy below `position`.
+    pub(crate) fn report_passed(&self, position: u64) {
+        if let Some((board, row)) = &self.row {
+            board.report(*row, position, false);
+        }
+    }
+
+    pub(super) fn report_left(&self) {
+        if let Some((board, row)) = &self.row {
+            board.report_left(*row);
+        }
     }
 
     /// The descriptor that came with a message, which was sent before that was published.
     pub(crate) fn take_descriptor(&self, sequence: u64) -> Option<OwnedFd> {
-        self.incoming.node_thread.catch_up(&self.connection);
-        let mut descriptors = lock(&self.descriptors);
-        let index = descriptors.iter().position(|(known, _)| *known == sequence)?;
-        descriptors.remove(index).map(|(_, fd)| fd)
+        self.arrivals.take_descriptor(sequence).or_else(|| {
+            self.connection.read_until(|| self.arrivals.has_descriptor(sequence));
+            self.arrivals.take_descriptor(sequence)
+        })
     }
 
-    pub(crate) fn add_segment(&self, pool: PoolKind, extent: Extent, fd: OwnedFd) -> Result<()> {
-        let spec = self.pool(pool);
-        extent.check(spec.len as u64)?;
-        let is_for_cpu = pool == PoolKind::Metadata || self.incoming.device.is_none();
-        let open = || Host.reserve(spec)?.open(0, extent.len as usize, fd.as_fd());
-        // A failure to map is met again by `import`, which has somebody to tell.
-        let memory = match (is_for_cpu && spec.memory.is_host()).then(open) {
-            Some(Ok(segment)) => Memory::Opened(segment),
-            _ => Memory::Unopened(fd),
-        };
-        let mut arrivals = lock(&self.arrivals);
-        limits::check("the segments of a link", arrivals.len() + 1, 1, 2 * pool::MAX_SEGMENTS)?;
-        arrivals.push_back(Arrival { pool, extent, memory });
+    /// Closes the oldest descriptors that nobody has taken, beyond those of the messages that the
+    /// subscriber holds or has yet to take.
+    pub(crate) fn limit_descriptors(&self) {
+        self.arrivals.keep_descriptors(self.page.holds().count() + limits::CALLS);
+    }
+
+    /// Maps the segments that have arrived ahead of need, which also closes their descriptors. A
+    /// failure is met again when one is needed, and there is somebody to tell.
+    pub(crate) fn map_arrivals(self: &Arc<Self>) {
+        self.arrivals.release_unused();
+        let (for_cpu, for_driver): (Vec<_>, Vec<_>) =
+            self.arrivals.unmapped().into_iter().partition(|it| !self.needs_driver(it));
+        let _ = for_cpu.iter().try_for_each(|segment| self.map(segment));
+        if !for_driver.is_empty() {
+            self.map_on_worker();
+        }
+    }
+
+    fn needs_driver(&self, segment: &Unmapped) -> bool {
+        !self.mappers[segment.pool as usize].is_host()
+    }
+
+    fn map(&self, segment: &Unmapped) -> Result<()> {
+        let file = (segment.fd.as_fd(), self.offer.link.sender);
+        let mapped =
+            self.mappers[segment.pool as usize].open((segment.extent, segment.generation), file)?;
+        self.arrivals.install(segment, mapped);
         Ok(())
     }
 
-    /// Opens the segments that have arrived. One that fails is tried again by the next call.
-    pub(crate) fn import(&self, views: &mut Views) -> Result<()> {
-        loop {
-            let Some(arrival) = lock(&self.arrivals).pop_front() else { return Ok(()) };
-            let view = match arrival.pool {
-                PoolKind::Bodies => &mut views.bodies,
-                PoolKind::Metadata => &mut views.notes,
-            };
-            let extent = arrival.extent;
-            if extent.offset < view.end() {
-                return Err(Error::invalid("it sent segments that overlap"));
-            }
-            let mapped = &mut lock(&self.mapped)[arrival.pool as usize];
-            let address = match arrival.memory {
-                Memory::Opened(segment) => mapped.keep(segment),
-                Memory::Unopened(ref fd) => mapped
-                    .open(extent, fd.as_fd())
-                    .inspect_err(|_| lock(&self.arrivals).push_front(arrival))?,
-            };
-            view.insert(extent, address);
+    /// Maps a segment that the subscriber needs, and returns whether that is done. A driver may take
+    /// any time, so it is called on another thread, which wakes the subscriber afterwards.
+    pub(super) fn map_now(self: &Arc<Self>, segment: &Unmapped) -> Result<bool> {
+        if !self.needs_driver(segment) {
+            return self.map(segment).map(|()| true);
         }
+        let mut driver = self.driver.lock();
+        if let Some(failure) = driver.failure.take() {
+            return Err(failure);
+        }
+        let was_awaited = std::mem::replace(&mut driver.is_awaited, true);
+        drop(driver);
+        if !was_awaited {
+            self.map_on_worker();
+        }
+        Ok(false)
+    }
+
+    fn map_on_worker(self: &Arc<Self>) {
+        let Links { device: Some(device), worker, .. } = &*self.subscriber else { return };
+        let link = Arc::downgrade(self);
+        device.run_slow(worker, move || {
+            let Some(link) = link.upgrade() else { return };
+            let outcome = link.arrivals.unmapped().iter().try_for_each(|segment| link.map(segment));
+            let mut driver = link.driver.lock();
+            if std::mem::take(&mut driver.is_awaited) {
+                driver.failure = outcome.err();
+                drop(driver);
+                link.subscriber.poller.notify();
+            }
+        });
+    }
+}
+
+/// The memory is never taken on trust: a device's address must not reach the CPU.
+fn check_offer(Links { owner, .. }: &Links, offer: &LinkOffer) -> Result<()> {
+    let is_sound = owner.access(offer.memory) == Some(offer.access)
+        && (offer.access == Access::Copy) == offer.row.is_some()
+        && offer.span <= 2 * limits::POOL as u64
+        && match (&offer.message_type, &owner.message_type) {
+            (None, _) => owner.uploads() && offer.memory == owner.domain,
+            (Some(theirs), ours) => {
+                theirs.validate().is_ok() && ours.as_ref().is_none_or(|ours| ours == theirs)
+            }
+        };
+    match is_sound {
+        true => Ok(()),
+        false => Err(Error::invalid("it offered a link that this subscriber did not ask for")),
     }
 }
 
 impl Drop for Link {
     fn drop(&mut self) {
+        self.report_left();
         if !self.is_closed() {
             self.connection.send(&Frame::Released(self.offer.link), []);
         }

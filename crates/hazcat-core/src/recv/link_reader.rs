@@ -5,38 +5,44 @@
 
 use std::{
     any::{Any, TypeId},
-    ptr,
+    ops::Range,
+    slice,
     sync::{
         Arc,
         atomic::{Ordering::Acquire, fence},
     },
 };
 
+use super::{
+    Link, Share,
+    hold::Held,
+    segments::{Segments, Unreachable},
+};
 use crate::{
     Error, Header, Info, Kind, MessageType, Result, Untyped,
     domain::{Access, Body, host::pointer},
     limits,
     os::cache,
-    queue::{Entry, Found, Look, Losses, Reader},
-    recv::{Held, Link, Share, Views},
-    send::Metadata,
-    wire::{Frame, PoolKind},
+    queue::{Changed, Entry, Found, Look, Losses, Reader, Sleepers},
+    wire::PoolKind,
 };
 
 pub(crate) struct LinkReader<T: Kind + ?Sized> {
     pub(crate) link: Arc<Link>,
     pub(crate) reader: Reader,
     /// Whether the sender was known to have ended before the latest look at its ring.
-    pub(crate) closed: bool,
+    pub(crate) is_closed: bool,
     /// What the subscriber's owner keeps for as long as this publisher is read.
     pub(crate) attachment: Option<Arc<dyn Any + Send + Sync>>,
     message_type: Option<Arc<MessageType>>,
-    views: Views,
+    wants_bodies: bool,
+    segments: Segments,
     /// One for each hold that has been in use, at its index.
     slots: Vec<Arc<Held<T::Info>>>,
-    /// A private copy of the current note, which no peer can change while it is parsed.
-    note: Vec<u8>,
-    has_wake_event: bool,
+    /// The index of the latest hold to be used, where the search for a free one begins.
+    latest_slot: usize,
+    /// Set if the sender may sleep until this reader makes room.
+    sender_sleep: Option<Sleepers>,
     /// Messages found since the ring was last seen empty.
     streak: u8,
 }
@@ -46,24 +52,34 @@ pub(crate) enum Take<I: Info> {
     Got(Share<I>, u64),
     /// There is no message.
     Empty,
+    /// The message has just gone, so look again.
+    Retry,
     /// There is a message, but the subscriber will be woken before it can be taken.
     Later,
+    /// Likewise, and it is another thread of this process that the message waits for.
+    InSetup,
     /// There is a message, and no hold to take it with.
     NoRoom,
+    Failed(Box<Error>),
 }
 
 impl<T: Kind + ?Sized> LinkReader<T> {
     pub(crate) fn new(link: Arc<Link>) -> Self {
-        let depth = if link.offer.lossless { 0 } else { link.incoming.owner.depth as u64 };
+        let owner = &link.subscriber.owner;
+        let depth = if link.offer.lossless { 0 } else { owner.depth as u64 };
         Self {
             reader: Reader::new(link.ring.clone(), link.page.clone(), depth),
-            closed: false,
+            is_closed: false,
             attachment: None,
             message_type: link.offer.message_type.clone().map(Arc::new),
-            views: Views::default(),
+            wants_bodies: owner.wants_bodies,
+            segments: Segments::new(&link),
             slots: Vec::new(),
-            note: Vec::new(),
-            has_wake_event: false,
+            latest_slot: 0,
+            sender_sleep: link
+                .offer
+                .has_room_event()
+                .then(|| Sleepers::new(link.ring.sleep_count())),
             streak: 0,
             link,
         }
@@ -82,10 +98,19 @@ impl<T: Kind + ?Sized> LinkReader<T> {
         self.reader.ring.is_imminent(self.reader.cursor())
     }
 
-    /// Catches up with the node's thread. A segment that fails to open is reported when needed.
+    /// Whether newer messages have filled the subscriber's depth since the last one that it took.
+    pub(crate) fn is_last_overtaken(&self) -> bool {
+        let depth = self.link.subscriber.owner.depth as u64;
+        let last = self.reader.cursor().checked_sub(1).filter(|_| !self.link.offer.lossless);
+        last.is_some_and(|position| self.reader.ring.is_overtaken(position, depth))
+    }
+
+    /// Catches up with the node's thread.
     pub(crate) fn refresh(&mut self) {
-        self.closed = self.link.is_closed();
-        let _ = self.link.import(&mut self.views);
+        if !self.is_closed {
+            self.is_closed = self.link.is_closed();
+            self.segments.forget_removed(&self.link, |range| is_lent(&self.slots, range));
+        }
     }
 
     /// At least as many as [`Self::holds`], and cheaper to ask.
@@ -98,328 +123,288 @@ impl<T: Kind + ?Sized> LinkReader<T> {
         self.slots.iter().filter(|held| Arc::strong_count(held) > 1).count()
     }
 
-    /// Gives the sender the subscriber's event, unless it has it.
-    pub(crate) fn send_wake_event(&mut self) {
-        if !self.has_wake_event {
-            self.has_wake_event = true;
-            let Link { connection, offer, incoming, .. } = &*self.link;
-            connection.send(&Frame::WakeEvent(offer.link), [incoming.event.0.clone()]);
-        }
+    /// Asks the sender to wake the subscriber at its next push.
+    pub(crate) fn announce_sleep(&self) {
+        self.link.sleep_count.announce();
     }
 
-    /// Asks the sender to ring that event at its next push.
-    pub(crate) fn announce_sleep(&mut self) {
-        self.send_wake_event();
-        self.reader.announce_sleep();
-    }
-
-    /// `take` for the commonest case, without what an error or a loss would cost: a message with
-    /// no note, in a known segment, for a hold that has been used before. `Later` means that this is
-    /// not such a case, and that nothing has changed.
+    /// The next message. The cursor moves past those that were lost, and they are counted.
     #[inline(always)]
-    pub(crate) fn take_plain(&mut self) -> Take<T::Info> {
-        let found = match self.reader.glance() {
-            Look::Found(found) => found,
+    pub(crate) fn peek(&mut self) -> Option<Found> {
+        match self.reader.look_at_cursor() {
+            Look::Found(found) => Some(found),
             Look::NotYet => {
                 self.streak = 0;
-                return Take::Empty;
+                None
             }
-            Look::Retired | Look::Void => return Take::Later,
-        };
-        let Entry { body, len, note, .. } = found.entry;
-        let Some(address) = self.views.bodies.resolve(body, len) else { return Take::Later };
-        // The body travels together with the holds, which the writer may just have read.
-        cache::will_read(address);
-        cache::will_write(self.reader.page.address());
-        self.prefetch_backlog();
-        let is_plain = note == 0 && size_of::<T::Info>() == 0 && Self::fits(address, len);
-        let mut free =
-            self.slots.iter_mut().filter(|slot| is_plain && Arc::strong_count(slot) == 1);
-        let Some(slot) = free.next() else { return Take::Later };
-        let Some(held) = Arc::get_mut(slot) else { return Take::Later };
-        let elements = len as usize / size_of::<T::Element>();
-        if held.info.decode_over(&[]).and_then(|()| T::check(&held.info, elements)).is_err()
-            || !self.reader.ring.take(&found, &self.reader.page, held.index)
-        {
-            return Take::Later;
+            Look::Retired | Look::Void => self.skip_lost(),
         }
-        held.header.reset(header_of(&found.entry));
-        held.lend(address, len);
-        let share = Share::first(slot);
-        self.reader.advance();
+    }
+
+    #[cold]
+    fn skip_lost(&mut self) -> Option<Found> {
+        let mut losses = Losses::default();
+        let found = self.reader.peek(&mut losses);
+        let counters = &self.link.subscriber.counters;
+        counters.overtaken.add(losses.overtaken);
+        counters.withdrawn.add(losses.withdrawn);
         self.wake_sender();
-        Take::Got(share, found.position)
-    }
-
-    /// Takes in a row mean a backlog, whose lines can be fetched well before they are needed.
-    #[inline(always)]
-    fn prefetch_backlog(&mut self) {
-        self.streak = self.streak.saturating_add(1);
-        if let Some((body, slot)) = (self.streak > 2).then(|| self.reader.ahead()).flatten() {
-            self.views.bodies.resolve(body, 1).into_iter().for_each(cache::will_read);
-            cache::will_read(slot);
-        }
-    }
-
-    /// Whether a body is aligned, and made of whole elements.
-    #[inline(always)]
-    fn fits(address: u64, len: u64) -> bool {
-        let (size, align) = (size_of::<T::Element>(), align_of::<T::Element>().max(64));
-        len.is_multiple_of(size as u64) && address.is_multiple_of(align as u64)
+        found
     }
 
     /// After the cursor has moved: wakes a lossless sender that waits for that.
     #[inline(always)]
-    fn wake_sender(&mut self) {
-        if let Some(event) = &self.link.sender_event
-            && self.reader.writer_needs_waking()
+    fn wake_sender(&self) {
+        if let Some(sender) = &self.sender_sleep
+            && sender.need_waking(&Changed::now())
         {
-            event.notify();
+            self.link.notify_sender();
         }
     }
 
-    /// Takes the next message, if the subscriber has `room` for it.
-    pub(crate) fn take(&mut self, room: bool) -> Result<Take<T::Info>> {
-        let (start, mut losses) = (self.reader.cursor(), Losses::default());
-        let taken = self.take_next(room, &mut losses);
-        if losses != Losses::default() {
-            let counters = &self.link.incoming.counters;
-            counters.overtaken.add(losses.overtaken);
-            counters.withdrawn.add(losses.withdrawn);
+    /// Takes the message that `peek` found.
+    #[inline(always)]
+    pub(crate) fn take(&mut self, found: &Found) -> Take<T::Info> {
+        let entry = &found.entry;
+        let address = self.segments.resolve(PoolKind::Bodies, entry.body, entry.len);
+        // The body comes together with the holds, which the writer may just have read. A torn entry
+        // wastes only the hint.
+        cache::will_read(address.unwrap_or(0));
+        cache::will_write(self.reader.page.address());
+        self.prefetch_backlog();
+        let Some(index) = self.free_hold() else { return Take::NoRoom };
+        if !self.reader.ring.take(found, &self.reader.page, index) {
+            return Take::Retry;
         }
-        if self.reader.cursor() != start {
+        match self.lend(index, entry, address) {
+            Ok(share) => {
+                self.reader.advance();
+                self.wake_sender();
+                Take::Got(share, found.position)
+            }
+            Err(reason) => self.give_up(index, reason),
+        }
+    }
+
+    /// Takes in a row mean a backlog, whose cache lines can be fetched well before they are needed.
+    #[inline(always)]
+    fn prefetch_backlog(&mut self) {
+        self.streak = self.streak.saturating_add(1);
+        if let Some((body, slot)) = (self.streak > 2).then(|| self.reader.ahead()).flatten() {
+            cache::will_read(self.segments.resolve(PoolKind::Bodies, body, 1).unwrap_or(0));
+            cache::will_read(slot);
+        }
+    }
+
+    /// Lets go of a message that could not be made a loan. A damaged one is passed. Any other is
+    /// still there to be taken, unless its sender has ended and so will never push it out.
+    #[cold]
+    fn give_up(&mut self, index: usize, reason: Unreachable) -> Take<T::Info> {
+        self.reader.page.release(index);
+        let (is_lost, outcome) = match reason {
+            Unreachable::InSetup => (false, Take::InSetup),
+            // Its sender died before it could send the segment. That is a loss, and no error.
+            Unreachable::Missing if self.is_closed => (true, Take::Retry),
+            Unreachable::Missing => (false, Take::Later),
+            Unreachable::Failed(error) if may_pass(&error) => (self.is_closed, Take::Failed(error)),
+            Unreachable::Failed(error) => {
+                let topic = &self.link.subscriber.owner.topic;
+                let reason = format!("a message on {topic} is unreadable: {error}");
+                let node = self.link.peer.name.to_string();
+                (true, Take::Failed(Box::new(Error::Peer { node, reason })))
+            }
+        };
+        if is_lost {
+            self.reader.advance();
+            self.link.subscriber.counters.unreadable.add(1);
             self.wake_sender();
         }
-        taken
+        outcome
     }
 
-    fn take_next(&mut self, room: bool, losses: &mut Losses) -> Result<Take<T::Info>> {
-        // A take fails only if the writer has just acted on this entry. If it keeps doing so, it
-        // is still pushing, and will wake us.
-        for _ in 0..limits::DEPTH {
-            let Some(found) = self.reader.peek(losses) else { return Ok(Take::Empty) };
-            // The body travels while the hold is being set. A torn entry wastes only the hint.
-            self.views.bodies.resolve(found.entry.body, 1).into_iter().for_each(cache::will_read);
-            let Some(index) = self.free_hold().filter(|_| room) else { return Ok(Take::NoRoom) };
-            if !self.reader.ring.take(&found, &self.reader.page, index) {
-                continue;
-            }
-            let filled = self.fill(index, &found.entry, None);
-            if !matches!(filled, Ok(Some(_))) {
-                self.reader.page.release(index);
-            }
-            return match filled {
-                Ok(Some(share)) => {
-                    self.reader.advance();
-                    Ok(Take::Got(share, found.position))
-                }
-                // Its sender died before it could send the segment. That is a loss, and no error.
-                Ok(None) if self.closed => {
-                    self.reader.advance();
-                    self.link.incoming.counters.unreadable.add(1);
-                    continue;
-                }
-                Ok(None) => Ok(Take::Later),
-                Err(error) => Err(self.fail(error)),
-            };
-        }
-        Ok(Take::Later)
-    }
-
-    /// Passes a damaged message. After any other error, such as a shortage, the message is still
-    /// there to be taken, unless nothing more will ever push it out of the queue.
-    #[cold]
-    fn fail(&mut self, error: Error) -> Error {
-        let damaged = !matches!(error, Error::Os { .. } | Error::Device { .. });
-        if damaged || self.closed {
-            self.reader.advance();
-            self.link.incoming.counters.unreadable.add(1);
-        }
-        if !damaged {
-            return error;
-        }
-        let reason =
-            format!("a message on {} is unreadable: {error}", self.link.incoming.owner.topic);
-        Error::Peer { node: self.link.node.clone(), reason }
-    }
-
-    /// Takes a peer subscriber's copy of the message `original`. `Empty` means that it is gone.
-    pub(crate) fn take_copy(
-        &mut self,
-        found: &Found,
-        original: &Held<T::Info>,
-    ) -> Result<Take<T::Info>> {
-        let Some(index) = self.free_hold() else { return Ok(Take::NoRoom) };
+    /// Takes another subscriber's copy of the message `original`. `Empty` means that it is gone.
+    pub(crate) fn take_copy(&mut self, found: &Found, original: &Share<T::Info>) -> Take<T::Info> {
+        let Some(index) = self.free_hold() else { return Take::NoRoom };
         if !self.reader.ring.take(found, &self.reader.page, index) {
-            return Ok(Take::Empty);
+            return Take::Empty;
         }
-        let Entry { origin, sequence, len, .. } = found.entry;
-        let Held { header, body, .. } = original;
-        let filled = match (origin, sequence, len)
-            == (header.publisher(), header.sequence(), body.len as u64)
-        {
-            true => self.fill(index, &found.entry, Some(original)),
-            false => Err(Error::invalid("it is a copy of another message")),
-        };
-        if !matches!(filled, Ok(Some(_))) {
-            self.reader.page.release(index);
-        }
-        match filled {
-            Ok(Some(share)) => Ok(Take::Got(share, found.position)),
-            Ok(None) if !self.closed => Ok(Take::Later),
-            Err(error @ (Error::Os { .. } | Error::Device { .. })) => Err(error),
-            Ok(None) | Err(_) => Ok(Take::Empty),
+        let lent = self.lend_copy(index, &found.entry, original);
+        match lent.inspect_err(|_| self.reader.page.release(index)) {
+            Ok(share) => Take::Got(share, found.position),
+            Err(Unreachable::InSetup) => Take::InSetup,
+            Err(Unreachable::Missing) if !self.is_closed => Take::Later,
+            Err(Unreachable::Failed(error)) if may_pass(&error) => Take::Failed(error),
+            Err(Unreachable::Missing | Unreachable::Failed(_)) => Take::Empty,
         }
     }
 
     /// The index of a hold that no loan uses.
-    #[inline]
-    fn free_hold(&self) -> Option<usize> {
-        let unused = self.slots.iter().position(|held| Arc::strong_count(held) == 1);
-        let index = unused
-            .or((self.slots.len() < self.link.incoming.owner.holds).then_some(self.slots.len()));
+    #[inline(always)]
+    fn free_hold(&mut self) -> Option<usize> {
+        let is_free = |slot: &Arc<_>| Arc::strong_count(slot) == 1;
+        if !self.slots.get(self.latest_slot).is_some_and(is_free) {
+            let (before, after) = self.slots.split_at(self.latest_slot.min(self.slots.len()));
+            let free = after.iter().position(is_free).map(|index| before.len() + index);
+            let new = Some(self.slots.len()).filter(|&len| len < self.link.subscriber.owner.holds);
+            self.latest_slot = free.or_else(|| before.iter().position(is_free)).or(new)?;
+        }
         // Acquire: pairs with the Release in the drop of the last other `Arc`, which came after the
         // hold was cleared. So that clearing cannot land on top of the hold that we are about to set.
         fence(Acquire);
-        index
+        Some(self.latest_slot)
     }
 
-    /// Makes a loan of an entry that the hold `index` names, unless its segments are still on
-    /// their way. A copy takes all but its body from the `original`.
-    fn fill(
+    /// Makes a loan of an entry that the hold `index` names. `address` is its body's, if known.
+    #[inline(always)]
+    fn lend(
         &mut self,
         index: usize,
         entry: &Entry,
-        original: Option<&Held<T::Info>>,
-    ) -> Result<Option<Share<T::Info>>> {
-        let wants_body = self.link.incoming.owner.wants_bodies && entry.len > 0;
-        let address = match wants_body {
-            true => self.locate(PoolKind::Bodies, entry.body, entry.len)?,
-            false => Some(limits::ALIGN as u64),
-        };
-        let Some(address) = address else { return Ok(None) };
-        let size = size_of::<T::Element>() as u64;
-        if !Self::fits(address, entry.len) {
-            return Err(Error::invalid("its body is misaligned, or ends within an element"));
-        }
-        if original.is_none() && !self.read_note(Metadata::of(entry))? {
-            return Ok(None);
-        }
-        let (frame_id, info) = split_note(&self.note)?;
-
+        address: Option<u64>,
+    ) -> Result<Share<T::Info>, Unreachable> {
+        let address = self.locate_body(entry, address)?;
+        let (start, len) = self.locate_metadata(entry)?;
+        // SAFETY: all `len` bytes are within one segment of host memory, which the link keeps
+        // mapped. The hold keeps the publisher from writing them. If a faulty one does, it can only
+        // change the comparison below: what is parsed is a private copy.
+        let metadata = unsafe { slice::from_raw_parts(pointer(start), len) };
         if index == self.slots.len() {
-            let info =
-                original.map_or_else(|| T::Info::decode(info), |held| Ok(held.info.clone()))?;
-            self.slots.push(self.new_slot(info));
+            self.add_slot(T::Info::decode(split_metadata(&Vec::from(metadata))?.1)?);
         }
         let slot = &mut self.slots[index];
         let held = Arc::get_mut(slot).expect("a free hold is shared with nobody");
-        match original {
-            Some(original) => {
-                held.header.clone_from(&original.header);
-                held.info.clone_from(&original.info);
-                held.message_type.clone_from(&original.message_type);
-            }
-            None => {
-                held.header.reset(header_of(entry));
-                if !frame_id.is_empty() {
-                    held.header.set_frame_id(frame_id)?;
-                }
-                held.info.decode_over(info)?;
-                T::check(&held.info, (entry.len / size) as usize)?;
-                if TypeId::of::<T>() == TypeId::of::<Untyped>() {
-                    self.message_type.iter().try_for_each(|t| t.check_bytes(entry.len as usize))?;
-                }
-            }
+        let is_same = held.metadata.len() == len && (len == 0 || held.metadata == metadata);
+        if !is_same || held.checked_len != Some(entry.len) {
+            parse_and_check::<T>(held, (!is_same).then_some(metadata), entry.len)?;
         }
-        held.lend(address, entry.len);
-        Ok(Some(Share::first(slot)))
+        held.header.set_from_entry([entry.stamp, entry.origin, entry.sequence, entry.published]);
+        held.body.reuse(address, entry.len as usize);
+        *held.shares.get_mut() = 1;
+        Ok(Share::first(slot))
+    }
+
+    /// Like `lend`, for a copy, which takes all but its body from the original.
+    fn lend_copy(
+        &mut self,
+        index: usize,
+        entry: &Entry,
+        original: &Held<T::Info>,
+    ) -> Result<Share<T::Info>, Unreachable> {
+        let Held { header, body, info, message_type, .. } = original;
+        let wanted = (header.publisher(), header.sequence(), body.len as u64);
+        if (entry.origin, entry.sequence, entry.len) != wanted {
+            return Err(Error::invalid("it is a copy of another message").into());
+        }
+        let address = self.segments.resolve(PoolKind::Bodies, entry.body, entry.len);
+        let address = self.locate_body(entry, address)?;
+        if index == self.slots.len() {
+            self.add_slot(info.clone());
+        }
+        let slot = &mut self.slots[index];
+        let held = Arc::get_mut(slot).expect("a free hold is shared with nobody");
+        held.header.clone_from(header);
+        held.info.clone_from(info);
+        held.message_type.clone_from(message_type);
+        held.body.reuse(address, entry.len as usize);
+        *held.shares.get_mut() = 1;
+        Ok(Share::first(slot))
+    }
+
+    /// The address of a body that is aligned, and made of whole elements.
+    #[inline(always)]
+    fn locate_body(&mut self, entry: &Entry, known: Option<u64>) -> Result<u64, Unreachable> {
+        let address = match known {
+            _ if entry.len == 0 || !self.wants_bodies => limits::ALIGN as u64,
+            Some(address) if self.segments.is_current(&self.link) => address,
+            _ => self.locate((PoolKind::Bodies, entry.body, entry.len))?,
+        };
+        let (size, align) = (size_of::<T::Element>(), align_of::<T::Element>().max(64));
+        if !entry.len.is_multiple_of(size as u64) || !address.is_multiple_of(align as u64) {
+            return Err(Error::invalid("its body is misaligned, or ends within an element").into());
+        }
+        Ok(address)
+    }
+
+    /// The address and length of a message's metadata.
+    #[inline(always)]
+    fn locate_metadata(&mut self, entry: &Entry) -> Result<(u64, usize), Unreachable> {
+        let (offset, len) = Entry::metadata_range(entry.metadata);
+        if len == 0 {
+            return Ok((limits::ALIGN as u64, 0));
+        }
+        limits::check("the bytes of a message's info", len, 1, Entry::MAX_METADATA)?;
+        match self.segments.resolve(PoolKind::Metadata, offset, len as u64) {
+            Some(address) => Ok((address, len)),
+            None => Ok((self.locate((PoolKind::Metadata, offset, len as u64))?, len)),
+        }
     }
 
     #[cold]
-    fn new_slot(&self, info: T::Info) -> Arc<Held<T::Info>> {
-        Arc::new(Held {
+    fn locate(&mut self, range: (PoolKind, u64, u64)) -> Result<u64, Unreachable> {
+        // When metadata is looked for, the body's segment is about to be lent, so none is let go.
+        let is_for_body = range.0 == PoolKind::Bodies;
+        self.segments.locate(&self.link, range, |range| !is_for_body || is_lent(&self.slots, range))
+    }
+
+    #[cold]
+    fn add_slot(&mut self, info: T::Info) {
+        self.slots.push(Arc::new(Held {
             link: self.link.clone(),
             index: self.slots.len(),
             shares: 0.into(),
             // A message that is to be copied is read by that copy alone, which keeps a share.
-            fenced: self.link.incoming.device.is_some() && !self.must_copy(),
+            needs_fence: self.link.subscriber.device.is_some() && !self.must_copy(),
             body: Body::new(0, 0),
             header: Header::default(),
             info,
             message_type: self.message_type.clone(),
-        })
+            metadata: Vec::with_capacity(64),
+            checked_len: None,
+        }));
     }
+}
 
-    /// Copies a note into `self.note`, and returns whether it could be reached.
-    #[inline]
-    fn read_note(&mut self, Metadata { offset, len }: Metadata) -> Result<bool> {
-        self.note.clear();
-        if len == 0 {
-            return Ok(true);
-        }
-        limits::check("the bytes of a message's info", len, 1, Metadata::MAX)?;
-        let Some(address) = self.locate(PoolKind::Metadata, offset, len as u64)? else {
-            return Ok(false);
-        };
-        self.note.resize(len, 0);
-        // SAFETY: `locate` found all `len` bytes within one segment of host memory, which the link
-        // keeps mapped, and `note` has as many. The hold keeps the publisher from writing them.
-        unsafe { ptr::copy_nonoverlapping(pointer(address), self.note.as_mut_ptr(), len) };
-        Ok(true)
-    }
+/// Whether an error is of this process's own making, such as a shortage, and so may pass.
+fn may_pass(error: &Error) -> bool {
+    matches!(error, Error::Os { .. } | Error::Device { .. } | Error::Timeout { .. })
+}
 
-    #[inline]
-    fn resolve(&self, pool: PoolKind, offset: u64, len: u64) -> Option<u64> {
-        match pool {
-            PoolKind::Bodies => self.views.bodies.resolve(offset, len),
-            PoolKind::Metadata => self.views.notes.resolve(offset, len),
-        }
-    }
+/// Whether some loan's body starts within these addresses.
+fn is_lent<I>(slots: &[Arc<Held<I>>], addresses: Range<u64>) -> bool {
+    slots.iter().any(|held| Arc::strong_count(held) > 1 && addresses.contains(&held.body.address))
+}
 
-    /// The address of a range of the sender's memory, or `None` if its segment has not come.
-    #[inline]
-    fn locate(&mut self, pool: PoolKind, offset: u64, len: u64) -> Result<Option<u64>> {
-        match self.resolve(pool, offset, len) {
-            None => self.locate_in_new_segment(pool, offset, len),
-            known => Ok(known),
-        }
+/// Gives a hold the frame id and the info of `new` metadata, or keeps those that it has, and checks
+/// that they suit a body of `len` bytes.
+#[inline(never)]
+fn parse_and_check<T: Kind + ?Sized>(
+    held: &mut Held<T::Info>,
+    new: Option<&[u8]>,
+    len: u64,
+) -> Result<(), Unreachable> {
+    let was_parsed = held.checked_len.take().is_some();
+    if let Some(new) = new {
+        new.clone_into(&mut held.metadata);
     }
-
-    #[cold]
-    fn locate_in_new_segment(
-        &mut self,
-        pool: PoolKind,
-        offset: u64,
-        len: u64,
-    ) -> Result<Option<u64>> {
-        // The segment was sent before the entry was written, so it is most likely in the socket.
-        self.link.incoming.node_thread.catch_up(&self.link.connection);
-        self.link.import(&mut self.views)?;
-        let found = self.resolve(pool, offset, len);
-        let mapped = match pool {
-            PoolKind::Bodies => self.views.bodies.end(),
-            PoolKind::Metadata => self.views.notes.end(),
-        };
-        let may_come =
-            offset >= mapped && offset.saturating_add(len) <= self.link.pool(pool).len as u64;
-        if found.is_none() && !may_come {
-            return Err(Error::invalid("it lies outside its publisher's memory"));
-        }
-        Ok(found)
+    if new.is_some() || !was_parsed {
+        let (frame_id, info) = split_metadata(&held.metadata)?;
+        held.header.set_frame_id(frame_id)?;
+        held.info.decode_over(info)?;
     }
+    T::check(&held.info, len as usize / size_of::<T::Element>())?;
+    if TypeId::of::<T>() == TypeId::of::<Untyped>()
+        && let Some(message_type) = &held.message_type
+    {
+        message_type.check_bytes(len as usize)?;
+    }
+    held.checked_len = Some(len);
+    Ok(())
 }
 
 /// The frame id and the encoded info.
-#[inline]
-fn split_note(note: &[u8]) -> Result<(&str, &[u8])> {
-    let Some((&len, rest)) = note.split_first() else { return Ok(("", &[])) };
+fn split_metadata(metadata: &[u8]) -> Result<(&str, &[u8])> {
+    let Some((&len, rest)) = metadata.split_first() else { return Ok(("", &[])) };
     let parts = rest.split_at_checked(len.into());
     let parts = parts.and_then(|(frame_id, info)| Some((str::from_utf8(frame_id).ok()?, info)));
     parts.ok_or_else(|| Error::invalid("its frame id is damaged"))
-}
-
-#[inline]
-fn header_of(entry: &Entry) -> [u64; 4] {
-    [entry.stamp, entry.origin, entry.sequence, entry.published]
 }

@@ -1,16 +1,15 @@
-//! Where a node's thread leaves news for a subscriber: links, segments, deaths and errors.
+//! One subscriber's links, as its own thread and its node's thread share them.
 
 use std::{
     mem,
     os::fd::OwnedFd,
     sync::{
-        Arc, Condvar, Mutex, MutexGuard, PoisonError, Weak,
+        Arc, OnceLock, Weak,
         atomic::{
             AtomicBool, AtomicUsize,
             Ordering::{Relaxed, SeqCst},
         },
     },
-    time::{Duration, Instant},
 };
 
 use super::Link;
@@ -18,226 +17,274 @@ use crate::{
     Domain, Error, Result,
     counters::Counters,
     domain::fence_thread::Device,
+    handoff::{NodeThread, Worker},
     limits,
-    os::{event::Event, lock},
-    pool::Extent,
+    os::{
+        Guard, Lock,
+        event::{Deadline, Poller},
+        fork::Origin,
+    },
     queue::Page,
-    wire::{Connection, LinkOffer, PoolKind, Registration},
+    wire::{Arrivals, Connection, LinkOffer, Peer, Registration},
 };
 
-/// The node's thread, as a link sees it. Holding this keeps the thread running.
-pub(crate) trait NodeThread: Send + Sync {
-    /// Handles what has arrived on a connection now, on the caller's thread.
-    fn catch_up(&self, connection: &Connection);
+/// Whether a subscriber takes links from a node.
+pub(crate) type PeerFilter = Box<dyn Fn(&Peer) -> bool + Send + Sync>;
+type LossHandler = Box<dyn Fn(&Link, u64) + Send + Sync>;
 
-    /// The same for every connection, those not yet accepted too.
-    fn catch_up_all(&self);
-
-    /// Rings a event at a later time.
-    fn notify_at(&self, time: Instant, event: &Event);
+pub(crate) struct LinksSettings {
+    pub(crate) domain: Arc<dyn Domain>,
+    pub(crate) device: Option<Device>,
+    pub(crate) node: Arc<dyn NodeThread>,
+    pub(crate) poller: Arc<Poller>,
+    pub(crate) accepts: Option<PeerFilter>,
 }
 
 pub(crate) struct Links {
     pub(crate) owner: Arc<Registration>,
+    pub(crate) counters: Arc<Counters>,
     pub(crate) domain: Arc<dyn Domain>,
     pub(crate) device: Option<Device>,
-    pub(crate) counters: Arc<Counters>,
-    pub(crate) node_thread: Arc<dyn NodeThread>,
+    pub(crate) node: Arc<dyn NodeThread>,
     /// Where the subscriber sleeps.
-    pub(crate) event: Event,
+    pub(crate) poller: Arc<Poller>,
+    /// Has the driver map segments.
+    pub(super) worker: Worker,
+    accepts: Option<PeerFilter>,
+    /// Told the link and the number of each message that could not be copied.
+    on_loss: OnceLock<LossHandler>,
     /// Dropped loans whose holds wait for the device, and whether the subscriber waits for one.
-    pub(crate) releasing: AtomicUsize,
-    pub(crate) starved: AtomicBool,
-    /// Only a hint that `mail` is worth locking, so relaxed. A sleeper is woken after it is set,
-    /// and the event's system calls order the two.
-    news: AtomicBool,
-    mail: Mutex<Mail>,
-    answered: Condvar,
+    releasing: AtomicUsize,
+    awaits_release: AtomicBool,
+    /// Only a hint that `shared` is worth locking, so relaxed. A sleeper is woken after it is set,
+    /// and the system calls order the two.
+    has_news: AtomicBool,
+    shared: Lock<Shared>,
 }
 
 #[derive(Default)]
-struct Mail {
+struct Shared {
     /// Every link that the subscriber or a loan still has, by its sender.
     links: Vec<(u64, Weak<Link>)>,
     news: News,
     /// The senders that `build` is waiting for, each with the connection that was asked.
     awaited: Vec<(u64, u64)>,
+    has_left: bool,
 }
 
+/// What the node's thread has found out since the subscriber last looked.
 #[derive(Default)]
 pub(crate) struct News {
     pub(crate) links: Vec<Arc<Link>>,
     pub(crate) error: Option<Error>,
-    /// Unread messages of ended links that could not be kept.
-    pub(crate) lost: u64,
+    /// Messages of links that never arrived.
+    pub(crate) unreadable: u64,
+    /// Unread messages of ended links that were too many to keep.
+    pub(crate) overtaken: u64,
 }
 
 impl Links {
     pub(crate) fn new(
         owner: Arc<Registration>,
         counters: Arc<Counters>,
-        (domain, device): (Arc<dyn Domain>, Option<Device>),
-        (node_thread, event): (Arc<dyn NodeThread>, Event),
+        settings: LinksSettings,
     ) -> Arc<Self> {
+        let LinksSettings { domain, device, node, poller, accepts } = settings;
         Arc::new(Self {
             owner,
+            counters,
             domain,
             device,
-            counters,
-            node_thread,
-            event,
+            node,
+            poller,
+            worker: Worker::new("hazcat-map"),
+            accepts,
+            on_loss: OnceLock::new(),
             releasing: AtomicUsize::new(0),
-            starved: AtomicBool::new(false),
-            news: AtomicBool::new(false),
-            mail: Mutex::default(),
-            answered: Condvar::new(),
+            awaits_release: AtomicBool::new(false),
+            has_news: AtomicBool::new(false),
+            shared: Lock::default(),
         })
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn has_news(&self) -> bool {
-        self.news.load(Relaxed)
+        self.has_news.load(Relaxed)
     }
 
     pub(crate) fn take_news(&self) -> News {
-        let mut mail = lock(&self.mail);
-        self.news.store(false, Relaxed);
-        mem::take(&mut mail.news)
+        let mut shared = self.shared.lock();
+        self.has_news.store(false, Relaxed);
+        mem::take(&mut shared.news)
     }
 
-    fn notify(&self, mail: MutexGuard<'_, Mail>) {
-        self.news.store(true, Relaxed);
-        drop(mail);
-        self.event.notify();
-        self.answered.notify_all();
+    fn notify(&self, shared: Guard<'_, Shared>) {
+        self.has_news.store(true, Relaxed);
+        drop(shared);
+        self.poller.notify();
+    }
+
+    /// Tells the subscriber that some link's segments have changed.
+    pub(crate) fn notify_of_segments(&self) {
+        self.notify(self.shared.lock());
     }
 
     /// The links that are alive.
-    pub(crate) fn links(&self) -> Vec<Arc<Link>> {
-        lock(&self.mail).links.iter().filter_map(|(_, link)| link.upgrade()).collect()
+    pub(crate) fn all(&self) -> Vec<Arc<Link>> {
+        self.shared.lock().links.iter().filter_map(|(_, link)| link.upgrade()).collect()
     }
 
     /// The latest link from `sender`, if it is alive.
-    pub(crate) fn link(&self, sender: u64) -> Option<Arc<Link>> {
-        lock(&self.mail).links.iter().rfind(|(id, _)| *id == sender)?.1.upgrade()
+    pub(crate) fn from(&self, sender: u64) -> Option<Arc<Link>> {
+        self.shared.lock().links.iter().rfind(|(id, _)| *id == sender)?.1.upgrade()
     }
 
     pub(crate) fn holds(&self) -> usize {
-        self.links().iter().map(|link| link.page.holds().count()).sum()
+        self.all().iter().map(|link| link.page.holds().count()).sum()
+    }
+
+    /// How many ended publishers' unread messages are kept for it. Each costs a few mappings.
+    pub(crate) fn most_ended(&self) -> usize {
+        if self.owner.lossless { limits::DEPTH } else { limits::ENDPOINTS }
     }
 
     /// Notes that `sender` is being asked for a link, unless there is one already.
     pub(crate) fn expect(&self, sender: u64, connection: &Connection) -> bool {
-        let mut mail = lock(&self.mail);
-        let linked = mail.links.iter().any(|(id, link)| *id == sender && link.strong_count() > 0);
-        if !linked && !mail.awaited.contains(&(sender, connection.token)) {
-            mail.awaited.push((sender, connection.token));
+        let mut shared = self.shared.lock();
+        let is_linked =
+            shared.links.iter().any(|(id, link)| *id == sender && link.strong_count() > 0);
+        // A connection is closed before `close` is called for it, which needs this lock.
+        let is_needed = !is_linked && !connection.is_closed();
+        if is_needed && !shared.awaited.contains(&(sender, connection.token)) {
+            shared.awaited.push((sender, connection.token));
         }
-        !linked
+        is_needed
     }
 
-    /// Waits until every sender that was asked has answered or died, or for `timeout`.
-    pub(crate) fn await_links(&self, timeout: Duration) -> Result<()> {
-        let waiting = |mail: &mut Mail| !mail.awaited.is_empty() && mail.news.error.is_none();
-        let woken = self.answered.wait_timeout_while(lock(&self.mail), timeout, waiting);
-        woken.unwrap_or_else(PoisonError::into_inner).0.news.error.take().map_or(Ok(()), Err)
+    /// Waits until every sender that was asked has answered or died, or until the deadline.
+    pub(crate) fn await_links(&self, deadline: Deadline) -> Result<()> {
+        let origin = Origin::here();
+        loop {
+            let mut shared = self.shared.lock();
+            let (error, is_done) = (shared.news.error.take(), shared.awaited.is_empty());
+            drop(shared);
+            error.map_or_else(|| origin.check(), Err)?;
+            if is_done || deadline.passed() {
+                return Ok(());
+            }
+            self.poller.epoll.wait(deadline)?;
+        }
     }
 
+    /// Takes a new link, and returns whether it is wanted.
     pub(crate) fn attach(
         self: &Arc<Self>,
-        peer: (&Arc<Connection>, &str),
-        offer: LinkOffer,
-        fds: Vec<OwnedFd>,
-    ) -> Result<()> {
-        let sender = offer.link.sender;
-        let link = Arc::new(Link::attach(self, peer, offer, fds)?);
-        let mut mail = lock(&self.mail);
-        mail.links.retain(|(_, link)| link.strong_count() > 0);
-        mail.links.push((sender, Arc::downgrade(&link)));
-        mail.news.links.push(link);
-        mail.awaited.retain(|&(awaited, _)| awaited != sender);
-        self.notify(mail);
-        Ok(())
+        connection: &Arc<Connection>,
+        offer: (LinkOffer, Vec<OwnedFd>, Arc<Arrivals>),
+    ) -> Result<bool> {
+        let sender = offer.0.link.sender;
+        let is_publisher = offer.0.message_type.is_some();
+        if is_publisher && self.accepts.as_ref().is_some_and(|accepts| !accepts(&connection.peer()))
+        {
+            self.decline(Some(sender), None);
+            return Ok(false);
+        }
+        let link = Arc::new(Link::attach(self, connection, offer)?);
+        let mut shared = self.shared.lock();
+        if !shared.has_left {
+            shared.links.retain(|(_, link)| link.strong_count() > 0);
+            shared.links.push((sender, Arc::downgrade(&link)));
+            shared.news.links.push(link.clone());
+            shared.awaited.retain(|&(awaited, _)| awaited != sender);
+        }
+        self.notify(shared);
+        Ok(true)
     }
 
     /// No link will come from `sender`. An error is for the subscriber's next call to return.
     pub(crate) fn decline(&self, sender: Option<u64>, error: Option<Error>) {
-        let mut mail = lock(&self.mail);
-        mail.awaited.retain(|&(awaited, _)| Some(awaited) != sender);
-        mail.news.error = mail.news.error.take().or(error);
-        self.notify(mail);
+        let mut shared = self.shared.lock();
+        shared.awaited.retain(|&(awaited, _)| Some(awaited) != sender);
+        shared.news.error = shared.news.error.take().or(error);
+        self.notify(shared);
     }
 
     /// A link has come and gone unseen, with so many messages.
     pub(crate) fn lose(&self, sender: u64, messages: u64) {
-        let mut mail = lock(&self.mail);
-        mail.news.lost = mail.news.lost.saturating_add(messages);
-        drop(mail);
+        let mut shared = self.shared.lock();
+        shared.news.unreadable = shared.news.unreadable.saturating_add(messages);
+        drop(shared);
         self.decline(Some(sender), None);
-    }
-
-    pub(crate) fn add_segment(
-        &self,
-        sender: u64,
-        (pool, extent): (PoolKind, Extent),
-        fd: OwnedFd,
-    ) -> Result<()> {
-        if let Some(link) = self.link(sender) {
-            link.add_segment(pool, extent, fd)?;
-            self.notify(lock(&self.mail));
-        }
-        Ok(())
     }
 
     /// Ends the links over a connection: one sender's, or all. What they published stays readable.
     pub(crate) fn close(&self, connection: &Connection, sender: Option<u64>) {
-        let mut ended = self.links();
-        ended.retain(|link| {
-            link.connection.token == connection.token
-                && sender.is_none_or(|sender| sender == link.offer.link.sender)
-        });
+        let mut ended =
+            sender.map_or_else(|| self.all(), |sender| Vec::from_iter(self.from(sender)));
+        ended.retain(|link| link.connection.token == connection.token);
         ended.iter().for_each(|link| link.close());
 
-        let mut mail = lock(&self.mail);
-        let awaited = mail.awaited.len();
-        mail.awaited.retain(|&(_, token)| sender.is_some() || token != connection.token);
-        if ended.is_empty() && mail.awaited.len() == awaited {
+        let mut shared = self.shared.lock();
+        let awaited = shared.awaited.len();
+        shared.awaited.retain(|&(_, token)| sender.is_some() || token != connection.token);
+        if ended.is_empty() && shared.awaited.len() == awaited {
             return;
         }
         // A subscriber that never looks must not gather ended links without bound.
-        let News { links, lost, .. } = &mut mail.news;
-        let mut excess = links.iter().filter(|link| link.is_closed()).count();
-        excess = excess.saturating_sub(limits::ENDPOINTS);
-        ended.extend(links.extract_if(.., |link| {
-            let useless = link.is_closed() && (link.unread() == 0 || excess > 0);
-            if useless {
-                excess = excess.saturating_sub(1);
-                *lost = lost.saturating_add(if link.carries_copies() { 0 } else { link.unread() });
-            }
-            useless
-        }));
-        self.notify(mail);
+        let News { links, overtaken, .. } = &mut shared.news;
+        ended.extend(links.extract_if(.., |link| link.is_closed() && link.unread() == 0));
+        let excess =
+            links.iter().filter(|link| link.is_closed()).count().saturating_sub(self.most_ended());
+        for link in links.extract_if(.., |link| link.is_closed()).take(excess) {
+            *overtaken =
+                overtaken.saturating_add(if link.carries_copies() { 0 } else { link.unread() });
+            ended.push(link);
+        }
+        self.notify(shared);
     }
 
     /// The subscriber will take nothing more, so no sender need keep anything for it, or wait.
     pub(crate) fn leave(&self) {
-        for link in self.links() {
+        self.shared.lock().has_left = true;
+        for link in self.all() {
             link.page.set_cursor(Page::LEFT);
-            link.sender_event.iter().for_each(Event::notify);
-            if let Some((board, row)) = &link.row {
-                board.report(*row, u64::MAX >> 1, false);
-            }
+            link.notify_sender();
+            link.report_left();
         }
         self.take_news();
     }
 
-    /// A dropped loan's hold has come free, now that the device has finished with it.
-    pub(crate) fn released(&self) {
-        // SeqCst: pairs with `Subscriber`'s check for room. Either it sees this hold free, or we
+    /// `tell` is called on the subscriber's thread.
+    pub(crate) fn on_loss(&self, tell: impl Fn(&Link, u64) + Send + Sync + 'static) {
+        let _ = self.on_loss.set(Box::new(tell));
+    }
+
+    pub(crate) fn report_loss(&self, link: &Link, sequence: u64) {
+        if let Some(tell) = self.on_loss.get() {
+            tell(link, sequence);
+        }
+    }
+
+    /// A dropped loan's hold waits for the device.
+    pub(super) fn begin_release(&self) {
+        self.releasing.fetch_add(1, SeqCst);
+    }
+
+    /// That hold has come free.
+    pub(super) fn end_release(&self) {
+        // SeqCst: pairs with `await_release`. Either the subscriber finds this hold free, or we
         // see that it waits for one.
         self.releasing.fetch_sub(1, SeqCst);
-        if self.starved.swap(false, SeqCst) {
-            self.event.notify();
+        if self.awaits_release.swap(false, SeqCst) {
+            self.poller.notify();
         }
+    }
+
+    /// Whether the device has yet to release a hold. If so, the subscriber is woken when it does.
+    /// Look for room once more after this.
+    pub(crate) fn await_release(&self) -> bool {
+        // SeqCst: pairs with `end_release`.
+        self.awaits_release.store(true, SeqCst);
+        self.releasing.load(SeqCst) > 0
     }
 }

@@ -1,11 +1,15 @@
 //! A subscriber's side of its links.
+//!
+//! The node's thread makes each [`Link`], and leaves it in the subscriber's [`Links`]. The
+//! subscriber's own thread then reads it through a [`LinkReader`], which turns entries into holds.
 
 mod hold;
 mod link;
 mod link_reader;
 mod links;
+mod segments;
 
-pub(crate) use hold::{Held, Share};
-pub(crate) use link::{Link, Views};
+pub(crate) use hold::Share;
+pub(crate) use link::Link;
 pub(crate) use link_reader::{LinkReader, Take};
-pub(crate) use links::{Links, NodeThread};
+pub(crate) use links::{Links, LinksSettings, PeerFilter};

@@ -2,6 +2,7 @@
 
 use std::{
     any::Any,
+    os::fd::OwnedFd,
     sync::{Arc, atomic::Ordering::Relaxed},
 };
 
@@ -9,14 +10,22 @@ use super::{Draft, Sender};
 use crate::{
     Result,
     domain::{Fence, PoolSpec},
-    os::lock,
-    pool::Owned,
+    pool::Extent,
+    wire::PoolKind,
 };
 
 /// The way back to the owner of a borrowed draft's memory, which it keeps mapped.
 pub(crate) trait Owner: Any + Send + Sync {
     /// No work of this process touches the memory any more. An error is a device's fault.
     fn give_back(self: Box<Self>, outcome: Result<()>);
+}
+
+/// Where a draft's body is, in terms that another process can use.
+pub(crate) struct Place {
+    pub(crate) segment: Extent,
+    pub(crate) fd: Arc<OwnedFd>,
+    /// Of the body's first byte, in the pool.
+    pub(crate) offset: u64,
 }
 
 impl Draft {
@@ -35,34 +44,33 @@ impl Draft {
 }
 
 impl Sender {
-    /// The pool of bodies and, unless a draft of it is empty, that draft's segment and offset.
-    pub(crate) fn locate(&self, draft: &Draft) -> (PoolSpec, Option<(Owned, u64)>) {
-        let pool = &lock(&self.state).main.bodies;
-        let place = draft.block.as_ref().and_then(|block| {
-            let offset = block.offset() as u64;
-            let segment = pool.segments().iter().rfind(|it| it.extent.offset <= offset)?;
-            Some((segment.clone(), offset))
+    /// The pool of bodies and, unless a draft of it is empty, that draft's place there.
+    pub(crate) fn locate(&self, draft: &Draft) -> (PoolSpec, Option<Place>) {
+        let place = draft.block.as_ref().and_then(|body| {
+            let (offset, table) = (body.block.offset() as u64, self.main.table.lock());
+            let mut bodies = table.segments.iter().filter(|it| it.kind == PoolKind::Bodies);
+            let segment = bodies.rfind(|it| it.extent.offset <= offset)?;
+            Some(Place { segment: segment.extent, fd: segment.fd.clone()?, offset })
         });
-        (pool.spec(), place)
+        (self.main.mappers[PoolKind::Bodies as usize].pool, place)
     }
 
     #[cold]
-    pub(crate) fn give_back(
+    pub(super) fn give_back(
         self: &Arc<Self>,
         owner: Box<dyn Owner>,
         fences: Option<Vec<Box<dyn Fence>>>,
     ) {
         let Some(fences) = fences else { return owner.give_back(Ok(())) };
-        self.after(fences, |sender, _, outcome| {
+        self.after(fences, |sender, outcome| {
             owner.give_back(outcome);
-            sender.settled.notify_all();
+            sender.finish_job(|_| ());
         });
     }
 
-    /// Waits until every borrowed draft that was dropped has been given back.
+    /// Waits until every borrowed draft that was dropped has been given back, or the process exits.
     pub(crate) fn wait_for_returns(&self) {
         // Relaxed: it goes down only under the lock.
-        let is_busy = |_: &mut _| self.counters.pending_fences.load(Relaxed) > 0;
-        drop(self.settled.wait_while(lock(&self.state), is_busy));
+        let _ = self.wait_for_device(|_| self.counters.pending_fences.load(Relaxed) == 0);
     }
 }

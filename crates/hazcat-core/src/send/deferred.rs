@@ -1,100 +1,204 @@
-//! A device publisher's messages, from `publish` until they are in their rings.
+//! Messages that are not ready when they are published, until they are in their rings.
 
-use std::sync::Arc;
+use std::{
+    os::fd::OwnedFd,
+    sync::{Arc, atomic::Ordering::Relaxed},
+    time::Duration,
+};
 
-use super::{Draft, Sender, State};
+use super::{
+    Draft, Extras, QueueId, Sender, State, downloads::Next, memory::Blocks, publish::Prepared,
+};
 use crate::{
     Result,
     domain::{Fence, Transfer},
-    pool::Block,
-    queue::Entry,
-    send::queue::Blocks,
+    os::{Guard, event::Deadline},
+    wire::{Frame, PoolKind},
 };
 
+type Fences = Vec<Box<dyn Fence>>;
+
+/// How long a message waits for another thread to send its descriptor.
+const DESCRIPTOR_TIMEOUT: Duration = Duration::from_secs(1);
+
 impl Sender {
-    /// Lets the entry into the ring only when its work is done, so no reader waits for a device.
-    #[inline(never)]
-    pub(super) fn publish_after(
+    /// Gives a message its position now, and lets it into the ring once its descriptor is sent and
+    /// its fences have passed. So no reader ever waits for a device.
+    pub(super) fn publish_later(
         self: &Arc<Self>,
-        state: &mut State,
-        fences: Vec<Box<dyn Fence>>,
-        entry: Entry,
-        (draft, note): (&mut Draft, Option<Block>),
-    ) -> Result<()> {
-        let mut mirror = state.mirror.as_mut().filter(|mirror| mirror.queue.readers() > 0);
-        let download = mirror.as_mut().map(|mirror| mirror.set_aside(draft.body.len, self.align));
-        let download = match download.unwrap_or(Ok(None)) {
-            Ok(block) => block,
-            Err(error) => {
-                state.main.discard(Blocks { body: None, note });
-                return Err(error);
-            }
-        };
-        let position = state.main.defer(Some((entry, Blocks { body: draft.block.take(), note })));
-        let mut is_early = false;
-        if let Some(mirror) = mirror {
-            mirror.enqueue(&mut state.main, position, Some(entry), download);
-            // Only the domain's own stream can be ordered so.
-            is_early = fences.len() == 1
-                && entry.len > 0
-                && mirror.start_early(|| self.domain.order_downloads());
+        mut state: Guard<'_, State>,
+        loan: &mut Option<Box<Draft>>,
+        (mut prepared, published, fences): (Prepared, u64, Option<Fences>),
+        extras: Extras<'_>,
+    ) -> Result<u64> {
+        let draft = loan.as_mut().expect("publishing consumes the loan");
+        let entry = self
+            .number(&state, draft, (prepared.metadata, published), extras)
+            .inspect_err(|_| state.release(&mut prepared))?;
+        let message = Some((entry, Blocks::new(draft.block.take(), prepared.metadata.take())));
+        let State { main, downloads, drafts, .. } = &mut *state;
+        let position =
+            if fences.is_some() { main.defer_to_device(message) } else { main.defer(message) };
+        main.check_spare(PoolKind::Bodies, self.block_len(draft.lent));
+        drafts.extend(loan.take());
+        let mut is_only_download = false;
+        if let Some(downloads) = downloads.as_mut().filter(|it| it.queue.readers() > 0) {
+            downloads.enqueue(main, position, Some(entry), prepared.download.take());
+            is_only_download = downloads.len() == 1 && entry.len > 0;
         }
-        self.after(fences, move |sender, state, outcome| {
-            state.main.settle(position, outcome.is_ok());
-            state.main.commit();
-            if let Err(error) = outcome {
-                state.mirror.iter_mut().for_each(|mirror| mirror.cancel(position));
-                sender.counters.withdrawn.add(1);
-                state.fault = Some(error);
-            }
-            sender.progress(state);
+        state.release(&mut prepared);
+        self.unlock(state);
+
+        if let Some(fd) = extras.descriptor {
+            self.send_descriptor(entry.sequence, fd);
+        }
+        let Some(fences) = fences else {
+            self.update(|state| state.finish(position, true));
+            return Ok(entry.sequence);
+        };
+        // A download that is queued behind the message's work follows it without a gap. Only the
+        // domain's own stream can be ordered so.
+        let is_early = is_only_download && fences.len() == 1 && self.domain.order_downloads();
+        self.after(fences, move |sender, outcome| {
+            sender.work_ended(position, entry.sequence, outcome)
         });
         if is_early {
-            self.progress(state);
+            self.state.lock().downloads.iter_mut().for_each(|it| it.allow_early(position));
+            self.start_downloads();
         }
-        Ok(())
+        Ok(entry.sequence)
     }
 
-    /// Starts the next download, if there is one.
-    pub(super) fn progress(self: &Arc<Self>, state: &mut State) {
-        while let Some(mirror) = &mut state.mirror {
-            let started = mirror.start(&mut state.main, self.align).and_then(|transfer| {
-                // SAFETY: the sender is a pinned block that is whole, or whose work comes first. The
-                // destination is not yet published. The job below keeps both pools alive.
-                let copy = |transfer| Ok((unsafe { self.domain.copy(transfer) }?, transfer));
-                transfer.map(copy).transpose()
-            });
-            match started {
-                Ok(None) => break,
-                Ok(Some((fence, transfer))) => {
-                    self.count(transfer);
-                    self.after(vec![fence], |sender, state, outcome| {
-                        sender.downloaded(state, outcome);
-                        sender.progress(state);
-                    });
-                    break;
-                }
-                Err(error) => self.downloaded(state, Err(error)),
+    /// Sends every reader a descriptor that belongs to the message with this number.
+    fn send_descriptor(&self, sequence: u64, fd: &Arc<OwnedFd>) {
+        let deadline = Deadline::after(DESCRIPTOR_TIMEOUT);
+        for setup in self.queue_ids().map(|id| self.setup(id)) {
+            for link in &setup.table.lock().links {
+                link.connection.queue(&Frame::Descriptor { link: link.id, sequence }, [fd.clone()]);
+            }
+            for connection in setup.connections() {
+                connection.flush();
+                connection.wait_for_flush(deadline);
             }
         }
-        self.report(state);
-        self.settled.notify_all();
     }
 
-    fn downloaded(&self, state: &mut State, outcome: Result<()>) {
-        let Some(mirror) = &mut state.mirror else { return };
-        // Otherwise it is the message's own work that failed, which is counted where that is seen.
-        let is_own_fault = mirror.is_vouched(&state.main);
-        mirror.finish(&mut state.main, outcome.is_ok());
-        if let Err(error) = outcome {
-            self.counters.withdrawn.add(is_own_fault.into());
-            state.fault = Some(error);
+    fn work_ended(self: &Arc<Self>, position: u64, sequence: u64, outcome: Result<()>) {
+        let is_lost = outcome.is_err();
+        let has_downloads = self.finish_job(|state| {
+            state.finish(position, !is_lost);
+            if let Err(error) = outcome {
+                self.counters.withdrawn.add(1);
+                state.fault = Some(error);
+            }
+            state.downloads.is_some()
+        });
+        if has_downloads {
+            self.start_downloads();
+        }
+        if is_lost {
+            self.report_loss(sequence);
         }
     }
 
-    pub(crate) fn count(&self, transfer: Transfer) {
+    /// Starts the next download, if there is one and none is under way.
+    pub(super) fn start_downloads(self: &Arc<Self>) {
+        const ID: QueueId = QueueId::Downloads;
+        loop {
+            let next = self.update(|State { main, downloads, .. }| {
+                let next = downloads.as_mut()?.next(main, self.align, self.policy(ID));
+                if let Some(Next::Copy(transfer)) = next {
+                    self.count(transfer);
+                }
+                next
+            });
+            let started = match next {
+                None | Some(Next::Grow(None)) => return,
+                Some(Next::Grow(Some(request))) => {
+                    return self.grow_for_copy(ID, request, Self::start_downloads);
+                }
+                Some(Next::Full(kind, len, error)) => {
+                    Err(error.map_or_else(|| self.full(ID, kind, len), |error| *error))
+                }
+                // SAFETY: the source is a pinned block that is whole, or whose work comes first. The
+                // destination is not yet published. The job below keeps both pools alive.
+                Some(Next::Copy(transfer)) => unsafe { self.domain.copy(transfer) },
+            };
+            match started {
+                Ok(fence) => {
+                    return self.after(vec![fence], |sender, outcome| {
+                        let lost = sender.finish_job(|state| sender.download_ended(state, outcome));
+                        sender.start_downloads();
+                        lost.into_iter().for_each(|sequence| sender.report_loss(sequence));
+                    });
+                }
+                Err(error) => {
+                    if let Some(lost) = self.update(|state| self.download_ended(state, Err(error)))
+                    {
+                        self.report_loss(lost);
+                    }
+                }
+            }
+        }
+    }
+
+    /// Returns the number of the message, if it was lost.
+    fn download_ended(&self, state: &mut State, outcome: Result<()>) -> Option<u64> {
+        let downloads = state.downloads.as_mut()?;
+        // If the message's own work has failed, it is counted where that is seen.
+        let is_whole = downloads.is_source_whole(&state.main);
+        let sequence = downloads.finish(&mut state.main, outcome.is_ok());
+        state.fault = Some(outcome.err()?);
+        self.counters.withdrawn.add(is_whole.into());
+        sequence
+    }
+
+    /// Counts a copy. The caller holds the lock, or is the only thread that copies.
+    pub(super) fn count(&self, transfer: Transfer) {
         let [copies, bytes] = &self.counters.copies[transfer.direction as usize];
         copies.add(1);
         bytes.add(transfer.len as u64);
+    }
+
+    /// Runs `then` on the fence thread when the fences have passed or failed. It must call
+    /// [`finish_job`](Self::finish_job) once.
+    pub(super) fn after(
+        self: &Arc<Self>,
+        fences: Fences,
+        then: impl FnOnce(&Arc<Self>, Result<()>) + Send + 'static,
+    ) {
+        let sender = self.clone();
+        // Relaxed: it is reported, and otherwise read only under the lock that it goes down under.
+        self.counters.pending_fences.fetch_add(1, Relaxed);
+        let device = self.device.as_ref().expect("only a device has fences");
+        device.fence_thread.after(fences, move |outcome| then(&sender, outcome));
+    }
+
+    /// Like `update`, as the end of a job that `after` has run.
+    pub(super) fn finish_job<R>(self: &Arc<Self>, change: impl FnOnce(&mut State) -> R) -> R {
+        self.update(|state| {
+            self.counters.pending_fences.fetch_sub(1, Relaxed);
+            change(state)
+        })
+    }
+}
+
+impl State {
+    /// Lets a deferred message into the main ring, or a gap in its place unless it is `whole`.
+    fn finish(&mut self, position: u64, whole: bool) {
+        self.main.settle(position, whole);
+        self.main.commit();
+        if let Some(downloads) = self.downloads.as_mut().filter(|_| !whole) {
+            downloads.cancel(position);
+        }
+    }
+
+    /// Queues the history that was published while nobody read the downloads, and returns whether
+    /// anything is left to download.
+    pub(super) fn queue_history_for_download(&mut self) -> bool {
+        self.downloads.as_mut().is_some_and(|downloads| {
+            downloads.enqueue_history(&mut self.main);
+            !downloads.is_settled()
+        })
     }
 }

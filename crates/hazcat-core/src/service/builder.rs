@@ -1,20 +1,23 @@
 //! The settings of servers and clients, and the topics that they share.
 
-use std::{
-    fmt,
-    marker::PhantomData,
-    sync::{Arc, Mutex},
-    time::Duration,
-};
+use std::{fmt, marker::PhantomData, sync::Arc, time::Duration};
 
 use super::{Client, Server, calls::Calls};
 use crate::{
     Domain, Error, Host, InfoOnly, Kind, MessageType, Node, Publisher, PublisherBuilder, Result,
-    Subscriber, SubscriberBuilder, Tags, Untyped, limits, name::topic_name, os::event::Event,
+    Subscriber, SubscriberBuilder, Tags, Untyped,
+    api::ServiceSettings,
+    limits,
+    name::topic_name,
+    os::event::{Event, Poller},
+    wire::{Features, Peer},
 };
 
 /// Marks a server's endpoints, so that a tool that listens is not taken for one.
 const SERVER: &str = "server";
+/// The topic of requests keeps two places: for the server, and for the publisher by which a server
+/// of the first release looks for another.
+const CLIENTS: usize = limits::ENDPOINTS - 2;
 
 /// Settings for a [`Server`], from [`Node::server`].
 #[must_use]
@@ -67,13 +70,13 @@ impl Settings {
 
     /// Checks the name, and takes a place on a topic that carries nothing but the response's type.
     /// So a wrong one is refused now, as a wrong request's is, and not at the first call.
-    fn join<R: Kind + ?Sized>(&mut self) -> Result<Subscriber<R, InfoOnly>> {
+    fn join<R: Kind + ?Sized>(&mut self, poller: &Arc<Poller>) -> Result<Subscriber<R, InfoOnly>> {
         self.name = topic_name(&self.name)?;
         limits::check("the bytes of a service's name", self.name.len(), 1, limits::SERVICE_NAME)?;
         limits::check("a pool's limit", self.pool_limit, 1, limits::POOL)?;
         limits::check("the bytes reserved in a pool", self.reserve, 0, self.pool_limit)?;
-        let sign = self.node.subscriber(&format!("{}/_response", self.name)).info_only();
-        sign.standing_for(self.response.as_ref()).build()
+        let marker = self.node.subscriber(&format!("{}/_response", self.name)).info_only();
+        marker.for_service(sleeping_on(poller)).standing_for(self.response.as_ref()).build()
     }
 
     fn requests(&self) -> String {
@@ -96,17 +99,29 @@ impl Settings {
 
     /// A server's way to the client whose requests have this publisher.
     pub(super) fn responder<R: Kind + ?Sized, D>(&self, client: u64) -> Result<Publisher<R, D>> {
-        self.publisher(&self.responses(client)).standing_for(self.response.as_ref()).build()
+        let responses = self.publisher(&self.responses(client)).tags(Tags::new().with(SERVER));
+        let service = ServiceSettings { never_evicts: true, ..<_>::default() };
+        responses.for_service(service).standing_for(self.response.as_ref()).build()
     }
 
     /// Fails if the service has more than so many living servers.
     fn expect_servers<Q: Kind + ?Sized>(&self, most: usize) -> Result<()> {
-        let caller = self.node.publisher::<Q>(&self.requests()).tags(Tags::new().require(SERVER));
-        if caller.standing_for(self.request.as_ref()).build()?.subscriber_count() > most {
+        let caller = self.node.publisher::<Q>(&self.requests()).standing_for(self.request.as_ref());
+        // One of another type is found out, and named, when this server joins the topic.
+        let ours = caller.announced_type()?;
+        let mut servers = self.node.router().subscribers(&self.requests())?;
+        servers.retain(|it| {
+            it.tags.has(SERVER) && (it.message_type.is_none() || it.message_type == ours)
+        });
+        if servers.len() > most {
             return Err(Error::Taken { service: self.name.clone() });
         }
         Ok(())
     }
+}
+
+fn sleeping_on(poller: &Arc<Poller>) -> ServiceSettings {
+    ServiceSettings { poller: Some(poller.clone()), ..<_>::default() }
 }
 
 macro_rules! settings {
@@ -171,14 +186,16 @@ impl<Q: Kind + ?Sized, R: Kind + ?Sized, D> ServerBuilder<Q, R, D> {
     /// If the name or a setting is not valid, or the service has other types or a living server.
     pub fn build(self) -> Result<Server<Q, R, D>> {
         let Self(mut settings, _) = self;
-        let sign = settings.join()?;
+        let poller = Poller::new()?;
+        let type_marker = settings.join(&poller)?;
         settings.expect_servers::<Q>(0)?;
         let requests = settings.subscriber(&settings.requests()).tags(Tags::new().with(SERVER));
-        let requests = requests.standing_for(settings.request.as_ref());
+        let requests =
+            requests.standing_for(settings.request.as_ref()).for_service(sleeping_on(&poller));
         let requests = requests.lossless().depth(limits::CALLS).build()?;
         // Of two that start together, at least one sees the other here.
         settings.expect_servers::<Q>(1)?;
-        Ok(Server::new(requests, sign, settings))
+        Ok(Server::new(requests, type_marker, settings))
     }
 }
 
@@ -190,22 +207,42 @@ impl<Q: Kind + ?Sized, R: Kind + ?Sized, D: 'static> ClientBuilder<Q, R, D> {
     /// If the name or a setting is not valid, or the service is full, or has other types.
     pub fn build(self) -> Result<Client<Q, R, D>> {
         let Self(mut settings, _) = self;
-        let (sign, event) = (settings.join()?, Event::new()?);
-        // One event rings for responses, and for the server's coming and going.
-        let requests = settings.publisher(&settings.requests()).event(&event);
+        // One poller wakes it for responses, and for the server's coming and going.
+        let event = Event::new()?;
+        let poller = Poller::for_many_waiters(event.clone())?;
+        let type_marker = settings.join(&poller)?;
+
+        let service = ServiceSettings {
+            event: Some(event),
+            most_publishers: Some(CLIENTS),
+            ..<_>::default()
+        };
+        let requests = settings.publisher(&settings.requests()).for_service(service);
         let requests = requests.standing_for(settings.request.as_ref());
         let requests =
             requests.tags(Tags::new().require(SERVER)).lossless(Duration::ZERO).build()?;
         let sender = requests.sender().clone();
-        let responses = settings.subscriber(&settings.responses(sender.owner.id)).event(&event);
+
+        // A server of the first release does not tag its responses. It is known by its having been
+        // sent requests.
+        let weak = Arc::downgrade(&sender);
+        let is_server = move |peer: &Peer| {
+            peer.features.contains(Features::TAGGED_RESPONSES)
+                || weak.upgrade().is_some_and(|sender| sender.was_linked_to(peer.node))
+        };
+        let service = ServiceSettings {
+            required_tag: Some(SERVER.into()),
+            accepts: Some(Box::new(is_server)),
+            ..sleeping_on(&poller)
+        };
+        let responses =
+            settings.subscriber(&settings.responses(sender.owner.id)).for_service(service);
         let responses = responses.standing_for(settings.response.as_ref());
         // Beside the calls in flight, there may be late responses to those that were given up.
-        let responses = responses
-            .depth(4 * limits::CALLS)
-            .hold_limit(settings.holds.saturating_add(limits::CALLS));
-        let requests = Arc::new(Mutex::new(requests));
-        let shared =
-            Calls::new(&settings, (sender, requests.clone()), (responses.build()?, sign), event);
+        let holds = settings.holds.saturating_add(limits::CALLS);
+        let responses = responses.depth(4 * limits::CALLS).hold_limit(holds).build()?;
+        let requests = Arc::new(requests);
+        let shared = Calls::new(&settings, (sender, requests.clone()), (responses, type_marker));
         Ok(Client::new(requests, shared))
     }
 }

@@ -2,34 +2,35 @@
 
 use std::{fmt, sync::Arc, time::Duration};
 
-use super::calls::{Calls, Look};
-use crate::{Host, Kind, Loan, Result};
+use super::calls::Calls;
+use crate::{Error, Host, Kind, Loan, Result, wait::SetupWait};
 
 /// A request that has been sent, from [`Client::send`](crate::Client::send).
 ///
-/// It ends in a response, in [`NoServer`](crate::Error::NoServer) as soon as its server is gone, or
-/// by being dropped. It may move to another thread, and outlive its client.
+/// It ends in a response, in [`NoServer`](Error::NoServer) as soon as its server is gone, in
+/// [`Unanswered`](Error::Unanswered) if the server gives it up, or by being dropped. It may move to another thread, and outlive its client.
 #[must_use = "dropping a call discards its response"]
 pub struct Call<R: Kind + ?Sized, D = Host> {
     shared: Arc<Calls<R, D>>,
     sequence: u64,
     is_answered: bool,
+    setup_wait: SetupWait,
 }
 
 impl<R: Kind + ?Sized, D> Call<R, D> {
     #[inline]
     pub(super) fn new(shared: Arc<Calls<R, D>>, sequence: u64) -> Self {
-        Self { shared, sequence, is_answered: false }
+        Self { shared, sequence, is_answered: false, setup_wait: SetupWait::default() }
     }
 
-    /// The response, if it has come.
+    /// The response, if it has come and no other thread is reading this client's responses just now.
     ///
     /// # Errors
     ///
-    /// [`NoServer`](crate::Error::NoServer) if it never will, and as for
+    /// [`NoServer`](Error::NoServer) or [`Unanswered`](Error::Unanswered) if it never will, and as for
     /// [`Subscriber::try_recv`](crate::Subscriber::try_recv).
     pub fn try_recv(&mut self) -> Result<Option<Loan<R, D>>> {
-        let found = self.shared.look(self.sequence, Look::ForServer)?;
+        let found = self.shared.try_recv(self.sequence, &mut self.setup_wait)?;
         self.is_answered = found.is_some();
         Ok(found)
     }
@@ -38,10 +39,16 @@ impl<R: Kind + ?Sized, D> Call<R, D> {
     ///
     /// # Errors
     ///
-    /// [`Timeout`](crate::Error::Timeout), and as for [`try_recv`](Self::try_recv).
+    /// [`Timeout`](Error::Timeout), and as for [`try_recv`](Self::try_recv).
     #[inline]
     pub fn wait(&mut self, timeout: Duration) -> Result<Loan<R, D>> {
-        self.shared.wait(self.sequence, timeout).inspect(|_| self.is_answered = true)
+        let found = if timeout.is_zero() {
+            self.try_recv()
+        } else {
+            self.shared.wait(self.sequence, timeout)
+        };
+        let timeout = || Error::Timeout { service: self.shared.service.clone(), waited: timeout };
+        found?.ok_or_else(timeout).inspect(|_| self.is_answered = true)
     }
 
     /// Waits for the response without blocking the thread. It is cancel-safe, so
@@ -56,8 +63,11 @@ impl<R: Kind + ?Sized, D> Call<R, D> {
     /// Outside a tokio runtime that has I/O enabled.
     #[cfg(feature = "tokio")]
     pub async fn wait_async(&mut self) -> Result<Loan<R, D>> {
+        use super::calls::Look;
+
         let (shared, sequence) = (&self.shared, self.sequence);
-        let response = shared.sleep(|| shared.look(sequence, Look::BeforeSleep)).await;
+        let response =
+            shared.sleep(|| Ok(shared.look(sequence, Look::BeforeSleep)?.response())).await;
         response.inspect(|_| self.is_answered = true)
     }
 

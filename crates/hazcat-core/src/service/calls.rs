@@ -1,54 +1,51 @@
 //! What a client and its calls share: the responses, sorted to whoever waits for them.
 //!
-//! Any number of threads and tasks may wait at once. None ever silences the event. Each has it in an
-//! edge-triggered set of its own, so every ring wakes them all, and none can take another's.
+//! Any number of threads and tasks may wait at once. One at a time reads the responses, for all of
+//! them, and none waits for its turn. None ever clears the client's poller either. Each watches it
+//! with an edge-triggered epoll instance of its own, so that every wake-up reaches them all.
 
 use std::{
-    hint,
-    os::fd::OwnedFd,
-    sync::{Arc, Mutex, MutexGuard},
-    thread,
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicBool, Ordering::SeqCst, fence},
+    },
     time::Duration,
 };
 
-use rustix::event::epoll::{self, EventData, EventFlags};
-
-use super::builder::Settings;
+use super::{
+    builder::Settings,
+    table::{Outlook, ServerState, Status, Table},
+};
 use crate::{
     Error, InfoOnly, Kind, Loan, Result, Subscriber,
-    api::DEVICE_SPIN,
-    error::During,
-    limits,
+    api::receiver::Receiver,
+    handoff::NodeThread,
     os::{
-        event::{Deadline, Event},
+        Lock,
+        event::{Deadline, Epoll},
         fork::Origin,
-        lock,
+        try_lock,
     },
+    recv::Share,
     send::Sender,
+    wait::{SetupWait, Waiter, wait},
 };
-
-/// While spinning, the server is looked for once in so many polls, since that reads a line that it
-/// is about to write.
-const POLLS: usize = 256;
 
 pub(super) struct Calls<R: Kind + ?Sized, D> {
     pub(super) service: String,
     pub(super) requests: Arc<Sender>,
     /// That sender's publisher. Once it has left, nothing more would be heard of the server.
     _publisher: Arc<dyn Send + Sync>,
-    pub(super) event: Event,
+    pub(super) table: Arc<Table<R::Info>>,
     pub(super) origin: Origin,
     spin: Duration,
-    state: Mutex<State<R, D>>,
-    _sign: Subscriber<R, InfoOnly>,
-}
-
-pub(super) struct State<R: Kind + ?Sized, D> {
-    responses: Subscriber<R, D>,
-    /// The calls in flight, by their requests' sequence numbers.
-    pub(super) calls: Vec<(u64, Option<Loan<R, D>>)>,
-    /// Sets of `epoll` that nobody sleeps in now.
-    idle_epolls: Vec<OwnedFd>,
+    responses: Mutex<Subscriber<R, D>>,
+    /// Set by a thread that found `responses` taken and will sleep, for the holder to wake it.
+    is_awaited: AtomicBool,
+    /// Those that nobody sleeps on now.
+    idle_epolls: Lock<Vec<Epoll>>,
+    node: Arc<dyn NodeThread>,
+    _type_marker: Subscriber<R, InfoOnly>,
 }
 
 /// How thoroughly to look for a response.
@@ -57,29 +54,20 @@ pub(super) enum Look {
     Quick,
     /// Fails if it will never come.
     ForServer,
-    /// And if it has not come, the event will ring when that may have changed.
+    /// And if it has not come, the poller is notified when that may have changed.
     BeforeSleep,
 }
 
-impl<R: Kind + ?Sized, D> State<R, D> {
-    /// Sorts what has come, until the response to the call `wanted` is there, and ends that call.
-    #[inline]
-    fn sort(&mut self, wanted: u64, look: Look) -> Result<Option<Loan<R, D>>> {
-        let Some(index) = self.calls.iter().position(|(call, _)| *call == wanted) else {
-            return Err(Error::invalid("this call has had its response; send another request"));
-        };
-        while self.calls[index].1.is_none() {
-            let next = match look {
-                Look::BeforeSleep => self.responses.try_recv_announcing(),
-                _ => self.responses.try_recv(),
-            };
-            let Some(response) = next? else { return Ok(None) };
-            let sequence = response.header().sequence();
-            if let Some((_, slot)) = self.calls.iter_mut().find(|(call, _)| *call == sequence) {
-                *slot = Some(response);
-            }
-        }
-        Ok(self.calls.swap_remove(index).1)
+pub(super) enum Found<M> {
+    Response(M),
+    Nothing,
+    /// Another thread of this process is about to finish what the call waits for.
+    InSetup,
+}
+
+impl<M> Found<M> {
+    pub(super) fn response(self) -> Option<M> {
+        if let Self::Response(response) = self { Some(response) } else { None }
     }
 }
 
@@ -87,134 +75,195 @@ impl<R: Kind + ?Sized, D> Calls<R, D> {
     pub(super) fn new(
         settings: &Settings,
         (requests, _publisher): (Arc<Sender>, Arc<dyn Send + Sync>),
-        (responses, _sign): (Subscriber<R, D>, Subscriber<R, InfoOnly>),
-        event: Event,
+        (responses, _type_marker): (Subscriber<R, D>, Subscriber<R, InfoOnly>),
     ) -> Arc<Self> {
-        let calls = Vec::with_capacity(limits::CALLS);
-        let state = Mutex::new(State { responses, calls, idle_epolls: Vec::new() });
-        let (service, spin) = (settings.name.clone(), settings.spin);
+        let links = responses.receiver.links.clone();
+        let table = Table::new(links.poller.clone());
+        let weak = Arc::downgrade(&table);
+        let end_call = move |call| {
+            if let Some(table) = weak.upgrade() {
+                table.update(call, |outlook| outlook.is_unanswered = true);
+            }
+        };
+        requests.on_loss(end_call.clone());
+        links.on_loss(move |_, call| end_call(call));
         Arc::new(Self {
-            service,
+            service: settings.name.clone(),
             requests,
             _publisher,
-            event,
+            table,
             origin: Origin::here(),
-            spin,
-            state,
-            _sign,
+            spin: settings.spin,
+            responses: Mutex::new(responses),
+            is_awaited: AtomicBool::new(false),
+            idle_epolls: Lock::default(),
+            node: links.node.clone(),
+            _type_marker,
         })
-    }
-
-    #[inline]
-    pub(super) fn lock(&self) -> MutexGuard<'_, State<R, D>> {
-        lock(&self.state)
     }
 
     pub(super) fn no_server(&self) -> Error {
         Error::NoServer { service: self.service.clone() }
     }
 
+    /// Calls `read` with the responses, or with `None` if another thread is reading them. In that
+    /// case a caller that `will_sleep` is woken when that thread is done.
     #[inline]
-    pub(super) fn look(&self, call: u64, look: Look) -> Result<Option<Loan<R, D>>> {
+    fn with_responses<M>(
+        &self,
+        will_sleep: bool,
+        read: impl FnOnce(Option<&mut Receiver<R>>) -> M,
+    ) -> M {
+        let mut responses = try_lock(&self.responses);
+        if responses.is_none() && will_sleep {
+            self.is_awaited.store(true, SeqCst);
+            // SeqCst: pairs with the fence below. Either we get the lock, or its holder sees the flag.
+            fence(SeqCst);
+            responses = try_lock(&self.responses);
+        }
+        let outcome = read(responses.as_mut().map(|subscriber| &mut *subscriber.receiver));
+        if responses.take().is_some() {
+            fence(SeqCst);
+            if self.is_awaited.load(SeqCst) && self.is_awaited.swap(false, SeqCst) {
+                self.table.poller.notify();
+            }
+        }
+        outcome
+    }
+
+    /// Reads responses until the one to `call`, and keeps the others for their calls.
+    #[inline]
+    fn sort(
+        &self,
+        responses: &mut Receiver<R>,
+        call: u64,
+        look: Look,
+    ) -> Result<Option<Share<R::Info>>> {
+        loop {
+            let next = match look {
+                Look::BeforeSleep => responses.look_before_sleep(Receiver::poll),
+                _ => responses.poll(),
+            };
+            match next? {
+                Some(other) if other.header.sequence() != call => self.table.store(other),
+                found => return Ok(found),
+            }
+        }
+    }
+
+    #[inline]
+    pub(super) fn look(&self, call: u64, look: Look) -> Result<Found<Loan<R, D>>> {
         self.origin.check()?;
-        let mut state = self.lock();
-        match state.sort(call, look)? {
-            None if look != Look::Quick && !self.requests.is_heard(call) => {
+        let (found, outlook, is_read) =
+            self.with_responses(look == Look::BeforeSleep, |responses| {
+                let outlook = match self.table.status(call)? {
+                    Status::Answered(response) => {
+                        return Ok((Found::Response(Loan::new(response)), None, true));
+                    }
+                    Status::Waiting(outlook) => Some(outlook).filter(|_| look != Look::Quick),
+                };
+                let Some(responses) = responses else {
+                    return Ok((Found::Nothing, outlook, false));
+                };
+                Ok::<_, Error>(match self.sort(responses, call, look)? {
+                    Some(response) => {
+                        self.table.remove(call);
+                        (Found::Response(Loan::new(response)), None, true)
+                    }
+                    None if outlook.is_none() => (Found::Nothing, None, false),
+                    None if responses.is_in_setup() => (Found::InSetup, outlook, false),
+                    None => (Found::Nothing, outlook, !responses.is_behind()),
+                })
+            })?;
+        match outlook {
+            Some(outlook) if self.is_ending(call, outlook, is_read)? => Ok(Found::InSetup),
+            _ => Ok(found),
+        }
+    }
+
+    /// Fails if a call that has no response will get none. `is_read` tells whether all that had come
+    /// by the time of `outlook` has been read. Returns whether the node's thread is about to tell.
+    fn is_ending(&self, call: u64, outlook: Outlook, is_read: bool) -> Result<bool> {
+        match outlook.server {
+            ServerState::Gone if is_read => Err(self.no_server()),
+            ServerState::Gone => Ok(false),
+            ServerState::Ending => Ok(true),
+            ServerState::There if !self.requests.is_heard(call) => {
                 // A response that was sent before the end may be on another connection.
-                state.responses.catch_up();
-                match state.sort(call, look)? {
-                    None if !state.responses.is_behind() => Err(self.no_server()),
-                    found => Ok(found),
+                self.table.update(call, |outlook| outlook.server = ServerState::Ending);
+                let table = Arc::downgrade(&self.table);
+                self.node.run_when_caught_up(Box::new(move || {
+                    if let Some(table) = table.upgrade() {
+                        table.update(call, |outlook| outlook.server = ServerState::Gone);
+                    }
+                }));
+                Ok(true)
+            }
+            ServerState::There if outlook.is_unanswered => {
+                Err(Error::Unanswered { service: self.service.clone() })
+            }
+            ServerState::There => Ok(false),
+        }
+    }
+
+    pub(super) fn try_recv(&self, call: u64, setup: &mut SetupWait) -> Result<Option<Loan<R, D>>> {
+        loop {
+            match self.look(call, Look::ForServer)? {
+                Found::InSetup if setup.nap() => {}
+                Found::InSetup => return Ok(None),
+                found => {
+                    setup.reset();
+                    return Ok(found.response());
                 }
             }
-            found => Ok(found),
         }
     }
 
     /// Ends a call that nobody waits for, and lets go of any responses to such calls.
     pub(super) fn give_up(&self, call: u64) {
         if !self.origin.is_inherited() {
-            let mut state = self.lock();
-            let _ = state.sort(call, Look::Quick);
-            state.calls.retain(|(other, _)| *other != call);
+            self.table.remove(call);
+            self.with_responses(false, |responses| {
+                let _ = responses.map(|responses| self.sort(responses, call, Look::Quick));
+            });
         }
     }
 
     #[inline]
-    pub(super) fn wait(&self, call: u64, timeout: Duration) -> Result<Loan<R, D>> {
-        let mut ends = None;
-        let deadline = loop {
-            for _ in 0..if self.spin.is_zero() { 1 } else { POLLS } {
-                match self.look(call, Look::Quick)? {
-                    Some(response) => return Ok(response),
-                    None => hint::spin_loop(),
-                }
-            }
-            // The clock costs more than a look.
-            let [spin, deadline] =
-                *ends.get_or_insert_with(|| [self.spin, timeout].map(Deadline::after));
-            if spin.passed() || deadline.passed() {
-                break deadline;
-            } else if let Some(response) = self.look(call, Look::ForServer)? {
-                return Ok(response);
-            }
-        };
-        let found = self.sleep_until(deadline, || {
-            let end = Deadline::after(DEVICE_SPIN);
-            while self.lock().responses.is_imminent() && !end.passed() && !deadline.passed() {
-                match self.look(call, Look::Quick)? {
-                    None => thread::yield_now(),
-                    found => return Ok(found),
-                }
-            }
-            self.look(call, Look::BeforeSleep)
-        })?;
-        found.ok_or_else(|| Error::Timeout { service: self.service.clone(), waited: timeout })
+    pub(super) fn wait(&self, call: u64, timeout: Duration) -> Result<Option<Loan<R, D>>> {
+        wait(
+            &mut ResponseWait { sleeper: Sleeper(self, None), call, spins: 0, early: None },
+            self.spin,
+            timeout,
+        )
     }
 
-    /// Calls `find` after each ring of the event, until it finds something or the deadline.
-    #[inline(never)]
-    pub(super) fn sleep_until<M>(
-        &self,
-        deadline: Deadline,
-        mut find: impl FnMut() -> Result<Option<M>>,
-    ) -> Result<Option<M>> {
-        let spare = self.lock().idle_epolls.pop();
-        let epoll_fd = spare.map_or_else(|| self.new_epoll(), Ok)?;
-        let found = loop {
-            match find() {
-                // It fails only for a signal.
-                Ok(None) if !deadline.passed() => {
-                    let mut events = [std::mem::MaybeUninit::uninit()];
-                    _ = epoll::wait(&epoll_fd, &mut events, deadline.timespec().as_ref());
-                }
-                found => break found,
-            }
-        };
-        self.lock().idle_epolls.push(epoll_fd);
-        found
+    /// Returns whether there is a server before the time-out.
+    pub(super) fn wait_for_server(&self, timeout: Duration) -> Result<bool> {
+        Ok(wait(&mut Sleeper(self, None), Duration::ZERO, timeout)?.is_some())
     }
 
-    #[cold]
-    fn new_epoll(&self) -> Result<OwnedFd> {
-        let epoll_fd = epoll::create(epoll::CreateFlags::CLOEXEC).during("create an epoll set")?;
-        epoll::add(&epoll_fd, &self.event, EventData::new_u64(0), EventFlags::IN | EventFlags::ET)
-            .during("poll an eventfd")?;
-        Ok(epoll_fd)
+    pub(super) fn find_server(&self) -> Result<Option<()>> {
+        self.origin.check()?;
+        Ok((self.requests.readers() > 0).then_some(()))
     }
 
-    /// Like `sleep_until`, for a task.
+    /// Calls `find` after each wake-up, until it finds something.
     #[cfg(feature = "tokio")]
     pub(super) async fn sleep<M>(&self, mut find: impl FnMut() -> Result<Option<M>>) -> Result<M> {
+        use std::os::fd::AsFd;
+
         use tokio::io::{Interest, unix::AsyncFd};
+
+        use crate::error::During;
 
         if let Some(found) = find()? {
             return Ok(found);
         }
         // A copy of the descriptor, since a runtime takes each only once.
-        let event = self.event.0.try_clone().during("copy an eventfd")?;
+        let poller = self.table.poller.as_fd().try_clone_to_owned().during("copy a descriptor")?;
         // SAFETY: the reactor owns that very descriptor.
-        let reactor = unsafe { AsyncFd::register_with_interest(event, Interest::READABLE) };
+        let reactor = unsafe { AsyncFd::register_with_interest(poller, Interest::READABLE) };
         let reactor = reactor.during("register with tokio")?;
         loop {
             reactor.readable().await.during("wait in tokio")?.clear_ready();
@@ -222,5 +271,96 @@ impl<R: Kind + ?Sized, D> Calls<R, D> {
                 return Ok(found);
             }
         }
+    }
+}
+
+/// One thread's way to sleep until the client is woken. By itself, it waits for a server.
+struct Sleeper<'a, R: Kind + ?Sized, D>(&'a Calls<R, D>, Option<Epoll>);
+
+impl<R: Kind + ?Sized, D> Sleeper<'_, R, D> {
+    /// No wake-up after this is missed.
+    fn prepare(&mut self) -> Result<()> {
+        if self.1.is_none() {
+            self.0.origin.check()?;
+            let idle = self.0.idle_epolls.lock().pop();
+            let new = || Epoll::new().and_then(|new| new.watch(&self.0.table.poller).map(|()| new));
+            self.1 = Some(idle.map_or_else(new, Ok)?);
+        }
+        Ok(())
+    }
+}
+
+impl<R: Kind + ?Sized, D> Drop for Sleeper<'_, R, D> {
+    #[inline]
+    fn drop(&mut self) {
+        if let Some(epoll) = self.1.take() {
+            self.0.idle_epolls.lock().push(epoll);
+        }
+    }
+}
+
+impl<R: Kind + ?Sized, D> Waiter for Sleeper<'_, R, D> {
+    type Found = ();
+
+    fn look(&mut self) -> Result<Option<()>> {
+        self.0.find_server()
+    }
+
+    fn look_before_sleep(&mut self) -> Result<Option<()>> {
+        self.prepare().and_then(|()| self.look())
+    }
+
+    fn sleep(&mut self, deadline: Deadline) -> Result<()> {
+        self.1.as_ref().map_or(Ok(()), |epoll| epoll.wait(deadline))
+    }
+}
+
+struct ResponseWait<'a, R: Kind + ?Sized, D> {
+    sleeper: Sleeper<'a, R, D>,
+    call: u64,
+    spins: u32,
+    /// What a thorough look found, for the next look to return.
+    early: Option<Result<Loan<R, D>>>,
+}
+
+impl<R: Kind + ?Sized, D> Waiter for ResponseWait<'_, R, D> {
+    type Found = Loan<R, D>;
+
+    #[inline]
+    fn look(&mut self) -> Result<Option<Loan<R, D>>> {
+        match self.early.take() {
+            Some(early) => early.map(Some),
+            None => Ok(self.sleeper.0.look(self.call, Look::Quick)?.response()),
+        }
+    }
+
+    fn look_before_sleep(&mut self) -> Result<Option<Loan<R, D>>> {
+        if self.early.is_some() {
+            return self.look();
+        }
+        self.sleeper.prepare()?;
+        Ok(self.sleeper.0.look(self.call, Look::BeforeSleep)?.response())
+    }
+
+    fn sleep(&mut self, deadline: Deadline) -> Result<()> {
+        self.sleeper.sleep(deadline)
+    }
+
+    fn must_stop_spinning(&mut self) -> bool {
+        // Only now and then, since looking for the server reads a line that it is about to write.
+        self.spins = self.spins.wrapping_add(1);
+        if !self.spins.is_multiple_of(4) {
+            return false;
+        }
+        let found = self.sleeper.0.look(self.call, Look::ForServer);
+        let must_stop = !matches!(found, Ok(Found::Nothing));
+        self.early = found.map(Found::response).transpose();
+        must_stop
+    }
+
+    fn is_imminent(&mut self) -> bool {
+        let is_imminent =
+            |responses: Option<&mut Receiver<R>>| responses.is_some_and(|it| it.is_imminent());
+        self.early.is_none() && self.sleeper.0.with_responses(false, is_imminent)
     }
 }

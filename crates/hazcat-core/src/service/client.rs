@@ -1,41 +1,31 @@
 //! The calling end of a service.
 
-use std::{
-    fmt,
-    os::fd::OwnedFd,
-    sync::{Arc, Mutex},
-    time::Duration,
-};
+use std::{fmt, os::fd::OwnedFd, sync::Arc, time::Duration};
 
 use super::{Call, calls::Calls};
-use crate::{
-    Host, Kind, Loan, LoanMut, PublishError, Publisher, Result, limits,
-    os::{event::Deadline, lock},
-    send::Extras,
-};
+use crate::{Error, Host, Kind, Loan, LoanMut, PublishError, Publisher, Result, send::Extras};
 
 /// Calls a service with requests of the kind `Q`, for responses of the kind `R`, in the domain `D`.
 ///
-/// Threads and tasks can share one, with up to [`limits::CALLS`] calls in flight among them. It
+/// Threads and tasks can share one, with up to [`limits::CALLS`](crate::limits::CALLS) calls in flight among them. It
 /// outlasts its server: when another starts, calls go to that. [`Server`](crate::Server) has an
 /// example.
 pub struct Client<Q: Kind + ?Sized, R: Kind + ?Sized, D = Host> {
-    requests: Arc<Mutex<Publisher<Q, D>>>,
+    requests: Arc<Publisher<Q, D>>,
     shared: Arc<Calls<R, D>>,
 }
 
 loans!([R: Kind + ?Sized, D] Client<T, R, D>, Client<[T], R, D>, Client<T, R, D>);
 
 impl<Q: Kind + ?Sized, R: Kind + ?Sized, D> Client<Q, R, D> {
-    pub(super) fn new(requests: Arc<Mutex<Publisher<Q, D>>>, shared: Arc<Calls<R, D>>) -> Self {
+    pub(super) fn new(requests: Arc<Publisher<Q, D>>, shared: Arc<Calls<R, D>>) -> Self {
         Self { requests, shared }
     }
 
     /// As [`Publisher::loan_sized`].
     #[inline]
     pub fn loan_sized(&self, info: Q::Info, len: usize) -> Result<LoanMut<Q, D>> {
-        self.shared.origin.check()?;
-        lock(&self.requests).loan_sized(info, len)
+        self.requests.loan_shared(info, len)
     }
 
     /// Sends a request, and waits for its response.
@@ -52,49 +42,49 @@ impl<Q: Kind + ?Sized, R: Kind + ?Sized, D> Client<Q, R, D> {
     ///
     /// # Errors
     ///
-    /// If [`limits::CALLS`] calls are in flight or have not been read by the server, and as for
+    /// If [`limits::CALLS`](crate::limits::CALLS) calls are in flight or have not been read by the server, and as for
     /// [`Publisher::publish`]. The error has the request.
     #[inline]
     pub fn send(&self, request: LoanMut<Q, D>) -> Result<Call<R, D>, PublishError<Q, D>> {
-        self.send_extras(request, Extras::default())
+        self.send_any(request, None)
     }
 
     #[inline]
-    fn send_extras(
+    fn send_any(
         &self,
         request: LoanMut<Q, D>,
-        extras: Extras<'_>,
+        descriptor: Option<&Arc<OwnedFd>>,
     ) -> Result<Call<R, D>, PublishError<Q, D>> {
-        if let Err(error) = self.shared.origin.check() {
-            return Err(PublishError::new(error, request));
+        // The call is listed before the server can see it, or another thread could find its
+        // response and discard it.
+        let table = &self.shared.table;
+        let list = |call, has_server| table.add(call, has_server);
+        let extras = Extras { sequence: None, descriptor, on_numbered: Some(&list) };
+        match self.requests.publish_shared(request, extras) {
+            Ok(sequence) => Ok(Call::new(self.shared.clone(), sequence)),
+            // If both limits are reached, the caller's own is the one to name.
+            Err(failure) if matches!(failure.error(), Error::Backpressure { .. }) => {
+                Err(match table.check_room() {
+                    Err(full) => PublishError::new(full, failure.into_loan()),
+                    Ok(()) => failure,
+                })
+            }
+            Err(failure) => Err(failure),
         }
-        // Held until the call is listed, lest another thread find its response and discard it.
-        let mut state = self.shared.lock();
-        let calls = state.calls.len() + 1;
-        if let Err(error) = limits::check("a client's calls in flight", calls, 1, limits::CALLS) {
-            return Err(PublishError::new(error, request));
-        }
-        let sequence = lock(&self.requests).publish_with(request, extras)?;
-        state.calls.push((sequence, None));
-        Ok(Call::new(self.shared.clone(), sequence))
     }
 
     /// Whether a server is there now.
     pub fn has_server(&self) -> bool {
-        !self.shared.origin.is_inherited() && self.shared.requests.readers() > 0
+        matches!(self.shared.find_server(), Ok(Some(())))
     }
 
     /// Waits until a server is there.
     ///
     /// # Errors
     ///
-    /// [`NoServer`](crate::Error::NoServer) after `timeout`.
+    /// [`NoServer`](Error::NoServer) after `timeout`.
     pub fn wait_for_server(&self, timeout: Duration) -> Result<()> {
-        self.shared.origin.check()?;
-        let find = || Ok(self.has_server().then_some(()));
-        self.shared
-            .sleep_until(Deadline::after(timeout), find)?
-            .ok_or_else(|| self.shared.no_server())
+        self.shared.wait_for_server(timeout)?.then_some(()).ok_or_else(|| self.shared.no_server())
     }
 
     /// Waits until a server is there, without blocking the thread.
@@ -104,8 +94,7 @@ impl<Q: Kind + ?Sized, R: Kind + ?Sized, D> Client<Q, R, D> {
     /// Outside a tokio runtime that has I/O enabled.
     #[cfg(feature = "tokio")]
     pub async fn wait_for_server_async(&self) -> Result<()> {
-        self.shared.origin.check()?;
-        self.shared.sleep(|| Ok(self.has_server().then_some(()))).await
+        self.shared.sleep(|| self.shared.find_server()).await
     }
 
     /// The service's full name.
@@ -126,7 +115,7 @@ impl<Q: Kind + ?Sized, R: Kind + ?Sized> Client<Q, R> {
         request: LoanMut<Q>,
         descriptor: impl Into<Arc<OwnedFd>>,
     ) -> Result<Call<R>, PublishError<Q>> {
-        self.send_extras(request, Extras { descriptor: Some(&descriptor.into()), sequence: None })
+        self.send_any(request, Some(&descriptor.into()))
     }
 }
 

@@ -40,10 +40,13 @@ mod call;
 mod calls;
 mod client;
 mod encoded;
+mod reply;
 mod server;
+mod table;
 
 pub use builder::{ClientBuilder, ServerBuilder};
 pub use call::Call;
 pub use client::Client;
 pub(crate) use encoded::encoded;
-pub use server::{Reply, Server};
+pub use reply::Reply;
+pub use server::Server;

@@ -1,24 +1,29 @@
 //! The answering end of a service.
 
 use std::{
-    any::Any,
     fmt,
-    os::fd::{AsFd, BorrowedFd, OwnedFd},
-    sync::{Arc, Mutex},
+    os::fd::{AsFd, BorrowedFd},
+    sync::Arc,
     time::Duration,
 };
 
-use super::builder::Settings;
-use crate::{
-    Host, InfoOnly, Kind, Loan, LoanMut, PublishError, Publisher, Result, Subscriber, Waitable,
-    api::sealed,
-    os::{fork::Origin, lock},
-    send::Extras,
+use super::{
+    Reply,
+    builder::Settings,
+    reply::{Caller, RequestLink},
 };
+use crate::{
+    Host, InfoOnly, Kind, Loan, Result, Subscriber, Waitable,
+    api::{forward_waitable, sealed},
+};
+
+/// With more clients than this, a new one's responses keep no descriptors for later listeners. That
+/// is what lets 254 clients fit in the usual limit of 1,024 descriptors.
+const CROWD: usize = 32;
 
 /// Answers requests of the kind `Q` with responses of the kind `R`, both in the domain `D`.
 ///
-/// A service has one server and up to 254 clients, which take turns. Each has a pool of responses
+/// A service has one server and up to 254 clients, whose requests come in the order of their sending. Each has a pool of responses
 /// to itself, so none can hold up another. A client's death frees what it held at once, and its
 /// pool when the server next looks for a request. Dropping the server fails its clients' calls.
 ///
@@ -45,24 +50,8 @@ use crate::{
 /// ```
 pub struct Server<Q: Kind + ?Sized, R: Kind + ?Sized, D = Host> {
     requests: Subscriber<Q, D>,
-    _sign: Subscriber<R, InfoOnly>,
+    _type_marker: Subscriber<R, InfoOnly>,
     settings: Settings,
-}
-
-/// What a server has for one client, from its first call until it has left.
-struct Caller<R: Kind + ?Sized, D> {
-    responses: Mutex<Publisher<R, D>>,
-    session: Mutex<Option<Arc<dyn Any + Send + Sync>>>,
-    origin: Origin,
-}
-
-/// The way to answer one request. It may move to another thread, and be sent in any order.
-///
-/// If it is dropped, the call goes on waiting until its time-out.
-#[must_use = "the client waits for a response"]
-pub struct Reply<R: Kind + ?Sized, D = Host> {
-    caller: Arc<Caller<R, D>>,
-    sequence: u64,
 }
 
 type Request<Q, R, D> = (Loan<Q, D>, Reply<R, D>);
@@ -70,10 +59,15 @@ type Request<Q, R, D> = (Loan<Q, D>, Reply<R, D>);
 impl<Q: Kind + ?Sized, R: Kind + ?Sized, D> Server<Q, R, D> {
     pub(super) fn new(
         requests: Subscriber<Q, D>,
-        _sign: Subscriber<R, InfoOnly>,
+        _type_marker: Subscriber<R, InfoOnly>,
         settings: Settings,
     ) -> Self {
-        Self { requests, _sign, settings }
+        requests.receiver.links.on_loss(|link, call| {
+            if let Some(requests) = RequestLink::of(link) {
+                requests.end_call(call);
+            }
+        });
+        Self { requests, _type_marker, settings }
     }
 
     /// The service's full name.
@@ -126,95 +120,39 @@ impl<Q: Kind + ?Sized, R: Kind + ?Sized, D: 'static> Server<Q, R, D> {
     #[inline]
     fn accept(&mut self, request: Loan<Q, D>) -> Result<Request<Q, R, D>> {
         let (client, sequence) = (request.header().publisher(), request.header().sequence());
-        let attachment = self.requests.attachment(client);
-        let known =
-            attachment.as_ref().and_then(|attachment| (**attachment).clone()?.downcast().ok());
-        let caller = match known {
-            Some(caller) => caller,
-            None => {
-                let responses = Mutex::new(self.settings.responder(client)?);
-                let caller =
-                    Arc::new(Caller { responses, session: <_>::default(), origin: Origin::here() });
-                attachment.into_iter().for_each(|attachment| *attachment = Some(caller.clone()));
-                caller
+        let reader = self.requests.receiver.reader(client);
+        let known = reader.and_then(|reader| reader.attachment.clone()?.downcast().ok());
+        let caller = known.map_or_else(|| self.add_caller(client, sequence), Ok)?;
+        Ok((request, Reply::new(caller, sequence)))
+    }
+
+    /// Makes the way back to a new client, or else ends its call.
+    #[cold]
+    fn add_caller(&mut self, client: u64, call: u64) -> Result<Arc<Caller<R, D>>> {
+        let receiver = &mut *self.requests.receiver;
+        let requests = receiver.links.from(client).and_then(|link| RequestLink::of(&link));
+        let responses = self.settings.responder(client).inspect_err(|_| {
+            if let Some(requests) = &requests {
+                requests.end_call(call);
             }
-        };
-        Ok((request, Reply { caller, sequence }))
+        })?;
+        if receiver.reader_count() > CROWD && responses.subscriber_count() > 0 {
+            responses.sender().close_spare_descriptors();
+        }
+        let caller = Caller::new(responses, requests);
+        if let Some(reader) = receiver.reader(client) {
+            reader.attachment = Some(caller.clone());
+        }
+        Ok(caller)
     }
 }
 
 impl<Q: Kind + ?Sized, R: Kind + ?Sized, D> Drop for Server<Q, R, D> {
     /// Responses that wait for a device get to their clients before those hear of the end.
     fn drop(&mut self) {
-        self.requests.drop_attachments();
-    }
-}
-
-loans!([D] Reply<T, D>, Reply<[T], D>, Reply<T, D>);
-
-impl<R: Kind + ?Sized, D> Reply<R, D> {
-    /// As [`Publisher::loan_sized`].
-    #[inline]
-    pub fn loan_sized(&self, info: R::Info, len: usize) -> Result<LoanMut<R, D>> {
-        self.caller.origin.check()?;
-        lock(&self.caller.responses).loan_sized(info, len)
-    }
-
-    /// Sends the response. That the client has left, or has given the call up, is no error.
-    ///
-    /// # Errors
-    ///
-    /// As for [`Publisher::publish`].
-    #[inline]
-    pub fn send(self, response: LoanMut<R, D>) -> Result<(), PublishError<R, D>> {
-        self.send_extras(response, None)
-    }
-
-    #[inline]
-    fn send_extras(
-        self,
-        response: LoanMut<R, D>,
-        descriptor: Option<&Arc<OwnedFd>>,
-    ) -> Result<(), PublishError<R, D>> {
-        if let Err(error) = self.caller.origin.check() {
-            return Err(PublishError::new(error, response));
+        if !self.requests.receiver.origin.is_inherited() {
+            self.requests.receiver.drop_attachments();
         }
-        let extras = Extras { sequence: Some(self.sequence), descriptor };
-        lock(&self.caller.responses).publish_with(response, extras).map(drop)
-    }
-
-    /// Whether the client is still there to be answered.
-    pub fn has_client(&self) -> bool {
-        !self.caller.origin.is_inherited() && lock(&self.caller.responses).subscriber_count() > 0
-    }
-
-    /// The server's own state for this client, made at its first use.
-    ///
-    /// The server lets go of it once the client has left or died, and all its replies are sent or
-    /// dropped. A client has one session: asking for another type replaces it.
-    pub fn session<S: Any + Default + Send + Sync>(&self) -> Arc<S> {
-        let mut session = lock(&self.caller.session);
-        session.clone().and_then(|known| known.downcast().ok()).unwrap_or_else(|| {
-            let new = Arc::<S>::default();
-            *session = Some(new.clone());
-            new
-        })
-    }
-}
-
-impl<R: Kind + ?Sized> Reply<R> {
-    /// Like [`send`](Self::send), with a descriptor that a client on the host can
-    /// [take](Loan::take_descriptor) from the response.
-    ///
-    /// # Errors
-    ///
-    /// As for `send`.
-    pub fn send_with(
-        self,
-        response: LoanMut<R>,
-        descriptor: impl Into<Arc<OwnedFd>>,
-    ) -> Result<(), PublishError<R>> {
-        self.send_extras(response, Some(&descriptor.into()))
     }
 }
 
@@ -228,27 +166,11 @@ impl<Q: Kind + ?Sized, R: Kind + ?Sized, D> AsFd for Server<Q, R, D> {
 impl<Q: Kind + ?Sized, R: Kind + ?Sized, D> Waitable for Server<Q, R, D> {}
 
 impl<Q: Kind + ?Sized, R: Kind + ?Sized, D> sealed::Waitable for Server<Q, R, D> {
-    fn is_ready(&mut self, before_sleep: bool, rang: bool) -> Result<bool> {
-        self.requests.is_ready(before_sleep, rang)
-    }
-
-    fn event(&self) -> BorrowedFd<'_> {
-        self.requests.event()
-    }
-
-    fn spin(&self) -> Duration {
-        self.requests.spin()
-    }
+    forward_waitable!(self => self.requests);
 }
 
 impl<Q: Kind + ?Sized, R: Kind + ?Sized, D> fmt::Debug for Server<Q, R, D> {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         out.debug_tuple("Server").field(&self.service()).finish()
-    }
-}
-
-impl<R: Kind + ?Sized, D> fmt::Debug for Reply<R, D> {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        out.debug_tuple("Reply").field(&self.sequence).finish()
     }
 }

@@ -8,14 +8,14 @@ use std::{
         atomic::Ordering::Relaxed,
         mpsc::{self, Sender},
     },
-    thread,
+    thread::{self, Thread},
 };
 
 use super::Chip;
 use crate::{
-    Result,
+    Error, Result,
     domain::{Fence, Stream},
-    os::{self, lock},
+    os::{self, lock, thread::Purpose},
 };
 
 /// A queue of work on a [`Sim`](super::Sim). Kernels are closures, and run after the call returns.
@@ -23,8 +23,8 @@ use crate::{
 pub struct SimStream(Arc<Queue>);
 
 struct Queue {
-    /// The sender, with the number of jobs that it has sent.
-    jobs: Mutex<(Sender<Job>, u64)>,
+    /// The sender, until a shutdown, with the number of jobs that it has sent.
+    jobs: Arc<Mutex<(Option<Sender<Job>>, u64)>>,
     progress: Arc<Progress>,
 }
 
@@ -54,8 +54,11 @@ impl SimStream {
             counts: <_>::default(),
             changed: <_>::default(),
         });
-        let queue = Queue { jobs: Mutex::new((sender, 0)), progress: progress.clone() };
-        os::thread::spawn("hazcat-sim", move || {
+        let queue =
+            Queue { jobs: Arc::new(Mutex::new((Some(sender), 0))), progress: progress.clone() };
+        let to_stop = Arc::downgrade(&queue.jobs);
+        let stop = move |_: &Thread| _ = to_stop.upgrade().map(|jobs| lock(&jobs).0.take());
+        os::thread::spawn("hazcat-sim", Purpose::Device, stop, move || {
             for job in jobs {
                 let chip = &progress.chip;
                 if chip.check().is_ok() && catch_unwind(AssertUnwindSafe(job)).is_err() {
@@ -78,8 +81,7 @@ impl SimStream {
         self.push(Box::new(move || {
             thread::sleep(delay);
             work();
-        }));
-        Ok(())
+        }))
     }
 
     /// Waits for all work queued so far.
@@ -91,7 +93,9 @@ impl SimStream {
     pub(crate) fn follow(&self, other: &Self) {
         if !self.is(other) {
             let (point, chip) = (other.point(), self.0.progress.chip.clone());
-            self.push(Box::new(move || _ = chip.faulted.fetch_or(point.wait().is_err(), Relaxed)));
+            // After a shutdown there is no later work.
+            let _ = self
+                .push(Box::new(move || _ = chip.faulted.fetch_or(point.wait().is_err(), Relaxed)));
         }
     }
 
@@ -103,9 +107,11 @@ impl SimStream {
         Box::new(self.point())
     }
 
-    fn push(&self, job: Job) {
-        let mut jobs = lock(&self.0.jobs);
-        jobs.1 += u64::from(jobs.0.send(job).is_ok());
+    fn push(&self, job: Job) -> Result<()> {
+        let (sender, sent) = &mut *lock(&self.0.jobs);
+        sender.as_ref().and_then(|sender| sender.send(job).ok()).ok_or(Error::ShutDown)?;
+        *sent += 1;
+        Ok(())
     }
 
     fn point(&self) -> Point {

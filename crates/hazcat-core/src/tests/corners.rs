@@ -5,7 +5,12 @@ use std::{
     time::{Duration, Instant},
 };
 
-use crate::{Error, Node, Publisher, sim::Sim};
+use crate::{
+    Error, Node, Publisher,
+    os::memory::{Peers, Words},
+    queue::{Effort, Entry, Member, Page, Reader, Ring, Terms, Writer},
+    sim::Sim,
+};
 
 /// Longer than anything takes that works.
 const TIMEOUT: Duration = Duration::from_secs(60);
@@ -97,8 +102,39 @@ fn a_copy_is_kept_for_a_lossless_peer_that_has_taken_its_message_but_not_yet_sai
     let ((node, _directory), sim) = (node(), Sim::new(0).unwrap());
     let _out = node.publisher::<u64>("/t").lossless(Duration::ZERO).build().unwrap();
     let input = node.subscriber::<u64>("/t").domain(&sim).lossless().depth(4).build().unwrap();
-    let links = input.receiver.incoming.links();
+    let links = input.receiver.links.all();
     let (board, _) = links.iter().find_map(|link| link.row.as_ref()).unwrap();
     // Taking message 0 has made room for message 4.
     assert!(board.interests().next().unwrap().covers(0, 5));
+}
+
+#[test]
+fn a_reclaim_reads_a_bounded_number_of_holds_and_frees_everything_in_the_end() {
+    const HOLDS: usize = 6000;
+    const BUDGET: usize = 64;
+    let words = |len| Words::create(("test", 0), len, len, Peers::Write).unwrap().0;
+    let (ring, page) = (Ring::new(words(Ring::words(64))), Page::new(words(Page::words(HOLDS))));
+    let mut writer = Writer::new(ring.clone(), 64, 0);
+    writer.join(Member::new(page.clone(), Terms { depth: 1, lossless: false, history: false }, ()));
+    let (mut reader, mut freed) = (Reader::new(ring.clone(), page.clone(), 1), Vec::new());
+    for index in 0..HOLDS {
+        let position = writer.claim();
+        writer.push(Some((&Entry::default(), position)));
+        let found = reader.peek(&mut <_>::default()).unwrap();
+        assert!(ring.take(&found, &page, index));
+        reader.advance();
+        writer.reclaim(u64::MAX, Effort::Bounded(BUDGET), |position| freed.push(position));
+    }
+    writer.reclaim(u64::MAX, Effort::Complete, |position| freed.push(position));
+    assert_eq!(freed, []);
+
+    // A reclaim frees an entry when it reads its hold, so this counts the holds that each reads.
+    (0..HOLDS).for_each(|index| page.release(index));
+    for _ in 0..HOLDS.div_ceil(BUDGET) {
+        let before = freed.len();
+        writer.reclaim(u64::MAX, Effort::Bounded(BUDGET), |position| freed.push(position));
+        assert!(freed.len() - before <= BUDGET);
+    }
+    freed.sort_unstable();
+    assert_eq!(freed, Vec::from_iter(0..HOLDS as u64));
 }

@@ -1,4 +1,4 @@
-//! The bytes of format version 1. Programs of different releases node_thread these, so a test here may
+//! The bytes of format version 1. Programs of different releases exchange these, so a test here may
 //! change only together with [`wire::VERSION`].
 
 use crate::{
@@ -7,7 +7,10 @@ use crate::{
     counters::Counters,
     domain::Access,
     pool::Extent,
-    wire::{self, Frame, Greeting, LinkId, LinkOffer, PoolKind, Registration},
+    wire::{
+        self, Features, Frame, Greeting, LinkId, LinkOffer, OfferExtensions, PoolKind,
+        Registration, RegistrationExtensions,
+    },
 };
 
 fn hex(bytes: &[u8]) -> String {
@@ -31,25 +34,49 @@ pub(crate) fn registration() -> Registration {
         wants_history: false,
         wants_bodies: true,
         tags: Tags::new().with("a").require("b").ignore("c"),
+        extensions: <_>::default(),
+    }
+}
+
+fn offer() -> LinkOffer {
+    LinkOffer {
+        link: LinkId { sender: 6, receiver: 7 },
+        message_type: None,
+        memory: DomainId::HOST,
+        access: Access::InPlace,
+        span: 8,
+        lossless: true,
+        row: Some(9),
+        extensions: <_>::default(),
     }
 }
 
 #[test]
+fn extensions_follow_the_first_release_s_bytes_and_unknown_ones_are_skipped() {
+    let (features, required_tag) = (Features::ALL, Some("t".into()));
+    let extensions = RegistrationExtensions { features, ros_domain: Some(7), required_tag };
+    let extended = Registration { extensions, ..registration() };
+    let plain = registration().encode();
+    assert_eq!(hex(&extended.encode()), hex(&plain) + "03" + "00013f" + "010107" + "02020174");
+    assert_eq!(Registration::decode(&extended.encode()).unwrap(), extended);
+    let later = Registration::decode(&[&plain[..], &[2, 99, 2, 0xff, 0xff, 1, 1, 7]].concat());
+    assert_eq!(later.unwrap().extensions.ros_domain, Some(7));
+
+    let extensions = OfferExtensions { sleep_count: Some(1), removals: 2, never_waits: true };
+    let bytes =
+        Frame::Link(Box::new(LinkOffer { extensions: extensions.clone(), ..offer() })).encode();
+    let plain = Frame::Link(Box::new(offer())).encode();
+    assert_eq!(hex(&bytes), hex(&plain) + "03" + "030101" + "040102" + "0500");
+    let Some(Frame::Link(read)) = Frame::decode(&bytes).unwrap() else { panic!("it is a link") };
+    assert_eq!(read.extensions, extensions);
+}
+
+#[test]
 fn packets_keep_their_bytes() {
-    let link = LinkId { sender: 6, receiver: 7 };
-    let (memory, access) = (DomainId::HOST, Access::InPlace);
-    let offer = LinkOffer {
-        link,
-        message_type: None,
-        memory,
-        access,
-        span: 8,
-        lossless: true,
-        row: Some(9),
-    };
+    let link = offer().link;
     let frames = [
         Frame::Subscribe { sender: 6, receiver: Box::new(registration()) },
-        Frame::Link(Box::new(offer)),
+        Frame::Link(Box::new(offer())),
         Frame::Declined { link, reason: Some("r".into()) },
         Frame::Segment { link, pool: PoolKind::Metadata, extent: Extent { offset: 8, len: 9 } },
         Frame::Descriptor { link, sequence: 8 },
@@ -59,8 +86,11 @@ fn packets_keep_their_bytes() {
         Frame::Released(link),
         Frame::Refused { endpoint: 6, reason: "r".into() },
         Frame::Survey,
-        Frame::Endpoint(Box::new(registration().status(&Counters::default(), 3))),
-        Frame::Surveyed(vec![Refusal { node: "n".into(), reason: "r".into() }]),
+        Frame::Endpoint(Box::new(registration().status(&Counters::default(), 3).into())),
+        Frame::Surveyed(vec![Refusal { node: "n".into(), reason: "r".into() }.into()]),
+        Frame::Capabilities { features: Features::ALL, ros_domain: Some(8) },
+        Frame::SegmentRemoved { link, offset: 8 },
+        Frame::Unanswered { link, sequence: 8 },
     ];
     let expected = [
         "00060102016e022f740101015403753136016902020001016c017301640303030303030303030303\
@@ -78,12 +108,15 @@ fn packets_keep_their_bytes() {
         "0b01022f740101015403753136016902020001016c01730164030303030303030303030303030303\
          03000004010101610101620101630000000000000000000000030500000000",
         "0c01016e0172",
+        "0d3f0108",
+        "0e060708",
+        "0f060708",
     ];
-    let packets = frames.each_ref().map(wire::encode);
+    let packets = frames.each_ref().map(Frame::encode);
     assert_eq!(packets.each_ref().map(|bytes| hex(bytes)), expected);
     for packet in packets {
         let longer = Frame::decode(&[&packet[..], b"a later field"].concat()).unwrap();
-        assert_eq!(wire::encode(&longer.unwrap()), packet);
+        assert_eq!(longer.unwrap().encode(), packet);
     }
     assert!(Frame::decode(&[frames.len() as u8, 1, 2]).unwrap().is_none());
     let greeting = Greeting { version: wire::VERSION, node: 2, name: "n".into() };

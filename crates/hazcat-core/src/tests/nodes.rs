@@ -1,55 +1,75 @@
-//! A test's hold on the nodes in its own process: it can let them catch up, and kill them.
+//! A test's control of the nodes in its own process: it can let them catch up, and kill them.
 
-use std::{os::fd::AsFd, sync::Arc};
+use std::{
+    os::fd::AsFd,
+    sync::{Arc, mpsc},
+    time::Instant,
+};
 
 use rustix::{
     event::{PollFd, PollFlags, Timespec, poll},
     net::{Shutdown, shutdown},
 };
 
-use crate::node::{Endpoint, Node, router::Router};
-use crate::{DomainId, domain::fence_thread::FenceThread, os::lock};
+use crate::{
+    DomainId, Node,
+    domain::fence_thread::FenceThread,
+    node::{Endpoint, router::Router},
+    os::lock,
+};
 
 impl Node {
+    /// Keeps the node's thread between two events until the result is dropped.
+    fn pause(&self) -> impl Sized + use<> {
+        let ((paused, is_paused), (resume, must_resume)) = (mpsc::channel(), mpsc::channel::<()>());
+        let wait = move || _ = paused.send(()).map(|()| must_resume.recv());
+        self.node_thread().run_at(Instant::now(), Box::new(wait));
+        is_paused.recv().unwrap();
+        resume
+    }
+
     /// Returns once these nodes have handled all that they have sent each other.
     pub(crate) fn settle<'a>(nodes: impl Iterator<Item = &'a Self>) {
-        // With every lock taken, no node's thread is halfway through a frame.
-        let mut boards: Vec<_> = nodes.map(|node| node.0.event_loop.router()).collect();
-        while boards.iter_mut().filter_map(|board| serve_ready(board).then_some(())).count() > 0 {}
+        let paused: Vec<_> = nodes.map(|node| (node.router(), node.pause())).collect();
+        while paused.iter().filter(|(router, _)| serve_ready(router)).count() > 0 {}
     }
 
     /// Dies, as peers see it: every connection ends without a frame, nobody listens, and the files
     /// stay. The caller must not use or drop its endpoints and loans while peers are watched.
     pub(crate) fn sever(&self) {
-        let mut board = self.0.event_loop.router();
-        board.accept();
-        board.listener = None;
-        board.endpoints.clear();
-        for connection in board.connections() {
-            shutdown(&connection.socket, Shutdown::Both).unwrap();
+        let (router, _paused) = (self.router(), self.pause());
+        router.accept();
+        *lock(&router.listener) = None;
+        let endpoints = std::mem::take(&mut *router.endpoints.lock());
+        drop(endpoints);
+        for socket in router.all_connections().iter().filter_map(|connection| connection.socket()) {
+            shutdown(&socket, Shutdown::Both).unwrap();
         }
     }
 
-    /// Has the node's endpoints in `domain` use this fence_thread, for as long as the caller keeps it.
-    pub(crate) fn complete_with(&self, domain: DomainId, fence_thread: &Arc<FenceThread>) {
+    /// Has the node's endpoints in `domain` use this, for as long as the caller keeps it.
+    pub(crate) fn use_fence_thread(&self, domain: DomainId, fence_thread: &Arc<FenceThread>) {
         lock(&self.0.fence_threads).insert(domain, Arc::downgrade(fence_thread));
     }
 
-    pub(crate) fn endpoint(&self, id: u64) -> Endpoint {
-        self.0.event_loop.router().endpoints[&id].clone()
+    pub(crate) fn endpoint(&self, id: u64) -> Arc<Endpoint> {
+        self.router().endpoint(id).unwrap()
     }
 }
 
 /// Returns whether there was anything to do.
-fn serve_ready(board: &mut Router) -> bool {
-    let connections = board.connections();
-    let sockets = connections.iter().map(|connection| &connection.socket).chain(&board.listener);
-    let mut fds: Vec<_> =
-        sockets.map(|socket| PollFd::from_borrowed_fd(socket.as_fd(), PollFlags::IN)).collect();
-    let ready = poll(&mut fds, Some(&Timespec::default())) != Ok(0) || !board.is_flushed();
-    if ready {
-        board.accept();
-        connections.iter().for_each(|connection| board.serve(connection.token));
+fn serve_ready(router: &Router) -> bool {
+    let connections = router.all_connections();
+    let sockets = connections.iter().filter_map(|connection| connection.socket());
+    let sockets: Vec<_> = sockets.chain(lock(&router.listener).clone()).collect();
+    let mut fds: Vec<_> = sockets
+        .iter()
+        .map(|socket| PollFd::from_borrowed_fd(socket.as_fd(), PollFlags::IN))
+        .collect();
+    let is_ready = poll(&mut fds, Some(&Timespec::default())) != Ok(0)
+        || connections.iter().any(|it| !it.is_flushed() || !it.incoming.is_empty());
+    if is_ready {
+        router.serve_all();
     }
-    ready
+    is_ready
 }

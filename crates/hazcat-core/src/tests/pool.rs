@@ -1,9 +1,8 @@
-use std::sync::Arc;
+//! Pools and their allocators.
 
 use proptest::{prelude::*, test_runner::RngSeed};
 
-use crate::Host;
-use crate::{Domain, DomainId, pool::*};
+use crate::pool::{self, Allocator, Block, Extent, Pool, RingAllocator, TlsfAllocator, View};
 
 #[derive(Clone, Debug)]
 enum Step {
@@ -75,15 +74,16 @@ proptest! {
         limit in 1..1usize << 20,
         sizes in prop::collection::vec(1..2000usize, 1..40),
     ) {
-        let allocator = Box::new(TlsfAllocator::default());
-        let mut pool = Pool::new(Arc::new(Host), crate::domain::PoolSpec::new(DomainId::HOST, limit), allocator);
+        let mut pool = Pool::new(pool::Strategy::default(), limit, 4096);
         for len in sizes.into_iter().map(|units| units * 64) {
-            if pool.allocate(len, 64).is_none() {
-                let room = pool.limit() - pool.size();
-                prop_assert_eq!(pool.grow(len).unwrap().is_some(), len <= room);
-                prop_assert_eq!(pool.allocate(len, 64).is_some(), len <= room);
+            if pool.allocate(len, 64).is_none() && pool.can_grow(len) {
+                let ((wanted, least), room) = (pool.next_segment(len), pool.limit() - pool.size());
+                prop_assert!(len <= least && least <= wanted.min(room));
+                let offset = pool.size() as u64;
+                pool.add(Extent { offset, len: wanted.min(room) as u64 }, 4096 + offset);
+                prop_assert!(pool.allocate(len, 64).is_some());
             }
-            prop_assert!(pool.size() <= pool.limit() && pool.size().is_multiple_of(Host.granularity()));
+            prop_assert!(pool.size() <= pool.limit() && pool.size().is_multiple_of(4096));
         }
     }
 
@@ -130,4 +130,13 @@ fn the_ring_takes_back_its_newest_block_at_once() {
     let [_kept, dropped] = [(); 2].map(|()| allocator.allocate(2048, 64).unwrap());
     allocator.free(dropped);
     assert_eq!(allocator.allocate(2048, 64).unwrap().offset(), 2048);
+}
+
+#[test]
+fn an_allocator_refuses_a_segment_that_ends_past_the_last_offset() {
+    fn refuses(mut allocator: impl Allocator) -> bool {
+        let add = std::panic::AssertUnwindSafe(|| allocator.add(usize::MAX - 127, 4224));
+        std::panic::catch_unwind(add).is_err() && allocator.allocate(256, 256).is_none()
+    }
+    assert!(refuses(TlsfAllocator::default()) && refuses(RingAllocator::default()));
 }

@@ -1,56 +1,63 @@
-//! How a subscriber on a device gets a message that is in other memory.
+//! How a subscriber on a device gets a message that is in other memory, with one copy for all.
 //!
-//! It takes the original, and claims the job of copying it. If it wins, it copies into its own
-//! pool and offers the copy in its own ring. Either way it then waits for the claimer's offer, and
-//! takes that as it would a message, so its own copies reach it as they reach its peers. If the
-//! claimer leaves, dies or overruns, it claims the job anew.
+//! It takes the original, and claims the job of copying it on the publisher's claim board. If it
+//! wins, it copies into its own pool and offers the copy in its own ring. Either way it then waits
+//! for the claimer's offer, and takes that as it would a message, so its own copies reach it as they
+//! reach the others. If the claimer leaves, dies or overruns, it claims the job anew.
+
+mod offers;
+mod peers;
 
 use std::{
-    sync::Arc,
+    sync::{
+        Arc,
+        atomic::{
+            AtomicBool,
+            Ordering::{Acquire, Release},
+        },
+    },
     time::{Duration, Instant},
 };
 
+use self::{offers::Offers, peers::Peers};
 use crate::{
-    Error, Kind, Result,
+    Error, Info, Kind, Result,
     domain::Direction,
+    limits,
     os::event::Deadline,
     queue::{Claim, ClaimBoard, Entry, Look, Ring},
-    recv::{Link, LinkReader, Links, Share, Take},
-    send::Sender,
+    recv::{LinkReader, Links, Share, Take},
+    send::{CopyRoom, Sender},
 };
-
-/// How many ended peers' pools are kept for the copies that are still in them.
-const ENDED_PEERS: usize = 4;
 
 pub(crate) struct Uploader<T: Kind + ?Sized> {
     sender: Arc<Sender>,
     patience: Duration,
-    /// A link from each subscriber in the domain, this one included.
-    peers: Vec<Peer<T>>,
+    peers: Peers<T>,
+    offers: Offers,
     /// One copy at a time, since they share one engine anyway.
-    waiting: Option<Waiting<T>>,
+    upload: Option<Upload<T::Info>>,
     /// How often it has begun to wait for some claimer.
     waits: u64,
-    offered: Vec<Offered>,
+    /// Whether the last `poll` found the copy waiting for another thread of this process.
+    pub(crate) is_in_setup: bool,
     /// When the node's thread will next wake the subscriber to look at its patience.
     alarm: Option<Instant>,
 }
 
-struct Peer<T: Kind + ?Sized> {
-    feed: LinkReader<T>,
-    /// Copies taken since it ended.
-    outlived: usize,
-}
-
-struct Waiting<T: Kind + ?Sized> {
-    original: Share<T::Info>,
+/// A message whose copy is awaited.
+struct Upload<I: Info> {
+    original: Share<I>,
     /// Its position in its publisher's ring.
     position: u64,
     board: ClaimBoard,
     row: u8,
     claimer: Claimer,
+    /// Set once the node has handled all that was sent to it before the claim was seen.
+    is_caught_up: Option<Arc<AtomicBool>>,
 }
 
+#[derive(Clone, Copy)]
 enum Claimer {
     /// Nobody that can be relied on: at most one whose claim proved empty.
     Nobody(Option<Claim>),
@@ -59,70 +66,52 @@ enum Claimer {
     Peer(Claim, Deadline),
 }
 
-/// The standing offers of one publisher's messages.
-struct Offered {
-    publisher: u64,
-    ring: Ring,
-    board: ClaimBoard,
-    /// Each message's position in that ring, and its copy's in ours.
-    offers: Vec<(u64, u64)>,
-}
-
 impl<T: Kind + ?Sized> Uploader<T> {
     pub(crate) fn new(sender: Arc<Sender>, patience: Duration) -> Self {
         Self {
             sender,
             patience,
-            peers: Vec::new(),
-            waiting: None,
+            peers: Peers::new(),
+            offers: Offers::default(),
+            upload: None,
             waits: 0,
-            offered: Vec::new(),
+            is_in_setup: false,
             alarm: None,
         }
     }
 
-    pub(crate) fn add(&mut self, feed: LinkReader<T>) {
-        self.peers.push(Peer { feed, outlived: 0 });
+    /// Takes the link from another subscriber of the domain, or from this one.
+    pub(crate) fn add(&mut self, reader: LinkReader<T>) {
+        self.peers.add(reader);
     }
 
-    pub(crate) fn feeds(&self) -> impl Iterator<Item = &LinkReader<T>> {
-        self.peers.iter().map(|peer| &peer.feed)
+    pub(crate) fn readers(&self) -> impl Iterator<Item = &LinkReader<T>> {
+        self.peers.readers()
     }
 
     pub(crate) fn refresh(&mut self) {
-        self.peers.iter_mut().for_each(|peer| peer.feed.refresh());
-        let mut excess =
-            self.feeds().filter(|feed| feed.closed).count().saturating_sub(ENDED_PEERS);
-        self.peers.retain(|peer| {
-            let goes = peer.feed.closed && excess > 0;
-            excess -= usize::from(goes);
-            !goes
-        });
+        self.peers.refresh();
     }
 
     #[inline]
     pub(crate) fn is_waiting(&self) -> bool {
-        self.waiting.is_some()
+        self.upload.is_some()
     }
 
     pub(crate) fn waits(&self) -> u64 {
         self.waits
     }
 
-    /// The subscriber has caught up, so what ended peers copied is of no more use.
-    pub(crate) fn rest(&mut self) {
-        if self.waiting.is_none() {
-            self.peers.retain(|peer| !peer.feed.closed);
+    /// The subscriber has no more messages, so what ended subscribers copied is of no more use.
+    pub(crate) fn on_idle(&mut self) {
+        if self.upload.is_none() {
+            self.peers.drop_ended();
             self.withdraw_passed();
         }
     }
 
-    /// Tells the peers how far a link has been read without a copy, as past evicted messages, so
-    /// that they keep none of theirs for those. No copy may be awaited.
-    pub(crate) fn report_passed(link: &Link, position: u64) {
-        if let Some((board, row)) = &link.row {
-            board.report(*row, position, false);
-        }
+    fn withdraw_passed(&mut self) {
+        self.offers.withdraw_passed(&self.sender, |subscriber| self.peers.is_alive(subscriber));
     }
 
     /// Begins to wait for a copy of a message that was just taken.
@@ -130,165 +119,229 @@ impl<T: Kind + ?Sized> Uploader<T> {
         if let Some((board, row)) = original.link.row.clone() {
             board.report(row, position, true);
             let claimer = Claimer::Nobody(None);
-            self.waiting = Some(Waiting { original, position, board, row, claimer });
+            self.upload =
+                Some(Upload { original, position, board, row, claimer, is_caught_up: None });
         }
     }
 
-    /// The copy, if it has come. After an error the message is counted as missed.
+    /// The copy, if it has come. After an error the message is counted as missed, unless it is of a
+    /// lossless link and only waits for the user to drop a loan.
     pub(crate) fn poll(&mut self) -> Result<Option<Share<T::Info>>> {
-        let Some(mut waiting) = self.waiting.take() else { return Ok(None) };
-        let outcome = self.pursue(&mut waiting);
-        if matches!(outcome, Ok(Take::Later | Take::NoRoom)) {
-            self.waiting = Some(waiting);
-            return Ok(None);
-        }
-        waiting.board.report(waiting.row, waiting.position + 1, false);
-        let Links { counters, owner, event, .. } = &*waiting.original.link.incoming;
-        // An ended peer was at most a queue's depth ahead, for each publisher.
-        self.peers.retain_mut(|peer| {
-            peer.outlived += usize::from(peer.feed.closed);
-            peer.outlived <= 2 * owner.depth
-        });
-        match outcome.inspect_err(|_| counters.unreadable.add(1))? {
+        self.is_in_setup = false;
+        let Some(mut upload) = self.upload.take() else { return Ok(None) };
+        let outcome =
+            self.advance(&mut upload).unwrap_or_else(|error| Take::Failed(Box::new(error)));
+        let (link, len) = (&upload.original.link, upload.original.body.len);
+        let outcome = match outcome {
             Take::Got(copy, _) => Ok(Some(copy)),
-            _ => {
+            Take::Empty => Ok(None),
+            Take::Failed(error) => Err(*error),
+            Take::Retry | Take::Later | Take::InSetup | Take::NoRoom => {
+                self.is_in_setup |= matches!(outcome, Take::InSetup);
+                self.upload = Some(upload);
+                return Ok(None);
+            }
+        };
+        let is_full = matches!(outcome, Err(Error::PoolFull { .. }));
+        if is_full && link.offer.lossless && self.sender.could_ever_fit(len) {
+            self.upload = Some(upload);
+            return outcome;
+        }
+        link.report_passed(upload.position + 1);
+        let Links { counters, owner, poller, .. } = &*link.subscriber;
+        self.peers.count_copy(owner.depth);
+        match &outcome {
+            Ok(Some(_)) => {}
+            Ok(None) => {
                 counters.overtaken.add(1);
                 // There is a newer message to come back for.
-                event.notify();
-                Ok(None)
+                poller.notify();
+            }
+            Err(_) => {
+                counters.unreadable.add(1);
+                link.subscriber.report_loss(link, upload.original.header.sequence());
             }
         }
+        outcome
     }
 
     /// `Empty` means that the message is no longer worth a copy.
-    fn pursue(&mut self, waiting: &mut Waiting<T>) -> Result<Take<T::Info>> {
-        // Each turn but the last finds a claim empty. So many can only be garbage on the board.
-        for _ in 0..crate::limits::ENDPOINTS {
-            match waiting.claimer {
+    fn advance(&mut self, upload: &mut Upload<T::Info>) -> Result<Take<T::Info>> {
+        // Each turn but the last finds a claim empty. So many can only be garbage on the board, and
+        // then it copies for itself.
+        for turn in 0.. {
+            match upload.claimer {
                 Claimer::Nobody(broken) => {
-                    self.waits += 1;
-                    let (us, offer) = (self.sender.owner.id, self.sender.next_offer());
-                    match waiting.board.claim(waiting.position, (waiting.row, us), offer, broken) {
-                        Ok(()) => self.copy(waiting)?,
-                        Err(claim) => {
-                            waiting.claimer = Claimer::Peer(claim, Deadline::after(self.patience));
-                        }
+                    if let Some(waiting) = self.claim(upload, broken, turn >= limits::ENDPOINTS)? {
+                        return Ok(waiting);
                     }
+                    self.waits += 1;
                 }
-                Claimer::Us(offer) => {
-                    self.sender.hasten();
-                    let us = self.sender.owner.id;
-                    return match self.take_offer(us, |_| Some(offer), waiting)? {
-                        Take::Empty => Err(self.sender.take_fault().unwrap_or_else(|| {
-                            Error::device(self.sender.owner.domain, "a copy could not be read back")
-                        })),
-                        taken => Ok(taken),
-                    };
-                }
+                Claimer::Us(offer) => return self.take_own_copy(upload, offer),
                 Claimer::Peer(claim, deadline) => {
-                    let claimer = waiting.board.claimer(claim).unwrap_or(0);
-                    match self.take_offer(claimer, |ring| claim.offer(ring), waiting)? {
+                    match self.take_peers_copy(upload, claim) {
                         Take::Later if deadline.passed() => {}
                         // The offer may have been withdrawn just before we said that we waited,
                         // because newer messages had filled our depth. A second copy would be waste.
-                        Take::Empty if waiting.is_overtaken() => return Ok(Take::Empty),
+                        Take::Empty if upload.is_overtaken() => break,
                         Take::Empty => {}
                         taken => return Ok(taken),
                     }
-                    waiting.claimer = Claimer::Nobody(Some(claim));
+                    (upload.claimer, upload.is_caught_up) = (Claimer::Nobody(Some(claim)), None);
                 }
             }
         }
-        self.copy(waiting).map(|()| Take::Later)
+        Ok(Take::Empty)
     }
 
-    /// `Later` if the offer may still come, and `Empty` if it will not.
-    fn take_offer(
+    /// Finds the message a claimer, or returns what that has to wait for.
+    fn claim(
         &mut self,
-        claimer: u64,
-        offer: impl Fn(&Ring) -> Option<u64>,
-        waiting: &Waiting<T>,
-    ) -> Result<Take<T::Info>> {
-        let Some(Peer { feed, .. }) = self.peers.iter_mut().find(|f| f.feed.sender() == claimer)
-        else {
-            // The link from a peer that has only just joined is among the news.
-            let may_come = waiting.original.link.incoming.has_news();
-            return Ok(if may_come { Take::Later } else { Take::Empty });
-        };
-        match offer(&feed.reader.ring).map(|position| feed.reader.ring.look(position)) {
-            Some(Look::Found(found)) => feed.take_copy(&found, &waiting.original),
-            Some(Look::NotYet) if !feed.closed => Ok(Take::Later),
-            _ => Ok(Take::Empty),
+        upload: &mut Upload<T::Info>,
+        broken: Option<Claim>,
+        ignores_board: bool,
+    ) -> Result<Option<Take<T::Info>>> {
+        let standing = upload.board.standing_claim(upload.position, broken);
+        if let Some(claim) = standing.filter(|_| !ignores_board) {
+            upload.claimer = Claimer::Peer(claim, Deadline::after(self.patience));
+            return Ok(None);
         }
+        let room = match self.find_room(upload) {
+            Ok(room) => room,
+            Err(Take::Failed(error)) => return Err(*error),
+            Err(waiting) => return Ok(Some(waiting)),
+        };
+        let (link, offer) = (&upload.original.link, self.sender.next_offer());
+        // Others may keep what they are offered for ever. So a lossless subscriber never offers the
+        // last room in its pool, or they could leave it with none.
+        if ignores_board || (room.is_last && link.offer.lossless) {
+            self.offers.add_private(offer);
+        } else if let Err(claim) =
+            upload.board.claim(upload.position, (upload.row, self.sender.owner.id), offer, broken)
+        {
+            self.sender.release_room(room);
+            upload.claimer = Claimer::Peer(claim, Deadline::after(self.patience));
+            return Ok(None);
+        } else {
+            self.offers.add(link, &upload.board, upload.position, offer);
+        }
+        self.copy(&upload.original, room)?;
+        upload.claimer = Claimer::Us(offer);
+        Ok(None)
     }
 
-    fn copy(&mut self, waiting: &mut Waiting<T>) -> Result<()> {
+    fn find_room(&mut self, upload: &Upload<T::Info>) -> Result<CopyRoom, Take<T::Info>> {
         self.withdraw_passed();
-        let (original, link) = (&waiting.original, &waiting.original.link);
+        let (original, link) = (&upload.original, &upload.original.link);
+        let align = original.message_type.as_ref().map_or(1, |known| known.element_align());
+        let poll = || {
+            let poller = link.subscriber.poller.clone();
+            self.sender.poll_room((original.body.len, align), move || poller.notify())
+        };
+        let mut room = poll();
+        if link.offer.lossless && matches!(room, Err(Error::PoolFull { .. })) {
+            // A loan that the user has dropped may still be in use on the device.
+            let will_come_free = link.subscriber.await_release();
+            room = poll();
+            if will_come_free && matches!(room, Err(Error::PoolFull { .. })) {
+                return Err(Take::Later);
+            }
+        }
+        room.map_err(|error| Take::Failed(Box::new(error)))?.ok_or(Take::InSetup)
+    }
+
+    fn copy(&self, original: &Share<T::Info>, room: CopyRoom) -> Result<()> {
         let entry = Entry {
             len: original.body.len as u64,
             origin: original.header.publisher(),
             sequence: original.header.sequence(),
             ..Entry::default()
         };
-        let direction =
-            if link.offer.memory.is_host() { Direction::Upload } else { Direction::Direct };
-        let align = original.message_type.as_ref().map_or(1, |known| known.element_align());
-        let offer = self.sender.next_offer();
-        // SAFETY: the share keeps the body held, and its link, which mapped it for this domain.
+        let is_on_host = original.link.offer.memory.is_host();
+        let direction = if is_on_host { Direction::Upload } else { Direction::Direct };
+        // SAFETY: the room is for this body. The share keeps the body held, and its link, which
+        // mapped it for this domain.
         unsafe {
-            self.sender.offer(entry, (direction, original.body.address, align), original.clone())
-        }?;
-        waiting.claimer = Claimer::Us(offer);
-
-        let publisher = link.offer.link.sender;
-        let index = self.offered.iter().position(|known| known.publisher == publisher);
-        let index = index.unwrap_or_else(|| {
-            let (ring, board) = (link.ring.clone(), waiting.board.clone());
-            self.offered.push(Offered { publisher, ring, board, offers: Vec::new() });
-            self.offered.len() - 1
-        });
-        self.offered[index].offers.push((waiting.position, offer));
-        Ok(())
+            self.sender.offer((entry, room), (direction, original.body.address), original.clone())
+        }
     }
 
-    /// Withdraws the offers that no living subscriber will come for. None of ours is pending here.
-    fn withdraw_passed(&mut self) {
-        let mut passed = Vec::new();
-        for Offered { ring, board, offers, .. } in &mut self.offered {
-            let living =
-                |id: u64| self.peers.iter().any(|f| !f.feed.closed && f.feed.sender() == id);
-            let interests: Vec<_> = board.interests().filter(|row| living(row.reader)).collect();
-            let head = ring.head();
-            let unwanted = |&mut (at, _): &mut _| !interests.iter().any(|row| row.covers(at, head));
-            passed.extend(offers.extract_if(.., unwanted).map(|(_, offer)| offer));
+    fn take_own_copy(&mut self, upload: &Upload<T::Info>, offer: u64) -> Result<Take<T::Info>> {
+        self.sender.poll_fences();
+        let reader = self.peers.reader(self.sender.owner.id);
+        match reader.map(|reader| take_offer(reader, |_| Some(offer), upload)) {
+            None | Some(Take::Empty) => Err(self.sender.take_fault().unwrap_or_else(|| {
+                Error::device(self.sender.owner.domain, "a copy could not be read back")
+            })),
+            Some(taken) => Ok(taken),
         }
-        self.offered.retain(|offered| !offered.offers.is_empty());
-        if !passed.is_empty() {
-            self.sender.withdraw(&passed);
+    }
+
+    /// `Later` if the offer may still come, and `Empty` if it will not.
+    fn take_peers_copy(&mut self, upload: &mut Upload<T::Info>, claim: Claim) -> Take<T::Info> {
+        // The row of a claimer that is gone has been cleared, but its copy may have outlived it.
+        let claimer = upload.board.claimer(claim).filter(|&claimer| claimer != 0).or_else(|| {
+            let others = self.peers.readers().map(LinkReader::sender);
+            others.filter(|&other| other != self.sender.owner.id).find(|&it| claim.may_be_of(it))
+        });
+        let Some(claimer) = claimer else { return Take::Empty };
+        if let Some(reader) = self.peers.reader(claimer) {
+            return take_offer(reader, |ring| claim.offer(ring), upload);
+        } else if self.peers.is_alive(claimer).is_some() {
+            return Take::Empty;
         }
+        // A newcomer sends its link before it claims, so that is in a socket or among the news.
+        let subscriber = &upload.original.link.subscriber;
+        let is_caught_up = upload.is_caught_up.get_or_insert_with(|| {
+            let (flag, poller) = (Arc::new(AtomicBool::new(false)), subscriber.poller.clone());
+            let to_set = flag.clone();
+            subscriber.node.run_when_caught_up(Box::new(move || {
+                // Release: pairs with the load below, so that the news is seen with it.
+                to_set.store(true, Release);
+                poller.notify();
+            }));
+            flag
+        });
+        if is_caught_up.load(Acquire) && !subscriber.has_news() {
+            return Take::Empty;
+        }
+        self.is_in_setup = true;
+        Take::Later
     }
 
     /// Asks to be woken by the copy that is awaited, or when patience with its claimer ends.
     pub(crate) fn announce_sleep(&mut self) {
-        // Ahead of need, so that no wait for a copy depends on a peer's background thread.
-        self.peers.iter_mut().for_each(|peer| peer.feed.send_wake_event());
-        let Some(waiting) = &self.waiting else { return };
-        self.peers.iter_mut().for_each(|peer| peer.feed.announce_sleep());
+        let Some(upload) = &self.upload else { return };
+        self.peers.readers().for_each(LinkReader::announce_sleep);
         // An earlier alarm will do, since the subscriber comes back here after it.
-        if let Claimer::Peer(_, Deadline(Some(end))) = waiting.claimer
+        if let Claimer::Peer(_, Deadline(Some(end))) = upload.claimer
             && self.alarm.is_none_or(|alarm| alarm <= Instant::now())
         {
-            let incoming = &waiting.original.link.incoming;
-            incoming.node_thread.notify_at(*self.alarm.insert(end), &incoming.event);
+            let subscriber = &upload.original.link.subscriber;
+            let poller = Arc::downgrade(&subscriber.poller);
+            let wake = move || _ = poller.upgrade().inspect(|poller| poller.notify());
+            subscriber.node.run_at(*self.alarm.insert(end), Box::new(wake));
         }
     }
 }
 
-impl<T: Kind + ?Sized> Waiting<T> {
+/// Takes the copy that `offer` finds in a subscriber's ring.
+fn take_offer<T: Kind + ?Sized>(
+    reader: &mut LinkReader<T>,
+    offer: impl Fn(&Ring) -> Option<u64>,
+    upload: &Upload<T::Info>,
+) -> Take<T::Info> {
+    match offer(&reader.reader.ring).map(|position| reader.reader.ring.look(position)) {
+        Some(Look::Found(found)) => reader.take_copy(&found, &upload.original),
+        Some(Look::NotYet) if !reader.is_closed => Take::Later,
+        _ => Take::Empty,
+    }
+}
+
+impl<I: Info> Upload<I> {
     fn is_overtaken(&self) -> bool {
         let link = &self.original.link;
         !link.offer.lossless
-            && link.ring.is_overtaken(self.position, link.incoming.owner.depth as u64)
+            && link.ring.is_overtaken(self.position, link.subscriber.owner.depth as u64)
     }
 }

@@ -6,10 +6,11 @@ use std::{
     sync::{
         Arc, Mutex,
         atomic::{
-            AtomicBool,
-            Ordering::{Acquire, Release},
+            AtomicBool, AtomicUsize,
+            Ordering::{Acquire, Relaxed, Release},
         },
     },
+    thread,
     time::{Duration, Instant},
 };
 
@@ -18,99 +19,239 @@ use rustix::{
     process::{Resource, Rlimit, getrlimit, setrlimit},
 };
 
+use super::{Frame, Greeting, Incoming, LinkId, Peer, inbound::Inbound};
 use crate::{
-    os::{event::Event, lock, socket::Socket},
-    wire::{self, Frame, Greeting, LinkId},
+    handoff::{Combiner, Mailbox},
+    os::{
+        Lock,
+        event::{Deadline, Event},
+        lock,
+        socket::Socket,
+    },
 };
+
+/// Packets in an outbox beyond which its peer is taken to be stopped, and not just busy.
+const BACKLOG: usize = 128;
 
 /// Any thread may send, and none ever waits: what the socket has no room for stays in an outbox.
 pub(crate) struct Connection {
     /// Its key in the node's router.
     pub(crate) token: u64,
-    pub(crate) socket: Socket,
+    /// `None` once the peer has ended, so that loans from the dead keep no descriptor.
+    socket: Lock<Option<Arc<Socket>>>,
+    pub(super) peer: Lock<Peer>,
+    /// Wakes the node's thread, to handle what another thread has read or failed to send.
+    pub(super) node_event: Event,
+
+    pub(super) inbound: Mutex<Inbound>,
+    pub(crate) incoming: Mailbox<Incoming>,
+
+    queued: Mailbox<Outgoing>,
+    /// Chooses the one thread that sends, which is the only one to lock `outbox`.
+    sending: Combiner,
     outbox: Mutex<VecDeque<Packet>>,
-    /// Asks the node's thread to flush again later, when the kernel gives no event for that.
-    retry: Event,
+    /// Packets that are queued or in the outbox. Relaxed: it guards no memory.
+    unsent: AtomicUsize,
+    /// Whether the outbox was left with packets in it. Relaxed, for the same reason.
+    is_congested: AtomicBool,
+    /// Why the next packet could not be sent, other than for a full socket, and since when.
+    failure: Lock<Option<(Errno, Instant)>>,
+}
+
+enum Outgoing {
+    Packet(Packet),
+    /// The end of a link, of which the receiver has not read so many messages.
+    Close {
+        link: LinkId,
+        unread: u64,
+    },
 }
 
 struct Packet {
     bytes: Vec<u8>,
     fds: Vec<Arc<OwnedFd>>,
-    /// The link that it offers (true) or adds a segment to.
+    /// The link that it offers (true), or that it is of no use without (false).
     link: Option<(LinkId, bool)>,
-    /// When a shortage first kept it back.
-    held_up: Option<Instant>,
 }
 
-/// Packets in an outbox beyond which its peer is taken to be stopped, and not just busy.
-const BACKLOG: usize = 128;
+impl Packet {
+    fn new(frame: &Frame, fds: Vec<Arc<OwnedFd>>) -> Self {
+        let link = match frame {
+            Frame::Link(offer) => Some((offer.link, true)),
+            Frame::Segment { link, .. }
+            | Frame::SegmentRemoved { link, .. }
+            | Frame::Descriptor { link, .. } => Some((*link, false)),
+            _ => None,
+        };
+        Self { bytes: frame.encode(), fds, link }
+    }
+}
 
 impl Connection {
-    pub(crate) fn new(token: u64, socket: Socket, greeting: &Greeting, retry: Event) -> Self {
-        let connection = Self { token, socket, outbox: Mutex::default(), retry };
-        connection.post(greeting.encode(), Vec::new(), None);
+    /// The greeting is queued, and goes with the first `flush`.
+    pub(crate) fn new(
+        token: u64,
+        socket: Arc<Socket>,
+        greeting: &Greeting,
+        node_event: Event,
+    ) -> Self {
+        let connection = Self {
+            token,
+            socket: Lock::new(Some(socket)),
+            peer: <_>::default(),
+            node_event,
+            inbound: <_>::default(),
+            incoming: <_>::default(),
+            queued: <_>::default(),
+            sending: <_>::default(),
+            outbox: <_>::default(),
+            unsent: <_>::default(),
+            is_congested: <_>::default(),
+            failure: <_>::default(),
+        };
+        connection.push(Outgoing::Packet(Packet {
+            bytes: greeting.encode(),
+            fds: vec![],
+            link: None,
+        }));
         connection
     }
 
-    pub(crate) fn send(&self, frame: &Frame, fds: impl IntoIterator<Item = Arc<OwnedFd>>) {
-        let link = match frame {
-            Frame::Link(offer) => Some((offer.link, true)),
-            Frame::Segment { link, .. } | Frame::Descriptor { link, .. } => Some((*link, false)),
-            _ => None,
-        };
-        self.post(wire::encode(frame), fds.into_iter().collect(), link);
+    pub(crate) fn socket(&self) -> Option<Arc<Socket>> {
+        self.socket.lock().clone()
     }
 
-    /// Ends a link, of which the receiver has not read `unread` messages.
+    /// The default until its greeting has been read.
+    pub(crate) fn peer(&self) -> Peer {
+        self.peer.lock().clone()
+    }
+
+    /// Closes the socket, whose peer has ended, and drops all that was still to be sent.
+    pub(crate) fn close(&self) {
+        let socket = self.socket.lock().take();
+        drop(socket);
+        self.flush();
+    }
+
+    pub(crate) fn is_closed(&self) -> bool {
+        self.socket.lock().is_none()
+    }
+
+    pub(crate) fn send(&self, frame: &Frame, fds: impl IntoIterator<Item = Arc<OwnedFd>>) {
+        self.queue(frame, fds);
+        self.flush();
+    }
+
+    /// Fixes a frame's place in the order, without a system call. It goes with the next `flush`.
+    pub(crate) fn queue(&self, frame: &Frame, fds: impl IntoIterator<Item = Arc<OwnedFd>>) {
+        self.push(Outgoing::Packet(Packet::new(frame, fds.into_iter().collect())));
+    }
+
+    /// Queues the end of a link, of which the receiver has not read `unread` messages.
+    pub(crate) fn queue_close(&self, link: LinkId, unread: u64) {
+        self.push(Outgoing::Close { link, unread });
+    }
+
+    fn push(&self, outgoing: Outgoing) {
+        self.unsent.fetch_add(1, Relaxed);
+        self.queued.push(outgoing);
+    }
+
+    /// Sends what fits, or leaves that to a thread that is sending already. A full socket is no
+    /// failure, since the kernel tells the node's thread when it has room.
+    pub(crate) fn flush(&self) {
+        if self.sending.request() {
+            self.sending.serve(|| self.send_outbox());
+        }
+    }
+
+    /// Waits until no other thread is still sending what this one has flushed.
+    pub(crate) fn wait_for_flush(&self, deadline: Deadline) {
+        while self.sending.is_busy() && !deadline.passed() {
+            thread::sleep(Duration::from_micros(20));
+        }
+    }
+
+    fn send_outbox(&self) {
+        let (mut outbox, socket) = (lock(&self.outbox), self.socket());
+        let mut failure = None;
+        loop {
+            // One at a time, so that a link is given up only if the socket is really full.
+            while let Some(Packet { bytes, fds, .. }) = outbox.front().filter(|_| failure.is_none())
+            {
+                match socket.as_ref().map(|socket| up_to_hard_limit(|| socket.send(bytes, fds))) {
+                    // If the peer is gone, reading will show that.
+                    None
+                    | Some(Ok(()))
+                    | Some(Err(Errno::PIPE | Errno::CONNRESET | Errno::NOTCONN)) => {}
+                    Some(Err(Errno::MSGSIZE)) => self.report_oversized(),
+                    Some(Err(errno)) => {
+                        failure = Some(errno);
+                        break;
+                    }
+                }
+                outbox.pop_front();
+                self.unsent.fetch_sub(1, Relaxed);
+                *self.failure.lock() = None;
+            }
+            let packet = match self.queued.pop() {
+                Some(Outgoing::Packet(packet)) => packet,
+                Some(Outgoing::Close { link, unread }) => self.end_link(&mut outbox, link, unread),
+                None => break,
+            };
+            outbox.push_back(packet);
+        }
+        self.is_congested.store(!outbox.is_empty(), Relaxed);
+        self.note_failure(failure.filter(|&errno| errno != Errno::AGAIN));
+    }
+
+    /// The packet that ends a link.
     ///
     /// A link that is still in the outbox keeps its descriptors open and its pool alive. So that a
     /// stopped peer cannot use up ours, those of a long backlog are given up, and counted as lost.
-    pub(crate) fn close_link(&self, link: LinkId, unread: u64) {
-        let mut outbox = lock(&self.outbox);
-        let unsent = outbox.iter().any(|packet| packet.link == Some((link, true)));
-        let give_up = unsent && (unread == 0 || outbox.len() > BACKLOG);
-        if give_up {
-            outbox.retain(|packet| packet.link.is_none_or(|(other, _)| other != link));
+    fn end_link(&self, outbox: &mut VecDeque<Packet>, link: LinkId, unread: u64) -> Packet {
+        let before = outbox.len();
+        let is_unsent = outbox.iter().any(|packet| packet.link == Some((link, true)));
+        if !is_unsent || (unread > 0 && before <= BACKLOG) {
+            return Packet::new(&Frame::Closed(link), Vec::new());
         }
-        drop(outbox);
-        let lost = Frame::Lost { link, messages: unread };
-        self.send(&if give_up { lost } else { Frame::Closed(link) }, []);
+        outbox.retain(|packet| packet.link.is_none_or(|(other, _)| other != link));
+        self.unsent.fetch_sub(before - outbox.len(), Relaxed);
+        Packet::new(&Frame::Lost { link, messages: unread }, Vec::new())
     }
 
-    fn post(&self, bytes: Vec<u8>, fds: Vec<Arc<OwnedFd>>, link: Option<(LinkId, bool)>) {
-        lock(&self.outbox).push_back(Packet { bytes, fds, link, held_up: None });
-        if self.flush().is_err() {
-            self.retry.notify();
-        }
+    fn report_oversized(&self) {
+        let error =
+            crate::Error::invalid("a packet for it is too long; raise `net.core.wmem_default`");
+        self.incoming.push(Incoming::Refused(self.peer().name, error));
+        self.node_event.notify();
     }
 
-    /// Sends what fits. A full socket is no error, since the kernel says when it has room.
-    pub(crate) fn flush(&self) -> Result<(), Errno> {
-        let mut outbox = lock(&self.outbox);
-        while let Some(Packet { bytes, fds, held_up, .. }) = outbox.front_mut() {
-            match up_to_hard_limit(|| self.socket.send(bytes, fds)) {
-                Err(Errno::AGAIN) => break,
-                // The peer is gone, as reading will show.
-                Ok(()) | Err(Errno::PIPE | Errno::CONNRESET | Errno::NOTCONN) => {}
-                Err(Errno::MSGSIZE) => tracing::error!("a packet exceeds `net.core.wmem_default`"),
-                Err(shortage) => {
-                    held_up.get_or_insert_with(Instant::now);
-                    return Err(shortage);
-                }
-            }
-            outbox.pop_front();
+    /// The kernel has no event for the end of a shortage, so the node's thread has to try again.
+    fn note_failure(&self, errno: Option<Errno>) {
+        let now = errno.map(|errno| (errno, Instant::now()));
+        let mut failure = self.failure.lock();
+        let is_new = failure.is_none() && now.is_some();
+        *failure = now.map(|(errno, now)| (errno, failure.map_or(now, |(_, since)| since)));
+        drop(failure);
+        if is_new {
+            self.node_event.notify();
         }
-        Ok(())
     }
 
     pub(crate) fn is_flushed(&self) -> bool {
-        lock(&self.outbox).is_empty()
+        self.unsent.load(Relaxed) == 0
     }
 
-    /// How long a shortage has kept back the next packet.
-    pub(crate) fn held_up(&self) -> Duration {
-        let since = lock(&self.outbox).front().and_then(|packet| packet.held_up);
-        since.map_or(Duration::ZERO, |since| since.elapsed())
+    /// Whether the socket has had no room for some packet that is still waiting.
+    pub(crate) fn is_congested(&self) -> bool {
+        self.is_congested.load(Relaxed)
+    }
+
+    /// The shortage that keeps back the next packet, and for how long it has.
+    pub(crate) fn failure(&self) -> Option<(Errno, Duration)> {
+        let failure = *self.failure.lock();
+        failure.map(|(errno, since)| (errno, since.elapsed()))
     }
 }
 

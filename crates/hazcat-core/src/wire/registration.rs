@@ -4,6 +4,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use serde::{Deserialize, Serialize};
 
+use super::extensions::{Extensions, Features, Tag};
 use crate::{
     EndpointStatus, Error, MessageType, Result, Role, Tags,
     counters::Counters,
@@ -31,15 +32,59 @@ pub(crate) struct Registration {
     pub(crate) wants_history: bool,
     pub(crate) wants_bodies: bool,
     pub(crate) tags: Tags,
+    #[serde(skip)]
+    pub(crate) extensions: RegistrationExtensions,
+}
+
+/// The default is what an endpoint of the first release has.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct RegistrationExtensions {
+    pub(crate) features: Features,
+    /// `None` is in every ROS domain.
+    pub(crate) ros_domain: Option<u32>,
+    /// A tag that it requires of publishers that have [`Features::TAGGED_RESPONSES`].
+    pub(crate) required_tag: Option<String>,
+}
+
+impl RegistrationExtensions {
+    pub(super) fn write(&self) -> Extensions {
+        Extensions::default()
+            .with(Tag::Features, Some(self.features).filter(|&it| it != Features::NONE))
+            .with(Tag::RosDomain, self.ros_domain)
+            .with(Tag::RequiredTag, self.required_tag.as_ref())
+    }
+
+    pub(super) fn read(list: &Extensions) -> Self {
+        Self {
+            features: list.get(Tag::Features).unwrap_or_default(),
+            ros_domain: list.get(Tag::RosDomain),
+            required_tag: list.get(Tag::RequiredTag),
+        }
+    }
 }
 
 impl Registration {
+    /// The bytes of its file in the directory.
+    pub(crate) fn encode(&self) -> Vec<u8> {
+        self.extensions.write().append_to(wire::encode(self))
+    }
+
     pub(crate) fn decode(bytes: &[u8]) -> Result<Self> {
-        let registration: Self = wire::decode(bytes)?;
+        let (mut registration, rest): (Self, _) = wire::decode_start(bytes)?;
+        registration.extensions = RegistrationExtensions::read(&Extensions::decode(rest));
         registration.validate().map(|()| registration)
     }
 
-    /// Holds for our own settings and for a peer's bytes alike.
+    pub(crate) fn supports(&self, features: Features) -> bool {
+        self.extensions.features.contains(features)
+    }
+
+    /// Whether it shares a ROS domain with a node in this one.
+    pub(crate) fn meets(&self, ros_domain: Option<u32>) -> bool {
+        self.extensions.ros_domain.zip(ros_domain).is_none_or(|(ours, theirs)| ours == theirs)
+    }
+
+    /// Checks our own settings and a peer's bytes alike.
     pub(crate) fn validate(&self) -> Result<()> {
         check_name(&self.node_name)?;
         check_name(&self.topic)?;
@@ -64,9 +109,14 @@ impl Registration {
         self.role == Role::Subscriber && self.wants_bodies && !self.domain.is_host()
     }
 
-    /// Whether this sender is to link to `receiver`. Subscribers share copies whatever their tags.
+    /// Whether this sender is to link to `receiver`. Subscribers share copies whatever their tags
+    /// and ROS domains, since each takes only copies of messages that it has itself.
     pub(crate) fn serves(&self, receiver: &Self) -> bool {
-        self.role == Role::Subscriber || self.tags.matches(&receiver.tags)
+        let RegistrationExtensions { ros_domain, required_tag, .. } = &receiver.extensions;
+        self.role == Role::Subscriber
+            || (self.tags.matches(&receiver.tags)
+                && self.meets(*ros_domain)
+                && required_tag.as_ref().is_none_or(|tag| self.tags.has(tag)))
     }
 
     /// How it gets at bodies in `memory`, if it can at all.

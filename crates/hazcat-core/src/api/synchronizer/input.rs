@@ -22,16 +22,16 @@ pub struct Input<T: Kind + ?Sized, D> {
     subscriber: Subscriber<T, D>,
 }
 
-/// A input's part in the set that has been chosen.
+/// An input's part in the set that has been chosen.
 enum Part<I: Info> {
     None,
     Copying,
     Ready(Share<I>),
 }
 
-/// A [`Input`] of any kind and domain.
+/// An [`Input`] of any kind and domain.
 pub trait AnyInput {
-    /// Fails in a child of `fork`.
+    /// Fails in a child of `fork`, and after a shutdown.
     fn check(&self) -> Result<()>;
     /// Passes the messages that would have left the queue by now, had they not been taken.
     fn expire(&mut self) -> Result<()>;
@@ -55,8 +55,10 @@ pub trait AnyInput {
     fn notify(&self);
     fn announce_sleep(&mut self);
     /// Grows whenever there is something new to announce a sleep to.
-    fn shape(&self) -> u64;
-    fn event(&self) -> BorrowedFd<'_>;
+    fn changes(&self) -> u64;
+    fn is_in_setup(&self) -> bool;
+    fn wait_for_setup(&mut self) -> bool;
+    fn descriptor(&self) -> BorrowedFd<'_>;
     fn spin(&self) -> Duration;
 
     fn unpaired(&self) -> u64;
@@ -84,7 +86,7 @@ impl<T: Kind + ?Sized, D> AnyInput for Input<T, D> {
         let receiver = &mut *self.subscriber.receiver;
         receiver.catch_up()?;
         let Some(backlog) = receiver.backlog() else { return Ok(()) };
-        let room = (receiver.incoming.owner.depth as u64).saturating_sub(backlog);
+        let room = (receiver.links.owner.depth as u64).saturating_sub(backlog);
         while self.ahead.len() as u64 > room {
             self.pass();
         }
@@ -151,24 +153,31 @@ impl<T: Kind + ?Sized, D> AnyInput for Input<T, D> {
     }
 
     fn clear(&self) {
-        self.subscriber.receiver.incoming.event.clear();
+        self.subscriber.receiver.links.poller.epoll.clear();
     }
 
     fn notify(&self) {
-        self.subscriber.receiver.incoming.event.notify();
+        self.subscriber.receiver.links.poller.notify();
     }
 
     fn announce_sleep(&mut self) {
         self.subscriber.receiver.announce_sleep();
     }
 
-    fn shape(&self) -> u64 {
-        let (links, waits) = self.subscriber.receiver.shape();
-        links + waits
+    fn changes(&self) -> u64 {
+        self.subscriber.receiver.changes()
     }
 
-    fn event(&self) -> BorrowedFd<'_> {
-        self.subscriber.receiver.incoming.event.as_fd()
+    fn is_in_setup(&self) -> bool {
+        self.subscriber.receiver.is_in_setup()
+    }
+
+    fn wait_for_setup(&mut self) -> bool {
+        self.subscriber.receiver.wait_for_setup()
+    }
+
+    fn descriptor(&self) -> BorrowedFd<'_> {
+        self.subscriber.receiver.links.poller.epoll.as_fd()
     }
 
     fn spin(&self) -> Duration {

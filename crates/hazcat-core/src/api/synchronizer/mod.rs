@@ -11,8 +11,11 @@ use std::{
 use rustix::event::epoll;
 
 use self::input::{AnyInput, Input};
-use super::{Loan, Subscriber, WaitSet, Waitable, wait_set::sealed};
-use crate::{EndpointStatus, Kind, Result, error::During, limits};
+use super::{
+    Loan, Subscriber, WaitSet, Waitable, forward_waitable,
+    sealed::{self, Next},
+};
+use crate::{EndpointStatus, Kind, Result, error::During, limits, wait::announce_and_look};
 
 /// Receives one message from each of several subscribers, with matching [stamps](crate::Header::stamp).
 ///
@@ -144,11 +147,19 @@ impl<S: Subscribers> Synchronizer<S> {
         let events = epoll::create(epoll::CreateFlags::CLOEXEC).during("create an epoll")?;
         for input in S::each(&inputs) {
             input.check()?;
-            epoll::add(&events, input.event(), epoll::EventData::new_u64(0), epoll::EventFlags::IN)
-                .during("watch a subscriber")?;
+            epoll::add(
+                &events,
+                input.descriptor(),
+                epoll::EventData::new_u64(0),
+                epoll::EventFlags::IN,
+            )
+            .during("watch a subscriber")?;
         }
         let tolerance = u64::try_from(tolerance.as_nanos()).unwrap_or(u64::MAX);
-        Ok(Self { matcher: Matcher { inputs, tolerance, events }, waits: WaitSet::new() })
+        Ok(Self {
+            matcher: Matcher { inputs, tolerance, events, is_ready_at_end: false },
+            waits: WaitSet::new(),
+        })
     }
 
     /// The next set, if one is there now. If any of it must be copied, this starts the copies, and
@@ -159,7 +170,8 @@ impl<S: Subscribers> Synchronizer<S> {
     /// Any that [`Subscriber::try_recv`] would give. If a copy fails, the rest of its set is
     /// unpaired. The synchronizer goes on working.
     pub fn try_recv(&mut self) -> Result<Option<S::Loans>> {
-        self.matcher.poll(false)?;
+        use sealed::Waitable as _;
+        while !self.matcher.is_ready(Next::Look)? && self.matcher.wait_for_setup() {}
         Ok(self.matcher.take())
     }
 
@@ -196,7 +208,10 @@ impl<S: Subscribers> Synchronizer<S> {
     }
 
     fn wait(&mut self, timeout: Option<Duration>, or_end: bool) -> Result<Option<S::Loans>> {
-        self.waits.wait_slice(&mut [Wait { matcher: &mut self.matcher, or_end }], timeout)?;
+        self.matcher.is_ready_at_end = or_end;
+        let outcome = self.waits.wait_slice(&mut [&mut self.matcher], timeout);
+        self.matcher.is_ready_at_end = false;
+        outcome?;
         Ok(self.matcher.take())
     }
 
@@ -215,8 +230,10 @@ struct Matcher<S: Subscribers> {
     inputs: S::Inputs,
     /// In nanoseconds.
     tolerance: u64,
-    /// An epoll that is readable while any input's event rings.
+    /// An epoll instance that is readable while any input's descriptor is.
     events: OwnedFd,
+    /// Whether a wait also ends once an input has ended.
+    is_ready_at_end: bool,
 }
 
 impl<S: Subscribers> Matcher<S> {
@@ -224,32 +241,43 @@ impl<S: Subscribers> Matcher<S> {
         let is_ready = S::each(&self.inputs).all(AnyInput::is_ready);
         if is_ready { S::take_parts(&mut self.inputs) } else { None }
     }
+}
 
-    fn spin(&self) -> Duration {
-        S::each(&self.inputs).map(AnyInput::spin).max().unwrap_or_default()
-    }
+impl<S: Subscribers> Waitable for Matcher<S> {}
 
-    /// Whether every input's part is ready. If not, and `before_sleep`, a event will ring when it is
-    /// worth asking again.
-    fn poll(&mut self, before_sleep: bool) -> Result<bool> {
-        S::with(&mut self.inputs, |inputs| {
-            inputs.iter().try_for_each(|input| input.check())?;
-            if !before_sleep {
+impl<S: Subscribers> sealed::Waitable for Matcher<S> {
+    fn is_ready(&mut self, next: Next) -> Result<bool> {
+        S::each(&self.inputs).try_for_each(AnyInput::check)?;
+        let has_set = S::with(&mut self.inputs, |inputs| {
+            if next == Next::Look {
                 return advance(inputs, self.tolerance);
             }
             inputs.iter().for_each(|input| input.clear());
-            let shape =
-                |inputs: &[&mut dyn AnyInput]| inputs.iter().map(|l| l.shape()).sum::<u64>();
-            loop {
-                let before = shape(inputs);
-                inputs.iter_mut().for_each(|input| input.announce_sleep());
-                let is_ready = advance(inputs, self.tolerance)?;
-                // That look may have found new links, or begun copies, which know of no sleep yet.
-                if is_ready || shape(inputs) == before {
-                    return Ok(is_ready);
-                }
-            }
-        })
+            let found = announce_and_look(
+                inputs,
+                |inputs| inputs.iter().map(|input| input.changes()).sum(),
+                |inputs| inputs.iter_mut().for_each(|input| input.announce_sleep()),
+                |inputs| Ok(advance(inputs, self.tolerance)?.then_some(())),
+            );
+            Ok(found?.is_some())
+        })?;
+        Ok(has_set || self.is_ready_at_end && S::each(&self.inputs).any(AnyInput::has_ended))
+    }
+
+    fn is_in_setup(&self) -> bool {
+        S::each(&self.inputs).any(AnyInput::is_in_setup)
+    }
+
+    fn wait_for_setup(&mut self) -> bool {
+        S::with(&mut self.inputs, |inputs| inputs.iter_mut().any(|input| input.wait_for_setup()))
+    }
+
+    fn descriptor(&self) -> BorrowedFd<'_> {
+        self.events.as_fd()
+    }
+
+    fn spin(&self) -> Duration {
+        S::each(&self.inputs).map(AnyInput::spin).max().unwrap_or_default()
     }
 }
 
@@ -288,7 +316,8 @@ fn advance(inputs: &mut [&mut dyn AnyInput], tolerance: u64) -> Result<bool> {
 
 /// The input whose oldest message must go before the oldest of each make a set.
 fn misfit(inputs: &[&mut dyn AnyInput], tolerance: u64) -> Option<usize> {
-    let oldest = || inputs.iter().enumerate().filter_map(|(index, l)| Some((l.stamp(0)?, index)));
+    let oldest =
+        || inputs.iter().enumerate().filter_map(|(index, input)| Some((input.stamp(0)?, index)));
     let ((first, earliest), (last, _)) = (oldest().min()?, oldest().max()?);
     let spread = last.abs_diff(first);
     let gives_way = |&(stamp, index): &(i64, usize)| {
@@ -305,43 +334,10 @@ fn misfit(inputs: &[&mut dyn AnyInput], tolerance: u64) -> Option<usize> {
     oldest().find(gives_way).map(|(_, index)| index).or((spread > tolerance).then_some(earliest))
 }
 
-/// One of a synchronizer's own waits.
-struct Wait<'a, S: Subscribers> {
-    matcher: &'a mut Matcher<S>,
-    or_end: bool,
-}
-
-impl<S: Subscribers> Waitable for Wait<'_, S> {}
-
-impl<S: Subscribers> sealed::Waitable for Wait<'_, S> {
-    fn is_ready(&mut self, before_sleep: bool, _rang: bool) -> Result<bool> {
-        Ok(self.matcher.poll(before_sleep)?
-            || self.or_end && S::each(&self.matcher.inputs).any(AnyInput::has_ended))
-    }
-
-    fn event(&self) -> BorrowedFd<'_> {
-        self.matcher.events.as_fd()
-    }
-
-    fn spin(&self) -> Duration {
-        self.matcher.spin()
-    }
-}
-
 impl<S: Subscribers> Waitable for Synchronizer<S> {}
 
 impl<S: Subscribers> sealed::Waitable for Synchronizer<S> {
-    fn is_ready(&mut self, before_sleep: bool, _rang: bool) -> Result<bool> {
-        self.matcher.poll(before_sleep)
-    }
-
-    fn event(&self) -> BorrowedFd<'_> {
-        self.matcher.events.as_fd()
-    }
-
-    fn spin(&self) -> Duration {
-        self.matcher.spin()
-    }
+    forward_waitable!(self => self.matcher);
 }
 
 impl<S: Subscribers> fmt::Debug for Synchronizer<S> {

@@ -22,7 +22,7 @@ use crate::{
         memory::{Peers, Words},
     },
     pool::Extent,
-    queue::{ClaimBoard, Entry, Page, Ring, Terms, Writer},
+    queue::{ClaimBoard, Entry, Member, Page, Ring, Terms, Writer},
     sim::Sim,
     wire::{Frame, LinkId, LinkOffer, PoolKind},
 };
@@ -39,10 +39,10 @@ const ORIGIN: u64 = 0x0123_4567_89ab_cdef;
 enum Step {
     Packet(Packet),
     /// Another link, over the same memory.
-    Offer(LinkOffer, [Descriptor; 4]),
+    Offer(LinkOffer, [Descriptor; 6]),
     Segment(PoolKind, Extent, Descriptor),
     Entry(Entry),
-    /// An entry with a body of this offset and length, and this note.
+    /// An entry with a body of this offset and length, and this metadata.
     Message(u64, u64, Vec<u8>),
     Ring(Vec<Scribble>),
     Page(Vec<Scribble>),
@@ -50,7 +50,7 @@ enum Step {
     Receive,
 }
 
-fn note(frame_id: &[u8], info: &[u8]) -> Vec<u8> {
+fn metadata(frame_id: &[u8], info: &[u8]) -> Vec<u8> {
     [&[frame_id.len() as u8], frame_id, info].concat()
 }
 
@@ -60,9 +60,9 @@ fn tiny() -> ImageInfo {
 
 fn steps() -> impl Strategy<Value = Vec<Step>> {
     let info = mostly(tiny(), image()).prop_map(|info| encoded(&info));
-    let note = (mostly(b"base".into(), noise(4)), info, mostly(None, damage().prop_map(Some)))
+    let metadata = (mostly(b"base".into(), noise(4)), info, mostly(None, damage().prop_map(Some)))
         .prop_map(|(frame_id, info, damage)| {
-            damage.iter().fold(note(&frame_id, &info), |note, damage| damage.to(note))
+            damage.iter().fold(metadata(&frame_id, &info), |metadata, damage| damage.to(metadata))
         });
     let body = prop_oneof![4 => (0..200u64).prop_map(|line| line * 64), 4 => Just(0), 1 => word()];
     let len = prop_oneof![0..200u64, SEGMENT - 2..SEGMENT + 3, word()];
@@ -73,7 +73,7 @@ fn steps() -> impl Strategy<Value = Vec<Step>> {
         2 => (pool_kind(), extent(), descriptor())
             .prop_map(|(pool, extent, descriptor)| Step::Segment(pool, extent, descriptor)),
         2 => entry().prop_map(Step::Entry),
-        8 => (body, len, note).prop_map(|(body, len, note)| Step::Message(body, len, note)),
+        8 => (body, len, metadata).prop_map(|(body, len, metadata)| Step::Message(body, len, metadata)),
         1 => scribbles().prop_map(Step::Ring),
         1 => scribbles().prop_map(Step::Page),
         1 => scribbles().prop_map(Step::ClaimBoard),
@@ -83,7 +83,7 @@ fn steps() -> impl Strategy<Value = Vec<Step>> {
 }
 
 fn memory(words: usize, backed: usize, peers: Peers) -> (Words, Arc<OwnedFd>) {
-    Words::create("garbage", words, backed, peers).unwrap()
+    Words::create(("garbage", 0), words, backed, peers).unwrap()
 }
 
 /// `len` bytes of bodies, and then a page that no loan may reach. A `len` too long is not met.
@@ -102,12 +102,12 @@ struct MockPublisher {
     ring: (Words, Arc<OwnedFd>),
     page: (Words, Arc<OwnedFd>),
     board: (Words, Arc<OwnedFd>),
-    /// Room for a note at each of 64 positions, so none is changed while it can be taken.
-    notes: File,
+    /// Room for metadata at each of 64 positions, so none is changed while it can be taken.
+    metadata_file: File,
 }
 
 impl MockPublisher {
-    const NOTE: u64 = 256;
+    const METADATA: u64 = 256;
 
     /// Links as a real publisher does.
     fn link(node: &Node, receiver: u64, access: Access) -> Self {
@@ -117,12 +117,12 @@ impl MockPublisher {
         let page = memory(Page::words(HOLDS), 0, Peers::Write);
         let mut writer = Writer::new(Ring::new(ring.0.clone()), 64, 0);
         let terms = Terms { depth: DEPTH as u64, lossless: false, history: false };
-        writer.join(Page::new(page.0.clone()), terms, ());
-        let notes = segment(64 * Self::NOTE);
+        writer.join(Member::new(Page::new(page.0.clone()), terms, ()));
+        let metadata_file = segment(64 * Self::METADATA);
         let mut this = Self {
             mock: Mock::greet(node, link),
             board: memory(board, 0, Peers::Write),
-            notes: notes.try_clone().unwrap().into(),
+            metadata_file: metadata_file.try_clone().unwrap().into(),
             writer,
             ring,
             page,
@@ -135,11 +135,13 @@ impl MockPublisher {
             span: 1 << 20,
             lossless: true,
             row: (access == Access::Copy).then_some(0),
+            extensions: <_>::default(),
         };
-        this.step(&Step::Offer(offer, [Descriptor::Proper; 4]));
-        let [bodies, extent] = [SEGMENT, 64 * Self::NOTE].map(|len| Extent { offset: 0, len });
+        this.step(&Step::Offer(offer, [Descriptor::Proper; 6]));
+        let [bodies, extent] = [SEGMENT, 64 * Self::METADATA].map(|len| Extent { offset: 0, len });
         this.step(&Step::Segment(PoolKind::Bodies, bodies, Descriptor::Proper));
-        this.mock.send(&Frame::Segment { link, pool: PoolKind::Metadata, extent }, &[notes]);
+        this.mock
+            .send(&Frame::Segment { link, pool: PoolKind::Metadata, extent }, &[metadata_file]);
         this
     }
 
@@ -150,7 +152,14 @@ impl MockPublisher {
             Step::Offer(offer, kinds) => {
                 let event = Event::new().unwrap().0;
                 let board = offer.row.map(|_| &self.board.1);
-                let proper = [&self.ring.1, &self.page.1].into_iter().chain(board).chain([&event]);
+                let room = offer.has_room_event().then_some(&event);
+                let sleep_page = memory(LinkOffer::SLEEP_PAGE_WORDS, 0, Peers::Write).1;
+                let wake = offer.extensions.sleep_count.map(|_| [&sleep_page, &event]);
+                let proper = [&self.ring.1, &self.page.1]
+                    .into_iter()
+                    .chain(board)
+                    .chain(room)
+                    .chain(wake.into_iter().flatten());
                 let fds: Vec<_> = proper.zip(kinds).filter_map(|(fd, kind)| kind.or(fd)).collect();
                 self.mock.send(&Frame::Link(Box::new(LinkOffer { link, ..offer.clone() })), &fds);
             }
@@ -162,14 +171,15 @@ impl MockPublisher {
                 self.writer.claim();
                 self.writer.push(Some((entry, ())));
             }
-            &Step::Message(body, len, ref note) => {
-                let offset = self.writer.head() * Self::NOTE;
-                std::os::unix::fs::FileExt::write_all_at(&self.notes, note, offset).unwrap();
-                let note = offset << 24 | note.len() as u64;
+            &Step::Message(body, len, ref metadata) => {
+                let offset = self.writer.head() * Self::METADATA;
+                std::os::unix::fs::FileExt::write_all_at(&self.metadata_file, metadata, offset)
+                    .unwrap();
+                let metadata = offset << 24 | metadata.len() as u64;
                 self.step(&Step::Entry(Entry {
                     body,
                     len,
-                    note,
+                    metadata,
                     origin: ORIGIN,
                     ..<_>::default()
                 }));
@@ -233,7 +243,7 @@ fn exercise<T: Kind + ?Sized, D>(
     let mut kept = VecDeque::new();
 
     // The mock is believed while it is honest, or its garbage would reach nothing.
-    bad.step(&Step::Message(64, 4, note(b"base", &encoded(&tiny()))));
+    bad.step(&Step::Message(64, 4, metadata(b"base", &encoded(&tiny()))));
     receive_from(ORIGIN, &mut subscriber, &mut kept, &inspect);
     assert_eq!(kept[0].header().frame_id(), "base");
 

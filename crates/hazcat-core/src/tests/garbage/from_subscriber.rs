@@ -40,6 +40,7 @@ pub(super) fn honest(id: u64, lossless: bool) -> Registration {
         wants_history: true,
         tags: <_>::default(),
         wants_bodies: true,
+        extensions: <_>::default(),
     }
 }
 
@@ -47,7 +48,7 @@ pub(super) fn honest(id: u64, lossless: bool) -> Registration {
 enum Step {
     Packet(Packet),
     Subscribe(Box<Registration>),
-    Doorbell(Descriptor),
+    WakeEvent(Descriptor),
     Page(Vec<Scribble>),
     /// So many messages of this length.
     Publish(usize, u32),
@@ -58,7 +59,7 @@ fn steps() -> impl Strategy<Value = Vec<Step>> {
     let step = prop_oneof![
         2 => packet().prop_map(Step::Packet),
         2 => registration().prop_map(|receiver| Step::Subscribe(receiver.into())),
-        1 => descriptor().prop_map(Step::Doorbell),
+        1 => descriptor().prop_map(Step::WakeEvent),
         5 => scribbles().prop_map(Step::Page),
         5 => (1..30usize, len).prop_map(|(count, len)| Step::Publish(count, len)),
     ];
@@ -107,14 +108,14 @@ proptest! {
         let mut mock = Mock::greet(&node, link);
         mock.send(&subscribe(honest(link.receiver, true)), &[]);
         let (Frame::Link(_), fds) = &mock.received[0] else { panic!("{:?}", mock.received) };
-        let page = Words::open(fds[1].as_fd(), Page::words(HOLDS), Peers::Write)?;
+        let page = Words::open((fds[1].as_fd(), 0), Page::words(HOLDS), Peers::Write)?;
 
         for step in steps {
             mock.received.clear();
             match step {
                 Step::Packet(packet) => mock.send_packet(&packet),
                 Step::Subscribe(receiver) => mock.send(&subscribe(*receiver), &[]),
-                Step::Doorbell(kind) => {
+                Step::WakeEvent(kind) => {
                     mock.send(&Frame::WakeEvent(link), &Vec::from_iter(kind.or(&Event::new()?.0)));
                 }
                 Step::Page(scribbles) => scribble(&page, usize::MAX, &scribbles),

@@ -66,7 +66,7 @@ impl Mock {
     }
 
     pub(super) fn send(&mut self, frame: &Frame, fds: &[Arc<OwnedFd>]) {
-        self.post(&wire::encode(frame), fds);
+        self.post(&frame.encode(), fds);
         self.settle();
     }
 
@@ -96,10 +96,13 @@ impl Mock {
         loop {
             match self.socket.receive(&mut self.buffer).unwrap() {
                 Received::Packet(len, _) if Greeting::decode(&self.buffer[..len]).is_ok() => {}
-                Received::Packet(len, fds) => match wire::decode(&self.buffer[..len]).unwrap() {
-                    Frame::Declined { link: LinkId { sender: NOBODY, .. }, .. } => return,
-                    frame => self.received.push((frame, fds)),
-                },
+                Received::Packet(len, fds) => {
+                    match Frame::decode(&self.buffer[..len]).unwrap().unwrap() {
+                        Frame::Capabilities { .. } => {}
+                        Frame::Declined { link: LinkId { sender: NOBODY, .. }, .. } => return,
+                        frame => self.received.push((frame, fds)),
+                    }
+                }
                 Received::Nothing => {
                     assert!(!deadline.passed(), "the node's thread does not answer");
                     wait_any(&mut [PollFd::new(&self.socket, PollFlags::IN)], deadline).unwrap();

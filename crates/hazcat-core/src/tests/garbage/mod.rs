@@ -23,7 +23,10 @@ use crate::{
     domain::Access,
     pool::Extent,
     status::Refusal,
-    wire::{self, Frame, LinkId, LinkOffer, PoolKind, Registration},
+    wire::{
+        self, Features, Frame, LinkId, LinkOffer, OfferExtensions, PoolKind, Registration,
+        RegistrationExtensions,
+    },
 };
 
 /// The defaults of a test, which proptest's environment variables override.
@@ -90,6 +93,10 @@ fn domain() -> impl Strategy<Value = DomainId> {
     prop_oneof![Just(DomainId::HOST), (0..2u8).prop_map(|uuid| DomainId::new("mock", [uuid; 16]))]
 }
 
+fn features() -> impl Strategy<Value = Features> {
+    (0..256u64).prop_map(|bits| wire::decode(&wire::encode(&bits)).unwrap())
+}
+
 fn access() -> impl Strategy<Value = Access> {
     prop_oneof![Just(Access::InPlace), Just(Access::Copy)]
 }
@@ -112,13 +119,15 @@ prop_compose! {
         reach in prop::collection::vec((domain(), access()), 0..3),
         (depth, holds) in (mostly(2, word()), mostly(4, word())),
         [lossless, wants_history, wants_bodies] in any::<[bool; 3]>(),
-        tag in prop::option::weighted(0.1, text()),
+        (tag, required_tag) in (prop::option::weighted(0.1, text()), prop::option::weighted(0.1, text())),
+        (features, ros_domain) in (features(), any::<Option<u32>>()),
     ) -> Registration {
         let tags = tag.into_iter().fold(crate::Tags::new(), crate::Tags::ignore);
         let (depth, holds) = (depth as usize, holds as usize);
         Registration {
             id, node, node_name, topic, role, message_type, domain, reach, depth, lossless, holds,
             wants_history, wants_bodies, tags,
+            extensions: RegistrationExtensions { features, ros_domain, required_tag },
         }
     }
 }
@@ -132,9 +141,11 @@ prop_compose! {
         lossless in any::<bool>(),
         row in any::<u8>(),
         rowed_wrongly in mostly(false, Just(true)),
+        (sleep_count, removals, never_waits) in (any::<Option<u8>>(), mostly(0, word()), any::<bool>()),
     ) -> LinkOffer {
         let row = ((access == Access::Copy) != rowed_wrongly).then_some(row);
-        LinkOffer { link, message_type, memory, access, span, lossless, row }
+        let extensions = OfferExtensions { sleep_count, removals, never_waits };
+        LinkOffer { link, message_type, memory, access, span, lossless, row, extensions }
     }
 }
 
@@ -151,8 +162,8 @@ fn extent() -> impl Strategy<Value = Extent> {
 /// Any frame about a link, encoded.
 fn frame(link: LinkId) -> BoxedStrategy<Vec<u8>> {
     let LinkId { sender, receiver } = link;
-    let status = |endpoint: Registration| Box::new(endpoint.status(&Counters::default(), 0));
-    let refusal = (text(), text()).prop_map(|(node, reason)| Refusal { node, reason });
+    let status = |endpoint: Registration| Box::new(endpoint.status(&Counters::default(), 0).into());
+    let refusal = (text(), text()).prop_map(|(node, reason)| Refusal { node, reason }.into());
     let bare = [Frame::Closed, Frame::WakeEvent, Frame::Released, |_| Frame::Survey];
     prop_oneof![
         registration()
@@ -168,7 +179,15 @@ fn frame(link: LinkId) -> BoxedStrategy<Vec<u8>> {
         text().prop_map(move |reason| Frame::Refused { endpoint: receiver, reason }),
         registration().prop_map(move |endpoint| Frame::Endpoint(status(endpoint))),
         prop::collection::vec(refusal, 0..3).prop_map(Frame::Surveyed),
+        (features(), any::<Option<u32>>())
+            .prop_map(|(features, ros_domain)| Frame::Capabilities { features, ros_domain }),
+        (extent(), any::<bool>()).prop_map(move |(Extent { offset, len }, is_removal)| {
+            match is_removal {
+                true => Frame::SegmentRemoved { link, offset },
+                false => Frame::Unanswered { link, sequence: len },
+            }
+        }),
     ]
-    .prop_map(|frame| wire::encode(&frame))
+    .prop_map(|frame| frame.encode())
     .boxed()
 }

@@ -60,8 +60,10 @@ proptest! {
 
     #[test]
     fn a_frame_round_trips_and_no_part_of_it_is_one(bytes in frame(LINK), cut: prop::sample::Index) {
-        prop_assert_eq!(&wire::encode(&wire::decode::<Frame>(&bytes)?), &bytes);
-        prop_assert!(wire::decode::<Frame>(&bytes[..cut.index(bytes.len())]).is_err());
+        let frame = Frame::decode(&bytes)?.unwrap();
+        prop_assert_eq!(&frame.encode(), &bytes);
+        let without_extensions = wire::encode(&frame).len();
+        prop_assert!(Frame::decode(&bytes[..cut.index(without_extensions)]).is_err());
     }
 
     #[test]
@@ -70,22 +72,22 @@ proptest! {
         damage in damage(),
     ) {
         let bytes = damage.to(bytes);
-        match wire::decode::<Frame>(&bytes) {
-            Ok(frame) => prop_assert!(wire::encode(&frame).len() <= bytes.len()),
+        match Frame::decode(&bytes) {
+            Ok(frame) => prop_assert!(frame.is_none_or(|it| it.encode().len() <= bytes.len())),
             Err(error) => prop_assert!(matches!(error, Error::Invalid { .. }), "{error}"),
         }
     }
 
     #[test]
     fn a_registration_round_trips_if_it_is_valid(endpoint in registration()) {
-        let decoded = Registration::decode(&wire::encode(&endpoint)).ok();
+        let decoded = Registration::decode(&endpoint.encode()).ok();
         decoded.iter().for_each(assert_usable);
         prop_assert_eq!(decoded, endpoint.validate().is_ok().then_some(endpoint));
     }
 
     #[test]
     fn a_damaged_registration_is_refused_or_usable(endpoint in registration(), damage in damage()) {
-        Registration::decode(&damage.to(wire::encode(&endpoint))).iter().for_each(assert_usable);
+        Registration::decode(&damage.to(endpoint.encode())).iter().for_each(assert_usable);
     }
 
     #[test]

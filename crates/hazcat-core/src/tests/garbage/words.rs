@@ -7,7 +7,7 @@ use proptest::{prelude::*, sample::Index};
 use super::{config, word};
 use crate::{
     os::memory::{Peers, Words},
-    queue::{ClaimBoard, Entry, Losses, Page, Reader, Ring, Terms, Writer},
+    queue::{ClaimBoard, Effort, Entry, Losses, Member, Page, Reader, Ring, Terms, Writer},
 };
 
 const SLOTS: usize = 8;
@@ -32,10 +32,10 @@ pub(super) fn scribble(words: &Words, len: usize, scribbles: &[Scribble]) {
 }
 
 pub(super) fn entry() -> impl Strategy<Value = Entry> {
-    let entry = |[body, len, note, origin, sequence, published, stamp]: [u64; 7]| Entry {
+    let entry = |[body, len, metadata, origin, sequence, published, stamp]: [u64; 7]| Entry {
         body,
         len,
-        note,
+        metadata,
         origin,
         sequence,
         published,
@@ -45,7 +45,7 @@ pub(super) fn entry() -> impl Strategy<Value = Entry> {
 }
 
 fn memory(words: usize) -> Words {
-    Words::create("garbage", words, words, Peers::Write).unwrap().0
+    Words::create(("garbage", 0), words, words, Peers::Write).unwrap().0
 }
 
 #[derive(Clone, Debug)]
@@ -84,13 +84,13 @@ impl Queue {
     fn join(&mut self, lossless: bool, honest: bool) -> (Reader, Words) {
         let words = memory(Page::words(HOLDS));
         let page = Page::new(words.clone());
-        self.writer.join(page.clone(), Terms { depth: DEPTH, lossless, history: true }, honest);
-        self.writer.may_sleep(|&peer| peer == honest);
+        let terms = Terms { depth: DEPTH, lossless, history: true };
+        self.writer.join(Member::new(page.clone(), terms, honest));
         (Reader::new(Ring::new(self.words.clone()), page, DEPTH), words)
     }
 
     fn reclaim(&mut self) {
-        self.writer.reclaim(u64::MAX, |position| self.freed.push(position));
+        self.writer.reclaim(u64::MAX, Effort::Complete, |position| self.freed.push(position));
         assert!(!self.writer.is_full(), "a reclaim made no room");
     }
 
@@ -100,9 +100,13 @@ impl Queue {
             Step::Push(entry) if self.writer.has_room() => {
                 let position = self.writer.claim();
                 self.writer.push(Some((entry, position)));
-                self.writer.wake(|_| {});
             }
-            Step::Evict => _ = self.writer.evict(u64::MAX),
+            Step::Evict => {
+                let oldest = self.writer.evictable(u64::MAX).next().map(|(position, _)| position);
+                if let Some(position) = oldest {
+                    self.writer.withdraw(position);
+                }
+            }
             Step::Grow if self.writer.slots() < SLOTS as u64 => self.writer.grow(SLOTS as u64),
             _ => {}
         }
@@ -136,7 +140,6 @@ proptest! {
                 Step::Scribble(scribbles) => scribble(&queue.words, usize::MAX, scribbles),
                 Step::Take => {
                     taken += u64::from(take(&mut reader, &mut losses).is_some());
-                    reader.writer_needs_waking();
                 }
                 _ => queue.write(step),
             }
@@ -166,7 +169,7 @@ proptest! {
             let kept = pushed.len() - queue.freed.len();
             prop_assert!(kept <= DEPTH as usize + 1 + HOLDS, "{kept} blocks are kept");
         }
-        queue.writer.remove(|_| true);
+        while queue.writer.remove(|_| true, |position| queue.freed.push(position)).is_some() {}
         queue.reclaim();
         queue.freed.sort_unstable();
         prop_assert_eq!(queue.freed, Vec::from_iter(0..queue.writer.head()));

@@ -15,7 +15,7 @@ impl Model {
         let sent = self.messages.get(message).expect("a copy began of bytes that are no message");
         assert_eq!(len, sent.len, "the length of a copy of message {message}");
         let (copier, place) = if direction == Direction::Download {
-            assert!(sent.mirrored, "message {message} was downloaded for nobody");
+            assert!(sent.downloaded, "message {message} was downloaded for nobody");
             assert!(!sent.copies.contains(&Place::Host), "message {message} was downloaded twice");
             self.publishers[sent.publisher].downloads += 1;
             self.events.push(Event::Download);
@@ -34,7 +34,7 @@ impl Model {
         let place = to.spec.place;
         assert_eq!(to.awaited, Some(message), "subscriber {s} copied what it had not taken");
         let on_host = self.publishers[sent.publisher].spec.place == Place::Host;
-        let is_upload = on_host || self.link(s, message).mirrored;
+        let is_upload = on_host || self.link(s, message).downloaded;
         assert_eq!(direction == Direction::Upload, is_upload, "the way of message {message}");
         self.events.push(if is_upload { Event::Upload } else { Event::DirectCopy });
 

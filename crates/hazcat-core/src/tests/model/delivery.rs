@@ -44,19 +44,19 @@ impl Model {
                 assert_eq!(nodes, full, "the wrong nodes were blamed for blocking publisher {p}");
                 self.events.push(Event::Backpressure);
             }
-            Some(Refused::MirrorFull) => {
+            Some(Refused::DownloadsFull) => {
                 let from = &self.publishers[p];
-                let needs_room = self.readers(p).any(|(_, link)| link.lossless && link.mirrored);
+                let needs_room = self.readers(p).any(|(_, link)| link.lossless && link.downloaded);
                 assert!(
-                    from.mirror_losses.0 > 0 || (from.spec.tight && needs_room),
+                    from.download_losses.0 > 0 || (from.spec.tight && needs_room),
                     "publisher {p} failed for no reason"
                 );
             }
             None => {
                 assert!(full.is_empty(), "publisher {p} overtook lossless subscribers in {full:?}");
-                let mirrored = self.readers(p).any(|(_, link)| link.mirrored);
+                let downloaded = self.readers(p).any(|(_, link)| link.downloaded);
                 let sent = &mut self.messages[message];
-                (sent.sequence, sent.work, sent.mirrored) = (sequence, Some(work), mirrored);
+                (sent.sequence, sent.work, sent.downloaded) = (sequence, Some(work), downloaded);
                 self.publishers[p].drafts.retain(|&draft| draft != message);
                 self.publishers[p].sent.push(message);
                 self.events.push(Event::Published);
@@ -73,7 +73,7 @@ impl Model {
             let is_over = from.life != Life::Present && link.next == link.end;
             return assert!(is_over, "subscriber {s} has no link from publisher {p}");
         };
-        let skew = *link.skew.get_or_insert(match link.mirrored {
+        let skew = *link.skew.get_or_insert(match link.downloaded {
             true => link.start.wrapping_sub(gauge.cursor),
             false => 0,
         });
@@ -84,7 +84,7 @@ impl Model {
         );
         link.end = gauge.head.wrapping_add(skew).max(link.start);
         let finished = from.head.max(link.start);
-        let may_lag = link.mirrored && is_downloading;
+        let may_lag = link.downloaded && is_downloading;
         assert!(
             link.end == finished || (may_lag && link.end < finished),
             "publisher {p} has finished {finished} messages, and subscriber {s} sees {}",
@@ -167,7 +167,7 @@ impl Model {
         let sent = &self.messages[message];
         assert!(link.end - sent.sequence <= spec.depth, "{s} took {message} from beyond its depth");
         assert!(
-            link.mirrored || !sent.evicted,
+            link.downloaded || !sent.evicted,
             "subscriber {s} took the evicted message {message}"
         );
         // Loans from a sender that has ended keep nobody's pool full, and are not counted.
@@ -200,7 +200,7 @@ impl Model {
             let from = &self.publishers[sent.publisher];
             let overtaken = !link.lossless && from.head - sent.sequence > spec.depth;
             let is_promised = link.lossless && sent.sequence >= link.joined;
-            let crowded_out = link.mirrored && sent.sequence < from.mirror_losses.1;
+            let crowded_out = link.downloaded && sent.sequence < from.download_losses.1;
             !(overtaken || (sent.evicted || crowded_out) && !is_promised)
         };
         let unexplained: Vec<_> = lost.iter().filter(has_no_reason).collect();

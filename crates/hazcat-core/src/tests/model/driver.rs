@@ -149,7 +149,7 @@ impl Driver {
         let ledger = Arc::<Mutex<Ledger>>::default();
         let handle = self.processes[process].advertise(spec, ledger.clone());
         let id = either!(&handle, publisher => publisher.status().id);
-        let counters = self.processes[process].node.endpoint(id).counters;
+        let counters = self.processes[process].node.endpoint(id).counters.clone();
         self.senders.push(Sender { id, handle: Some(handle), ledger, counters });
         self.model.advertise(process, spec);
         self.settle();
@@ -161,11 +161,11 @@ impl Driver {
         }
         let handle = self.processes[process].subscribe(spec);
         let id = either!(&handle, subscriber => subscriber.status().id);
-        let incoming = self.processes[process].node.endpoint(id).incoming.unwrap();
+        let links = self.processes[process].node.endpoint(id).links.clone().unwrap();
         // A claim has 12 bits of its maker's random identity. A namesake in the same row costs a
         // wait as long as the patience, which here is endless.
         let has_namesake = self.receivers.iter().any(|other| (other.id ^ id) & 0xfff == 0);
-        self.receivers.push(Receiver { id, handle: Some((handle, incoming)) });
+        self.receivers.push(Receiver { id, handle: Some((handle, links)) });
         self.model.subscribe(process, spec);
         self.settle();
         if has_namesake {
@@ -223,7 +223,7 @@ impl Driver {
         let withdrawn = counters.withdrawn.get();
         lock(ledger).next = Some(message);
         let draft = handle.as_mut().unwrap().loan(len);
-        lock(ledger).lent();
+        lock(ledger).next = None;
         let holders = draft.as_ref().err().map(|error| match error {
             Error::PoolFull { holders, .. } => &holders[..],
             other => panic!("`loan` failed: {other}"),
@@ -285,7 +285,7 @@ impl Driver {
 
     fn take(&mut self, s: usize, keep: bool) -> Outcome {
         let (subscriber, _) = self.receivers[s].handle.as_mut().unwrap();
-        let was_silent = self.model.subscribers[s].spec.polled && !subscriber.is_readable();
+        let was_clear = self.model.subscribers[s].spec.polled && !subscriber.is_readable();
         let taken = subscriber.take();
         let missed = either!(subscriber, subscriber => subscriber.missed());
         let outcome = match taken {
@@ -305,7 +305,7 @@ impl Driver {
         self.model.check_idle(s, outcome);
         let had_work =
             matches!(outcome, Outcome::Got(_)) || self.model.subscribers[s].copies > copies;
-        assert!(!(was_silent && had_work), "subscriber {s} would have slept through {outcome:?}");
+        assert!(!(was_clear && had_work), "subscriber {s} would have slept through {outcome:?}");
         self.settle();
         if !keep && matches!(outcome, Outcome::Got(_)) {
             self.drop_loan(self.loans.len() - 1);
@@ -359,7 +359,7 @@ impl Driver {
 
     /// One for each of a subscriber's links, unless it has let go of that link.
     fn gauges(&self, s: usize) -> Vec<Option<Gauge>> {
-        let links = self.receivers[s].handle.as_ref().unwrap().1.links();
+        let links = self.receivers[s].handle.as_ref().unwrap().1.all();
         let gauge = |sender| {
             let link = links.iter().find(|link| link.offer.link.sender == sender)?;
             let cursor = link.page.cursor();
@@ -381,8 +381,8 @@ impl Driver {
     fn settle(&mut self) {
         loop {
             Node::settle(self.living.iter().map(|&process| &self.processes[process].node));
-            let living = self.processes.iter_mut().filter(|process| process.is_alive);
-            if living.filter_map(|process| process.backlog.complete().then_some(())).count() == 0 {
+            let living = self.processes.iter().filter(|process| process.is_alive);
+            if living.filter(|process| process.run_fence_jobs()).count() == 0 {
                 break;
             }
         }
@@ -457,12 +457,11 @@ impl Drop for Driver {
             mem::take(&mut self.remains),
             mem::take(&mut self.receivers),
         );
-        let (mut processes, senders) =
-            (mem::take(&mut self.processes), mem::take(&mut self.senders));
+        let (processes, senders) = (mem::take(&mut self.processes), mem::take(&mut self.senders));
         let clear = move || {
             drop(handles);
-            for process in &mut processes {
-                while process.backlog.complete() {}
+            for process in &processes {
+                while process.run_fence_jobs() {}
             }
             drop(senders);
         };

@@ -10,29 +10,16 @@ use crate::{Allocator, Block, os::lock};
 #[derive(Default)]
 pub(super) struct Ledger {
     /// Each block that is out, by its offset.
-    pub(super) out: BTreeMap<usize, Line>,
+    pub(super) out: BTreeMap<usize, Out>,
     /// The offset and length of each segment.
     pub(super) segments: Vec<(usize, usize)>,
-    /// The message that the next block is for. Without one, it is taken [`AHEAD`].
+    /// The message that the next block is for.
     pub(super) next: Option<usize>,
     /// Kept for the driver, since a panic on a node's thread would fail no test.
     pub(super) faults: Vec<String>,
 }
 
-/// In place of a message: the block that a publisher on the host takes for its next loan.
-pub(super) const AHEAD: usize = usize::MAX;
-
-impl Ledger {
-    /// After a loan: if it asked for no block, it has the one that was taken ahead.
-    pub(super) fn lent(&mut self) {
-        let ahead = self.out.values_mut().find(|line| line.message == AHEAD);
-        if let (Some(message), Some(line)) = (self.next.take(), ahead) {
-            line.message = message;
-        }
-    }
-}
-
-pub(super) struct Line {
+pub(super) struct Out {
     pub(super) message: usize,
     pub(super) size: usize,
     key: usize,
@@ -57,12 +44,11 @@ unsafe impl Allocator for Checked {
         let sound = size >= len
             && start.is_multiple_of(align)
             && ledger.segments.iter().any(within)
-            && before.is_none_or(|(offset, line)| offset + line.size <= start);
-        let message = ledger.next.take().unwrap_or(AHEAD);
-        if sound {
-            ledger.out.insert(start, Line { message, size, key: block.key() });
+            && before.is_none_or(|(offset, out)| offset + out.size <= start);
+        if let Some(message) = ledger.next.take().filter(|_| sound) {
+            ledger.out.insert(start, Out { message, size, key: block.key() });
         } else {
-            ledger.faults.push(format!("{block:?} is misplaced, or overlaps another"));
+            ledger.faults.push(format!("{block:?} is for no loan, is misplaced, or overlaps"));
         }
         Some(block)
     }
@@ -70,9 +56,7 @@ unsafe impl Allocator for Checked {
     fn free(&mut self, block: Block) {
         let ledger = &mut *lock(&self.1);
         match ledger.out.remove(&block.offset()) {
-            Some(line) if (line.size, line.key) == (block.size(), block.key()) => {
-                self.0.free(block)
-            }
+            Some(out) if (out.size, out.key) == (block.size(), block.key()) => self.0.free(block),
             _ => ledger.faults.push(format!("{block:?} was freed, but is not out")),
         }
     }

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::{
-    ledger::{AHEAD, Ledger},
+    ledger::Ledger,
     process::node_name,
     script::TIGHT,
     state::{Event, Model, frame_id},
@@ -11,7 +11,7 @@ use super::{
 use crate::{EndpointStatus, Holder};
 
 /// The size of the block for a frame id.
-const NOTE: usize = 64;
+const METADATA: usize = 64;
 
 impl Model {
     /// Each subscriber that holds one of the publisher's own blocks, with the message.
@@ -24,7 +24,7 @@ impl Model {
         let copying =
             self.flights.iter().filter_map(|flight| Some((flight.copier?, flight.message)));
         let all = loans.chain(awaited).chain(copying);
-        all.filter(move |&(s, m)| self.messages[m].publisher == p && !self.link(s, m).mirrored)
+        all.filter(move |&(s, m)| self.messages[m].publisher == p && !self.link(s, m).downloaded)
     }
 
     /// The messages whose blocks the publisher must have: first those that it may evict, oldest
@@ -33,7 +33,7 @@ impl Model {
         let from = &self.publishers[p];
         let mut retained = from.head.saturating_sub(from.spec.history);
         let mut fixed = self.downloading(p).unwrap_or(from.head);
-        for (to, link) in self.readers(p).filter(|(_, link)| !link.mirrored) {
+        for (to, link) in self.readers(p).filter(|(_, link)| !link.downloaded) {
             retained = retained.min(link.next.max(from.head.saturating_sub(to.spec.depth)));
             fixed = fixed.min(if link.lossless { link.next } else { u64::MAX });
         }
@@ -87,9 +87,7 @@ impl Model {
     /// No block that anyone needs has been freed.
     pub(super) fn check_blocks(&mut self, p: usize, ledger: &Ledger, withdrawn: u64) {
         assert!(ledger.faults.is_empty(), "publisher {p}: {:?}", ledger.faults);
-        let ahead = ledger.out.values().filter(|line| line.message == AHEAD).count();
-        assert!(ahead <= 1, "publisher {p} has taken {ahead} blocks for no loan");
-        let out: BTreeSet<_> = ledger.out.values().map(|line| line.message).collect();
+        let out: BTreeSet<_> = ledger.out.values().map(|block| block.message).collect();
         let (spare, kept) = self.needed(p);
         for message in spare.into_iter().chain(kept).filter(|&m| self.messages[m].len > 0) {
             assert!(out.contains(&message), "the block of message {message} was freed too soon");
@@ -98,11 +96,11 @@ impl Model {
         // What else it has withdrawn is from its pool of downloads, which has the same limit.
         let from = &mut self.publishers[p];
         let losses = withdrawn - from.evicted;
-        if losses > from.mirror_losses.0 {
-            let is_mirrored = from.sent.iter().any(|&message| self.messages[message].mirrored);
-            assert!(from.spec.tight && is_mirrored, "publisher {p} withdrew a message");
-            from.mirror_losses = (losses, from.head);
-            self.events.push(Event::MirrorFull);
+        if losses > from.download_losses.0 {
+            let is_downloaded = from.sent.iter().any(|&message| self.messages[message].downloaded);
+            assert!(from.spec.tight && is_downloaded, "publisher {p} withdrew a message");
+            from.download_losses = (losses, from.head);
+            self.events.push(Event::DownloadsFull);
         }
     }
 
@@ -111,31 +109,39 @@ impl Model {
         let from = &self.publishers[p];
         let (spare, mut needed) = self.needed(p);
         needed.extend(spare);
-        for line in ledger.out.values() {
-            assert!(needed.contains(&line.message), "the block of message {} leaks", line.message);
+        for block in ledger.out.values() {
+            assert!(
+                needed.contains(&block.message),
+                "the block of message {} leaks",
+                block.message
+            );
         }
         assert_eq!(status.messages, from.sent.len() as u64, "the messages of publisher {p}");
         assert_eq!(status.copies.total(), from.downloads, "the copies of publisher {p}");
 
-        let note = |message: usize| if frame_id(message).is_empty() { 0 } else { NOTE };
+        let metadata = |message: usize| if frame_id(message).is_empty() { 0 } else { METADATA };
         let published = needed.iter().filter(|message| from.sent.contains(message));
-        let own =
-            ledger.out.values().map(|line| line.size).chain(published.map(|&m| note(m))).sum();
+        let own = ledger
+            .out
+            .values()
+            .map(|block| block.size)
+            .chain(published.map(|&m| metadata(m)))
+            .sum();
         let downloads =
             (status.pool_used as usize).checked_sub(own).expect("`pool_used` is too low");
 
         // Once nobody needs a download, all that is left of them is their history.
         let by_host =
-            |(s, m): (usize, usize)| self.messages[m].publisher == p && self.link(s, m).mirrored;
+            |(s, m): (usize, usize)| self.messages[m].publisher == p && self.link(s, m).downloaded;
         let is_busy = from.head < from.sent.len() as u64
             || !self.flights.is_empty()
             || self.holds.keys().copied().any(by_host)
             || self.readers(p).any(|(to, link)| link.next < link.end || to.awaited.is_some());
-        let mirrored = || from.sent.iter().rev().filter(|&&m| self.messages[m].mirrored);
-        if !is_busy || mirrored().next().is_none() {
-            let history = mirrored().take(from.spec.history as usize);
+        let downloaded = || from.sent.iter().rev().filter(|&&m| self.messages[m].downloaded);
+        if !is_busy || downloaded().next().is_none() {
+            let history = downloaded().take(from.spec.history as usize);
             let history =
-                history.map(|&m| self.messages[m].len.next_multiple_of(256) + note(m)).sum();
+                history.map(|&m| self.messages[m].len.next_multiple_of(256) + metadata(m)).sum();
             let is_right = downloads == history || (from.spec.tight && downloads < history);
             assert!(is_right, "publisher {p} has {downloads} bytes of downloads, not {history}");
         }

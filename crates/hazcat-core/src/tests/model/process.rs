@@ -16,10 +16,7 @@ use super::{
 };
 use crate::{
     Allocator, Domain, Error, Host, Loan, LoanMut, Node, Publisher, Result, RingAllocator,
-    Subscriber, TlsfAllocator,
-    domain::fence_thread::{Backlog, FenceThread},
-    limits,
-    sim::Sim,
+    Subscriber, TlsfAllocator, domain::fence_thread::FenceThread, limits, sim::Sim,
 };
 
 const TOPIC: &str = "/model";
@@ -50,8 +47,8 @@ pub(super) struct Process {
     pub(super) node: Node,
     pub(super) devices: [Gated; 2],
     pub(super) is_alive: bool,
-    pub(super) backlog: Backlog,
-    _fence_thread: Arc<FenceThread>,
+    /// It has no thread: its jobs run in `run_fence_jobs`.
+    fence_thread: Arc<FenceThread>,
 }
 
 pub(super) fn node_name(process: usize) -> String {
@@ -64,10 +61,14 @@ impl Process {
             LazyLock::new(|| [0, 1].map(|n| Sim::new(n).unwrap()));
         let node = Node::builder(&node_name(number)).directory(directory).build().unwrap();
         let devices = [0, 1].map(|n| Gated::new(&MEMORIES[n], &MEMORIES[1 - n], reach[n]));
-        let (fence_thread, backlog) = Backlog::new();
-        let fence_thread = Arc::new(fence_thread);
-        devices.iter().for_each(|device| node.complete_with(device.id(), &fence_thread));
-        Self { node, devices, is_alive: true, backlog, _fence_thread: fence_thread }
+        let fence_thread = Arc::new(FenceThread { jobs: <_>::default(), thread: None });
+        devices.iter().for_each(|device| node.use_fence_thread(device.id(), &fence_thread));
+        Self { node, devices, is_alive: true, fence_thread }
+    }
+
+    /// Runs the jobs whose fences have passed, and returns whether any job came or went.
+    pub(super) fn run_fence_jobs(&self) -> bool {
+        self.fence_thread.jobs.round().unwrap().has_changed
     }
 
     pub(super) fn streams(&self) -> impl Iterator<Item = &Stream> {
@@ -143,14 +144,14 @@ pub(super) enum Refused {
     /// By the lossless subscribers of these nodes.
     Backpressure(Vec<String>),
     /// It, or an earlier message, found no room for its download.
-    MirrorFull,
+    DownloadsFull,
 }
 
 impl Refused {
     fn of(error: &Error) -> Self {
         match error {
             Error::Backpressure { nodes, .. } => Self::Backpressure(nodes.clone()),
-            Error::PoolFull { .. } => Self::MirrorFull,
+            Error::PoolFull { .. } => Self::DownloadsFull,
             other => panic!("`publish` failed: {other}"),
         }
     }

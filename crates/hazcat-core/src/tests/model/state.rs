@@ -41,7 +41,7 @@ pub(super) struct Publisher {
     pub(super) drafts: Vec<usize>,
     pub(super) evicted: u64,
     /// How many messages its pool of downloads has had no room for, and its head at the last time.
-    pub(super) mirror_losses: (u64, u64),
+    pub(super) download_losses: (u64, u64),
     pub(super) downloads: u64,
 }
 
@@ -63,7 +63,7 @@ pub(super) struct Subscriber {
 pub(super) struct Link {
     pub(super) publisher: usize,
     /// Whether it reads the publisher's downloads.
-    pub(super) mirrored: bool,
+    pub(super) downloaded: bool,
     /// Whether the subscriber's device copies what it reads.
     pub(super) copied: bool,
     pub(super) lossless: bool,
@@ -86,7 +86,7 @@ pub(super) struct Message {
     pub(super) work: Option<Vec<Point>>,
     pub(super) evicted: bool,
     /// Whether some subscriber has wanted it by way of the host.
-    pub(super) mirrored: bool,
+    pub(super) downloaded: bool,
     /// Where each copy of it went.
     pub(super) copies: Vec<Place>,
 }
@@ -118,12 +118,12 @@ macro_rules! events {
 }
 
 events! {
-    Script, Step, Published, FinishedOutOfOrder, Backpressure, Evicted, PoolFull, MirrorFull,
+    Script, Step, Published, FinishedOutOfOrder, Backpressure, Evicted, PoolFull, DownloadsFull,
     RelayFull, Received, ReceivedHistory, ReceivedFromTheDead, Missed, TooManyHolds, Upload, Download,
     DirectCopy, SharedCopy, CopiedAgain, ClaimAbandoned, ClaimOverrun, DiedHolding, DroppedInUse,
 }
 
-/// Odd messages have a frame id, and so a block in the pool of notes.
+/// Odd messages have a frame id, and so a block in the pool of metadata_file.
 pub(super) fn frame_id(message: usize) -> String {
     if message % 2 == 1 { format!("frame_{message}") } else { String::new() }
 }
@@ -178,7 +178,7 @@ impl Model {
             head: 0,
             drafts: Vec::new(),
             evicted: 0,
-            mirror_losses: (0, 0),
+            download_losses: (0, 0),
             downloads: 0,
         });
         for subscriber in self.present_subscribers().collect::<Vec<_>>() {
@@ -206,7 +206,7 @@ impl Model {
     fn connect(&mut self, publisher: usize, subscriber: usize) {
         let (from, to) = (&self.publishers[publisher], &mut self.subscribers[subscriber]);
         let on_device = from.spec.place != Place::Host;
-        let (mirrored, copied) = match to.spec.place {
+        let (downloaded, copied) = match to.spec.place {
             same if same == from.spec.place => (false, false),
             Place::Host => (true, false),
             Place::Device(device) => match self.reach[device] {
@@ -222,7 +222,7 @@ impl Model {
         let (next, end, skew) = (start, start, None);
         to.links.push(Link {
             publisher,
-            mirrored,
+            downloaded,
             copied,
             lossless,
             joined,
@@ -232,7 +232,7 @@ impl Model {
             skew,
         });
         for &message in from.sent.iter().rev().take(from.spec.history as usize) {
-            self.messages[message].mirrored |= mirrored;
+            self.messages[message].downloaded |= downloaded;
         }
     }
 

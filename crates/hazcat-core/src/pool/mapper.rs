@@ -1,0 +1,118 @@
+//! Maps the segments of a pool in this process, whether the pool is ours or a peer's.
+
+use std::{
+    any::Any,
+    mem,
+    os::fd::{BorrowedFd, OwnedFd},
+    sync::{Arc, Weak},
+};
+
+use super::Extent;
+use crate::{
+    Domain, Host, Result,
+    domain::{PoolSpec, Reservation, Segment},
+    handoff::Worker,
+    os::{Lock, exit, memory::SharedMapping, thread},
+};
+
+/// Host segments from this size on take too long to unmap on a thread that has messages to pass.
+const SLOW_TO_UNMAP: u64 = 4 << 20;
+
+/// Its methods make system calls and driver calls, so callers hold no lock.
+pub(crate) struct Mapper {
+    pub(crate) pool: PoolSpec,
+    domain: Arc<dyn Domain>,
+    /// The domain's addresses for the pool, which its segments keep alive, and their generation.
+    reservation: Lock<Option<(u64, Weak<dyn Reservation>)>>,
+    unmapper: Worker,
+}
+
+/// A segment that is mapped until this is dropped.
+pub(crate) struct Mapped {
+    pub(crate) address: u64,
+    /// What keeps it mapped. `None` once it is dropped.
+    parts: Option<Box<dyn Send + Sync>>,
+    /// Set if unmapping may be slow: a driver may first wait for all its kernels.
+    unmapper: Option<Worker>,
+}
+
+impl Mapper {
+    pub(crate) fn new(domain: Arc<dyn Domain>, pool: PoolSpec) -> Self {
+        Self { pool, domain, reservation: Lock::new(None), unmapper: Worker::new("hazcat-unmap") }
+    }
+
+    /// Whether the CPU maps its segments, with no driver.
+    pub(crate) fn is_host(&self) -> bool {
+        (&*self.domain as &dyn Any).is::<Host>()
+    }
+
+    /// Makes a segment.
+    ///
+    /// Segments of one `generation` do not overlap. Each generation gets addresses of its own, so an
+    /// offset can be used again while the segment that had it is still being unmapped.
+    pub(crate) fn create(&self, extent: Extent, generation: u64) -> Result<(Mapped, OwnedFd)> {
+        let reservation = self.reservation(generation)?;
+        let (segment, fd) = reservation.create(extent.offset as usize, extent.len as usize)?;
+        Ok((self.keep(extent, segment, reservation), fd))
+    }
+
+    /// Maps a segment that the endpoint `maker` made, and that lies within the pool.
+    pub(crate) fn open(
+        &self,
+        (extent, generation): (Extent, u64),
+        (fd, maker): (BorrowedFd<'_>, u64),
+    ) -> Result<Mapped> {
+        let len = extent.len as usize;
+        if self.is_host() && self.pool.memory.is_host() {
+            let mapping = SharedMapping::open((fd, maker), len, self.pool.peers(), true)?;
+            let address = mapping.map.as_ptr().expose_provenance() as u64;
+            return Ok(self.mapped(extent, address, Box::new(mapping)));
+        }
+        let reservation = self.reservation(generation)?;
+        let segment = reservation.open(extent.offset as usize, len, fd)?;
+        Ok(self.keep(extent, segment, reservation))
+    }
+
+    fn reservation(&self, generation: u64) -> Result<Arc<dyn Reservation>> {
+        let known = self.reservation.lock().clone();
+        if let Some((_, known)) = known.filter(|(of, _)| *of == generation)
+            && let Some(reservation) = known.upgrade()
+        {
+            return Ok(reservation);
+        }
+        if !self.is_host() {
+            exit::guard((&*self.domain as &dyn Any).type_id());
+        }
+        let new = Arc::<dyn Reservation>::from(self.pool.reserve(&self.domain)?);
+        *self.reservation.lock() = Some((generation, Arc::downgrade(&new)));
+        Ok(new)
+    }
+
+    fn keep(
+        &self,
+        extent: Extent,
+        segment: Box<dyn Segment>,
+        within: Arc<dyn Reservation>,
+    ) -> Mapped {
+        self.mapped(extent, segment.address(), Box::new((segment, within, self.domain.clone())))
+    }
+
+    fn mapped(&self, extent: Extent, address: u64, parts: Box<dyn Send + Sync>) -> Mapped {
+        let is_slow = !self.is_host() || extent.len >= SLOW_TO_UNMAP;
+        Mapped { address, parts: Some(parts), unmapper: is_slow.then(|| self.unmapper.clone()) }
+    }
+}
+
+impl Drop for Mapped {
+    fn drop(&mut self) {
+        let parts = self.parts.take();
+        match &self.unmapper {
+            Some(_) if exit::has_begun() => mem::forget(parts),
+            Some(unmapper) => unmapper.run(move || {
+                thread::drop_inherited_priority();
+                drop(parts);
+            }),
+            None => drop(parts),
+        }
+    }
+}

@@ -1,0 +1,122 @@
+//! A message that is lent out for writing.
+
+use std::sync::Arc;
+
+use super::{CustomAllocator, Owner, QueueId, Sender, State, memory::Blocks, queue::LARGE};
+use crate::{
+    Header, Info, Result, domain::Body, limits, pool::Allocation, queue::Effort, wire::PoolKind,
+};
+
+/// It is boxed, so that a loan is cheap to move.
+pub(crate) struct Draft {
+    pub(crate) header: Header,
+    pub(crate) body: Body,
+    /// Where its frame id and info are encoded when it is published.
+    pub(crate) metadata: Vec<u8>,
+    pub(super) block: Option<Allocation>,
+    /// The length that was asked for, whatever it has been cut to.
+    pub(crate) lent: usize,
+    /// The address of the slot that it will most likely go in, to prefetch.
+    pub(super) slot: u64,
+    /// Set if the memory is another process's, and not of this pool.
+    pub(crate) owner: Option<Box<dyn Owner>>,
+}
+
+impl Draft {
+    #[cold]
+    pub(super) fn new() -> Box<Self> {
+        Box::new(Self {
+            header: Header::default(),
+            body: Body::new(0, 0),
+            metadata: Vec::with_capacity(512),
+            block: None,
+            lent: 0,
+            slot: 0,
+            owner: None,
+        })
+    }
+
+    /// Encodes the length of the frame id, the frame id and the info, or nothing if there is neither.
+    #[inline(always)]
+    pub(crate) fn encode_metadata(&mut self, info: &impl Info) -> Result<()> {
+        let (frame_id, metadata) = (self.header.frame_id().as_bytes(), &mut self.metadata);
+        metadata.clear();
+        metadata.push(frame_id.len() as u8);
+        if !frame_id.is_empty() {
+            metadata.extend_from_slice(frame_id);
+        }
+        info.encode(metadata);
+        let info_len = metadata.len().saturating_sub(1 + frame_id.len());
+        if metadata.len() <= 1 {
+            metadata.clear();
+        }
+        limits::check("the bytes of a message's info", info_len, 0, limits::INFO)
+    }
+
+    /// Makes it a fresh message of `len` bytes.
+    #[inline(always)]
+    pub(super) fn renew(&mut self, block: Option<Allocation>, len: usize, slot: u64) {
+        self.header.clear();
+        self.body.reuse(block.as_ref().map_or(limits::ALIGN as u64, |it| it.address), len);
+        (self.block, self.lent, self.slot) = (block, len, slot);
+    }
+}
+
+impl Sender {
+    /// The length of the block for a body of `len` bytes.
+    #[inline(always)]
+    pub(super) fn block_len(&self, len: usize) -> usize {
+        (len + self.align - 1) & !(self.align - 1)
+    }
+
+    /// `custom` is the pool's allocator, if that is the user's own.
+    #[inline]
+    pub(crate) fn loan(
+        self: &Arc<Self>,
+        len: usize,
+        custom: Option<&mut CustomAllocator>,
+    ) -> Result<Box<Draft>> {
+        limits::check("the bytes of a message", len, 0, limits::POOL)?;
+        let size = self.block_len(len);
+        let mut state = self.state.lock();
+        if size as u64 >= LARGE {
+            // The last message's block may be free by now, and is the likeliest to be in a cache.
+            state.main.reclaim(Effort::Complete);
+        }
+        let mut block = (size > 0).then(|| state.main.memory.bodies.allocate(size, self.align));
+        if let Some(None) = block {
+            drop(state);
+            let wanted = (PoolKind::Bodies, size, self.align);
+            block = Some(Some(self.make_room(QueueId::Main, wanted, custom)?));
+            state = self.state.lock();
+        }
+        self.report(&state);
+        let (spare, slot) = (state.drafts.pop(), state.main.writer.upcoming(0));
+        drop(state);
+        let mut draft = spare.unwrap_or_else(Draft::new);
+        draft.renew(block.flatten(), len, slot);
+        Ok(draft)
+    }
+
+    /// Takes back a draft that was not published, once no device can be using it.
+    pub(crate) fn discard(self: &Arc<Self>, mut draft: Box<Draft>) {
+        let fences = self.device.as_ref().map(|device| draft.body.fences(&*device.domain));
+        if let Some(owner) = draft.owner.take() {
+            return self.give_back(owner, fences);
+        }
+        let free = |state: &mut State, mut draft: Box<Draft>| {
+            state.main.memory.free(Blocks { body: draft.block.take(), metadata: None });
+            state.drafts.push(draft);
+        };
+        match fences {
+            None => {
+                let mut state = self.state.lock();
+                free(&mut state, draft);
+                self.report(&state);
+            }
+            Some(fences) => self.after(fences, move |sender, _| {
+                sender.finish_job(|state| free(state, draft));
+            }),
+        }
+    }
+}

@@ -1,0 +1,110 @@
+//! A client's calls in flight, and what is known of each.
+
+use std::sync::Arc;
+
+use crate::{
+    Error, Info, Result, limits,
+    os::{Lock, event::Poller},
+    recv::Share,
+};
+
+pub(super) struct Table<I: Info> {
+    calls: Lock<Vec<Entry<I>>>,
+    /// Wakes every thread and task that waits for this client.
+    pub(super) poller: Arc<Poller>,
+}
+
+struct Entry<I: Info> {
+    /// Its request's sequence number.
+    call: u64,
+    response: Option<Share<I>>,
+    outlook: Outlook,
+}
+
+/// Whether a call's response may still come.
+#[derive(Clone, Copy)]
+pub(super) struct Outlook {
+    /// The server has said that it will not, or it was lost on its way.
+    pub(super) is_unanswered: bool,
+    pub(super) server: ServerState,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum ServerState {
+    There,
+    /// It has ended, but what it sent before may not have been read yet.
+    Ending,
+    Gone,
+}
+
+pub(super) enum Status<I: Info> {
+    Answered(Share<I>),
+    Waiting(Outlook),
+}
+
+impl<I: Info> Table<I> {
+    pub(super) fn new(poller: Arc<Poller>) -> Arc<Self> {
+        Arc::new(Self { calls: Lock::new(Vec::with_capacity(limits::CALLS)), poller })
+    }
+
+    fn check_room_for(calls: usize) -> Result<()> {
+        limits::check("a client's calls in flight", calls, 1, limits::CALLS)
+    }
+
+    pub(super) fn check_room(&self) -> Result<()> {
+        Self::check_room_for(self.calls.lock().len() + 1)
+    }
+
+    #[inline]
+    pub(super) fn add(&self, call: u64, has_server: bool) -> Result<()> {
+        let mut calls = self.calls.lock();
+        Self::check_room_for(calls.len() + 1)?;
+        let server = if has_server { ServerState::There } else { ServerState::Gone };
+        calls.push(Entry {
+            call,
+            response: None,
+            outlook: Outlook { is_unanswered: false, server },
+        });
+        Ok(())
+    }
+
+    /// Ends the call if it has its response.
+    #[inline]
+    pub(super) fn status(&self, call: u64) -> Result<Status<I>> {
+        let mut calls = self.calls.lock();
+        let Some(index) = calls.iter().position(|entry| entry.call == call) else {
+            return Err(Error::invalid("this call has had its response; send another request"));
+        };
+        let Some(response) = calls[index].response.take() else {
+            return Ok(Status::Waiting(calls[index].outlook));
+        };
+        calls.swap_remove(index);
+        Ok(Status::Answered(response))
+    }
+
+    /// Keeps a response for its call, or drops it if that was given up.
+    pub(super) fn store(&self, response: Share<I>) {
+        // Whatever is left here is dropped once the lock is released.
+        let (call, mut spare) = (response.header.sequence(), Some(response));
+        if let Some(entry) = self.calls.lock().iter_mut().find(|entry| entry.call == call) {
+            std::mem::swap(&mut entry.response, &mut spare);
+        }
+    }
+
+    #[inline]
+    pub(super) fn remove(&self, call: u64) {
+        let mut calls = self.calls.lock();
+        let index = calls.iter().position(|entry| entry.call == call);
+        let removed = index.map(|index| calls.swap_remove(index));
+        drop(calls);
+        drop(removed);
+    }
+
+    /// Changes a call's outlook, and wakes whoever waits for it.
+    pub(super) fn update(&self, call: u64, change: impl FnOnce(&mut Outlook)) {
+        if let Some(entry) = self.calls.lock().iter_mut().find(|entry| entry.call == call) {
+            change(&mut entry.outlook);
+        }
+        self.poller.notify();
+    }
+}
