@@ -13,9 +13,9 @@ use crate::admission::{Bound, Chain};
 /// It comes first in every request, so that any other version is told apart.
 const VERSION: u8 = 1;
 /// The launches that one client has queued.
-pub(crate) const QUEUE: usize = 32;
+pub(crate) const MAX_QUEUED_LAUNCHES: usize = 32;
 /// A server's answer to a client that has not greeted it, and so is one of an earlier server.
-pub(crate) const UNKNOWN: &str = "the server has restarted; connect again";
+pub(crate) const UNKNOWN_CLIENT: &str = "the server has restarted; connect again";
 pub(crate) const DEFAULT_NAME: &str = "default";
 
 pub(crate) fn service(server: &str) -> String {
@@ -129,21 +129,21 @@ pub(crate) enum Request {
         len: usize,
     },
     /// It has no answer.
-    Free(Vec<Holding>),
-    Chore(Chore),
+    Free(Vec<Resource>),
+    Setup(SetupRequest),
 }
 
 /// Something that the server keeps for a client.
 #[derive(Clone, Copy, Serialize, Deserialize)]
-pub(crate) enum Holding {
+pub(crate) enum Resource {
     Segment { address: u64 },
     Pool { number: u64 },
 }
 
 /// A request that may take long, and so is kept off the thread that schedules.
 #[derive(Serialize, Deserialize)]
-pub(crate) enum Chore {
-    /// The first. The response is a `Welcome`.
+pub(crate) enum SetupRequest {
+    /// The first. The response is a `DeviceInfo`.
     Hello { accelerator: Option<String>, membership: Membership },
     /// The response is the kernel's number.
     Load { code: Option<String>, name: String },
@@ -154,7 +154,7 @@ pub(crate) enum Chore {
 }
 
 #[derive(Serialize, Deserialize)]
-pub(crate) struct Welcome {
+pub(crate) struct DeviceInfo {
     pub(crate) id: DomainId,
     pub(crate) granularity: usize,
     pub(crate) reach: Vec<(DomainId, Access)>,

@@ -6,7 +6,7 @@
 
 /// Where a request belongs now.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) struct Place {
+pub(crate) struct Placement {
     /// `None` for best-effort work that runs beside other such work, below all buckets.
     pub(crate) bucket: Option<usize>,
     /// `None` for best-effort work.
@@ -16,7 +16,7 @@ pub(crate) struct Place {
 pub(crate) struct Scheduler<J> {
     /// With their clients, oldest first.
     waiting: Vec<(u64, J)>,
-    running: Vec<(u64, Place)>,
+    running: Vec<(u64, Placement)>,
     /// Scratch: the clients whose next request has been considered.
     seen: Vec<u64>,
 }
@@ -37,27 +37,27 @@ impl<J> Scheduler<J> {
     }
 
     /// The most urgent request that can start. Call `finish` when it has ended.
-    pub(crate) fn start(&mut self, place: impl Fn(&J) -> Place) -> Option<(J, Place)> {
+    pub(crate) fn start(&mut self, placement: impl Fn(&J) -> Placement) -> Option<(J, Placement)> {
         self.seen.clear();
         self.seen.extend(self.running.iter().map(|(client, _)| client));
-        let mut best: Option<(usize, Place)> = None;
+        let mut best: Option<(usize, Placement)> = None;
         for (index, (client, job)) in self.waiting.iter().enumerate() {
             if !self.seen.contains(client) {
                 self.seen.push(*client);
-                let place = place(job);
+                let placement = placement(job);
                 let is_taken = self
                     .running
                     .iter()
-                    .any(|(_, it)| it.bucket.is_some() && it.bucket == place.bucket);
-                if !is_taken && best.is_none_or(|(_, best)| place.priority > best.priority) {
-                    best = Some((index, place));
+                    .any(|(_, it)| it.bucket.is_some() && it.bucket == placement.bucket);
+                if !is_taken && best.is_none_or(|(_, best)| placement.priority > best.priority) {
+                    best = Some((index, placement));
                 }
             }
         }
-        let (index, place) = best?;
+        let (index, placement) = best?;
         let (client, job) = self.waiting.remove(index);
-        self.running.push((client, place));
-        Some((job, place))
+        self.running.push((client, placement));
+        Some((job, placement))
     }
 
     pub(crate) fn finish(&mut self, client: u64) {
@@ -76,10 +76,10 @@ mod tests {
 
     #[test]
     fn a_bucket_runs_one_request_by_priority_and_best_effort_runs_one_for_each_client() {
-        let place = |job: &&str| match job.as_bytes() {
-            [b'b', ..] => Place { bucket: None, priority: None },
+        let placement = |job: &&str| match job.as_bytes() {
+            [b'b', ..] => Placement { bucket: None, priority: None },
             [.., level] => {
-                Place { bucket: Some((*level < b'5').into()), priority: Some((*level).into()) }
+                Placement { bucket: Some((*level < b'5').into()), priority: Some((*level).into()) }
             }
             [] => unreachable!(),
         };
@@ -88,7 +88,7 @@ mod tests {
         jobs.into_iter().for_each(|(client, job)| scheduler.push(client, job));
         let mut after = |finished| {
             scheduler.finish(finished);
-            Vec::from_iter(std::iter::from_fn(|| scheduler.start(place)).map(|(job, _)| job))
+            Vec::from_iter(std::iter::from_fn(|| scheduler.start(placement)).map(|(job, _)| job))
         };
         assert_eq!(after(9), ["p9", "p2", "b1", "b3"]);
         assert_eq!([after(4), after(3), after(3), after(0)], [&[][..], &["q2"], &["p1"], &["b2"]]);

@@ -8,7 +8,7 @@ use std::time::Duration;
 use fastrand::Rng;
 
 use super::{Callback, Chain, Costs, Model, System};
-use crate::scheduler::{Place, Scheduler};
+use crate::scheduler::{Placement, Scheduler};
 
 const MICRO: Duration = Duration::from_micros(1);
 
@@ -126,11 +126,11 @@ fn simulate(system: &System, rng: &mut Rng) -> Vec<Duration> {
         }
         let mut starting = Vec::new();
         for (at, scheduler) in schedulers.iter_mut().enumerate() {
-            let place = |&c: &usize| Place {
+            let placement = |&c: &usize| Placement {
                 bucket: model.buckets[c][at],
                 priority: Some(chains[c].priority),
             };
-            starting.extend(std::iter::from_fn(|| scheduler.start(place)).map(|(c, _)| c));
+            starting.extend(std::iter::from_fn(|| scheduler.start(placement)).map(|(c, _)| c));
         }
         starting.extend(all().filter(|&c| {
             let mut mates =

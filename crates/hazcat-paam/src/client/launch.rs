@@ -8,10 +8,10 @@ use std::{
 
 use hazcat_core::{Error, Kind, Loan, LoanMut, Message, Result, domain::Body};
 
-use super::{Inner, Served, Stream, line::NAP};
+use super::{Inner, Served, Stream, connection::RETRY_INTERVAL, pending::PendingRequest};
 use crate::{
     Argument, LaunchConfig, lock,
-    protocol::{Chore, QUEUE, Request},
+    protocol::{MAX_QUEUED_LAUNCHES, Request, SetupRequest},
 };
 
 /// A kernel or a registered operation, which the server keeps for as long as its client is there.
@@ -75,7 +75,8 @@ impl Served {
     }
 
     fn kernel(&self, code: Option<String>, name: &str) -> Result<Kernel> {
-        let (number, _) = self.0.line.ask(Chore::Load { code, name: name.into() }, None)?;
+        let (number, _) =
+            self.0.connection.call(SetupRequest::Load { code, name: name.into() }, None)?;
         Ok(Kernel { served: self.clone(), number })
     }
 
@@ -131,26 +132,26 @@ impl<'a> LaunchBuilder<'a> {
             if let Request::Launch { released, resumes, .. } = &mut request {
                 (*released, *resumes) = (stream.released, stream.resumes);
             }
-            if let Some(ticket) = inner.line.try_start(&request)? {
-                stream.launches.push_back(Arc::new(ticket));
+            if let Some(pending) = PendingRequest::try_start(&inner.connection, &request)? {
+                stream.launches.push_back(Arc::new(pending));
                 stream.resumes = false;
                 return Ok(());
             }
             // Publishing and dropping loans need the lock.
             drop(stream);
-            thread::sleep(NAP);
+            thread::sleep(RETRY_INTERVAL);
         }
     }
 }
 
 impl Inner {
-    /// Waits until fewer than `QUEUE` launches are unfinished.
+    /// Waits until fewer than `MAX_QUEUED_LAUNCHES` launches are unfinished.
     fn stream_with_room(&self) -> Result<MutexGuard<'_, Stream>> {
         let mut stream = lock(&self.stream);
         while let Some(oldest) = stream.launches.front().cloned() {
             if oldest.poll()? {
                 stream.launches.pop_front();
-            } else if stream.launches.len() < QUEUE {
+            } else if stream.launches.len() < MAX_QUEUED_LAUNCHES {
                 break;
             } else {
                 drop(stream);

@@ -18,25 +18,25 @@ use hazcat_core::{
     domain::{Body, Direction, PoolSpec, Reservation, Segment, Transfer},
 };
 
-use super::{Served, line::Line};
-use crate::protocol::{Chore, Holding};
+use super::{Served, connection::Connection};
+use crate::protocol::{Resource, SetupRequest};
 
 pub(super) struct Pool {
-    line: Arc<Line>,
+    connection: Arc<Connection>,
     number: u64,
     spec: PoolSpec,
 }
 
-struct Mapped {
-    line: Arc<Line>,
+struct RemoteSegment {
+    connection: Arc<Connection>,
     address: u64,
 }
 
 impl Pool {
-    pub(super) fn new(line: &Arc<Line>, spec: PoolSpec) -> Self {
+    pub(super) fn new(connection: &Arc<Connection>, spec: PoolSpec) -> Self {
         // Relaxed: the numbers need only differ.
         static POOLS: AtomicU64 = AtomicU64::new(0);
-        Self { line: line.clone(), number: POOLS.fetch_add(1, Relaxed), spec }
+        Self { connection: connection.clone(), number: POOLS.fetch_add(1, Relaxed), spec }
     }
 
     fn map(
@@ -44,13 +44,18 @@ impl Pool {
         offset: usize,
         len: usize,
         fd: Option<OwnedFd>,
-    ) -> Result<(Box<Mapped>, Loan<[u8]>)> {
-        let chore =
-            Chore::Map { pool: self.number, spec: self.spec, offset, len, is_new: fd.is_none() };
-        let (address, response) = self.line.ask::<u64>(chore, fd)?;
-        let segment = Box::new(Mapped { line: self.line.clone(), address });
+    ) -> Result<(Box<RemoteSegment>, Loan<[u8]>)> {
+        let setup = SetupRequest::Map {
+            pool: self.number,
+            spec: self.spec,
+            offset,
+            len,
+            is_new: fd.is_none(),
+        };
+        let (address, response) = self.connection.call::<u64>(setup, fd)?;
+        let segment = Box::new(RemoteSegment { connection: self.connection.clone(), address });
         if !address.is_multiple_of(4096) || address.checked_add(len as u64).is_none() {
-            return Err(self.line.error("it gave an address that no segment can have"));
+            return Err(self.connection.error("it gave an address that no segment can have"));
         }
         Ok((segment, response))
     }
@@ -59,12 +64,14 @@ impl Pool {
 impl Reservation for Pool {
     fn create(&self, offset: usize, len: usize) -> Result<(Box<dyn Segment>, OwnedFd)> {
         let (segment, response) = self.map(offset, len, None)?;
-        let lacking = || self.line.error("a segment's descriptor did not come; check `ulimit -n`");
+        let lacking =
+            || self.connection.error("a segment's descriptor did not come; check `ulimit -n`");
         Ok((segment, response.take_descriptor().ok_or_else(lacking)?))
     }
 
     fn open(&self, offset: usize, len: usize, fd: BorrowedFd<'_>) -> Result<Box<dyn Segment>> {
-        let fd = fd.try_clone_to_owned().map_err(|error| self.line.error(&error.to_string()))?;
+        let fd =
+            fd.try_clone_to_owned().map_err(|error| self.connection.error(&error.to_string()))?;
         Ok(self.map(offset, len, Some(fd))?.0)
     }
 }
@@ -72,20 +79,20 @@ impl Reservation for Pool {
 impl Drop for Pool {
     fn drop(&mut self) {
         if !self.spec.memory.is_host() {
-            self.line.free(Holding::Pool { number: self.number });
+            self.connection.free(Resource::Pool { number: self.number });
         }
     }
 }
 
-impl Segment for Mapped {
+impl Segment for RemoteSegment {
     fn address(&self) -> u64 {
         self.address
     }
 }
 
-impl Drop for Mapped {
+impl Drop for RemoteSegment {
     fn drop(&mut self) {
-        self.line.free(Holding::Segment { address: self.address });
+        self.connection.free(Resource::Segment { address: self.address });
     }
 }
 
@@ -106,7 +113,7 @@ impl Served {
         // SAFETY: a `Message` has no padding, so all its bytes are initialised.
         let bytes =
             unsafe { slice::from_raw_parts(elements.as_ptr().cast(), size_of_val(elements)) };
-        self.staged((loan.domain(), loan.body()), bytes.len(), |file, host| {
+        self.with_staging_buffer((loan.domain(), loan.body()), bytes.len(), |file, host| {
             file.write_all_at(bytes, 0).map_err(Error::invalid)?;
             self.start_copy(Transfer::new(
                 Direction::Upload,
@@ -132,7 +139,7 @@ impl Served {
         let bytes = unsafe {
             slice::from_raw_parts_mut(elements.as_mut_ptr().cast(), size_of_val(elements))
         };
-        self.staged((loan.domain(), loan.body()), bytes.len(), |file, host| {
+        self.with_staging_buffer((loan.domain(), loan.body()), bytes.len(), |file, host| {
             self.start_copy(Transfer::new(
                 Direction::Download,
                 loan.body().address(),
@@ -145,7 +152,7 @@ impl Served {
     }
 
     /// Runs `copy` with host memory for a body: as a file, and at the server's address.
-    fn staged(
+    fn with_staging_buffer(
         &self,
         (domain, body): (&Self, &Body),
         len: usize,

@@ -1,9 +1,10 @@
 //! The `Served` domain: an accelerator's memory and queue, by way of its server.
 
+mod connection;
 mod copy;
 mod launch;
-mod line;
 mod memory;
+mod pending;
 
 use std::{
     collections::VecDeque,
@@ -18,12 +19,15 @@ use hazcat_core::{
 };
 
 pub use self::launch::{Kernel, KernelArg, LaunchBuilder};
-use self::line::{Line, Ticket};
+use self::{
+    connection::Connection,
+    pending::{LaunchFence, PendingRequest},
+};
 use crate::{
     ChainStatus,
     admission::Chain,
     lock,
-    protocol::{Chore, DEFAULT_NAME, Membership, Welcome},
+    protocol::{DEFAULT_NAME, DeviceInfo, Membership, SetupRequest},
 };
 
 /// An accelerator's memory, used through a [`Server`](crate::Server) without loading its driver.
@@ -37,16 +41,16 @@ use crate::{
 pub struct Served(Arc<Inner>);
 
 struct Inner {
-    line: Arc<Line>,
-    device: Welcome,
+    connection: Arc<Connection>,
+    device: DeviceInfo,
     stream: Mutex<Stream>,
-    copies: copy::Turns,
+    copies: copy::CopyOrder,
 }
 
 #[derive(Default)]
 struct Stream {
     /// The launches that are not known to have succeeded, oldest first. They end in this order.
-    launches: VecDeque<Arc<Ticket>>,
+    launches: VecDeque<Arc<PendingRequest>>,
     released: Option<Duration>,
     /// Whether a failure has been reported since the last launch.
     resumes: bool,
@@ -106,13 +110,14 @@ impl ServedBuilder {
     /// chain that would miss its deadline, and by how much.
     pub fn connect(self) -> Result<Served> {
         let Self { node, server, accelerator, membership, spin, timeout } = self;
-        let line = Line::open(&node, server, spin, timeout)?;
-        let (device, _) = line.ask::<Welcome>(Chore::Hello { accelerator, membership }, None)?;
+        let connection = Connection::open(&node, server, spin, timeout)?;
+        let (device, _) =
+            connection.call::<DeviceInfo>(SetupRequest::Hello { accelerator, membership }, None)?;
         if device.granularity == 0 || device.granularity > 1 << 30 {
             return Err(Error::invalid("the server's welcome is damaged"));
         }
         let (stream, copies) = <_>::default();
-        Ok(Served(Arc::new(Inner { line, device, stream, copies })))
+        Ok(Served(Arc::new(Inner { connection, device, stream, copies })))
     }
 }
 
@@ -146,14 +151,14 @@ impl Served {
     /// server is gone.
     pub fn synchronize(&self) -> Result<()> {
         let Some(last) = lock(&self.0.stream).launches.back().cloned() else {
-            return self.0.line.check();
+            return self.0.connection.check();
         };
         let outcome = last.wait();
         let mut stream = lock(&self.0.stream);
         // If another thread has launched meanwhile, that launch has the failure to report.
         // With the server gone, nothing that waited for it may ever be published.
         if last.has_ended()
-            && !self.0.line.has_ended()
+            && !self.0.connection.has_ended()
             && stream.launches.back().is_some_and(|it| Arc::ptr_eq(it, &last))
         {
             // A fence may keep one, and its place among the calls is free only once it is polled.
@@ -176,7 +181,7 @@ impl Served {
     ///
     /// If the server is gone.
     pub fn chains(&self) -> Result<Vec<ChainStatus>> {
-        Ok(self.0.line.ask(Chore::Status, None)?.0)
+        Ok(self.0.connection.call(SetupRequest::Status, None)?.0)
     }
 }
 
@@ -198,13 +203,13 @@ unsafe impl Domain for Served {
     }
 
     fn reserve(&self, pool: PoolSpec) -> Result<Box<dyn Reservation>> {
-        Ok(Box::new(memory::Pool::new(&self.0.line, pool)))
+        Ok(Box::new(memory::Pool::new(&self.0.connection, pool)))
     }
 
     unsafe fn register(&self, pages: HostPages<'_>) -> Result<Box<dyn Segment>> {
         let mut pool = PoolSpec::new(DomainId::HOST, pages.bytes.len());
         pool.writable = pages.writable;
-        memory::Pool::new(&self.0.line, pool).open(0, pool.len, pages.fd)
+        memory::Pool::new(&self.0.connection, pool).open(0, pool.len, pages.fd)
     }
 
     unsafe fn copy(&self, transfer: Transfer) -> Result<Box<dyn Fence>> {
@@ -212,14 +217,14 @@ unsafe impl Domain for Served {
     }
 
     fn fence(&self) -> Box<dyn Fence> {
-        Box::new(line::Behind(lock(&self.0.stream).launches.back().cloned()))
+        Box::new(LaunchFence(lock(&self.0.stream).launches.back().cloned()))
     }
 }
 
 impl fmt::Debug for Served {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         out.debug_struct("Served")
-            .field("server", &self.0.line.server)
+            .field("server", &self.0.connection.server)
             .field("id", &self.id())
             .finish()
     }

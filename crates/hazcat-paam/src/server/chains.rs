@@ -12,100 +12,105 @@ use crate::{
     admission::{Bound, Chain, Model, System},
     lock,
     protocol::Membership,
-    scheduler::Place,
+    scheduler::Placement,
 };
 
 /// A chain is demoted at its third overrun without so many good requests in a row among them.
-const STRIKES: u32 = 3;
-const PARDON: u32 = 100;
+const OVERRUN_LIMIT: u32 = 3;
+const GOOD_REQUESTS_TO_RESET: u32 = 100;
 
 pub(super) struct Chains {
     /// Without chains.
     platform: System,
     /// A chain lasts as long as any client has it.
-    admitted: Vec<Weak<Admitted>>,
+    admitted: Vec<Weak<AdmittedChain>>,
     /// Those that the server was started with, which last for good.
-    standing: Vec<Arc<Admitted>>,
+    permanent: Vec<Arc<AdmittedChain>>,
 }
 
-pub(super) struct Admitted {
+pub(super) struct AdmittedChain {
     chain: Chain,
-    ledger: Mutex<Ledger>,
+    accounting: Mutex<Accounting>,
 }
 
 #[derive(Default)]
-struct Ledger {
+struct Accounting {
     /// As of the last admission. Chains that have left since can only have lowered it.
     bound: Duration,
     /// The longest that a request of its has run.
     longest: Duration,
     /// For each accelerator, if it uses it.
-    allowances: Vec<Option<Allowance>>,
+    budgets: Vec<Option<Budget>>,
     requests: u64,
     overruns: u64,
     deadline_misses: u64,
     last_missed: Option<Duration>,
-    strikes: u32,
-    good_run: u32,
+    recent_overruns: u32,
+    good_in_a_row: u32,
 }
 
 /// What the analysis has granted a chain on one accelerator. Times are seconds.
-struct Allowance {
+struct Budget {
     bucket: usize,
     longest: f64,
     each_period: f64,
     /// The longest best-effort request that the others' bounds allow for, if none is preempted.
     best_effort: Duration,
     /// What it has used and the periods since have not paid off. Lemma 1 allows two periods' worth.
-    debt: f64,
+    consumed: f64,
     updated: Duration,
 }
 
-impl Admitted {
+impl AdmittedChain {
     /// `None` if it is demoted.
-    pub(super) fn place(&self, accelerator: usize) -> Option<Place> {
-        let ledger = lock(&self.ledger);
-        let allowance =
-            ledger.allowances[accelerator].as_ref().filter(|_| ledger.strikes < STRIKES)?;
-        Some(Place { bucket: Some(allowance.bucket), priority: Some(self.chain.priority) })
+    pub(super) fn placement(&self, accelerator: usize) -> Option<Placement> {
+        let accounting = lock(&self.accounting);
+        let budget = accounting.budgets[accelerator]
+            .as_ref()
+            .filter(|_| accounting.recent_overruns < OVERRUN_LIMIT)?;
+        Some(Placement { bucket: Some(budget.bucket), priority: Some(self.chain.priority) })
     }
 
     /// Whether it is demoted, and its requests are too long even for best-effort work on an
     /// accelerator that never preempts.
-    pub(super) fn is_barred(&self, accelerator: usize) -> bool {
-        let Ledger { allowances, strikes, longest, .. } = &*lock(&self.ledger);
-        *strikes >= STRIKES
-            && allowances[accelerator].as_ref().is_some_and(|it| *longest > it.best_effort)
+    pub(super) fn is_refused(&self, accelerator: usize) -> bool {
+        let Accounting { budgets, recent_overruns, longest, .. } = &*lock(&self.accounting);
+        *recent_overruns >= OVERRUN_LIMIT
+            && budgets[accelerator].as_ref().is_some_and(|it| *longest > it.best_effort)
     }
 
     /// Books a request that has ended `now`, having had the accelerator for so long.
-    pub(super) fn book(
+    pub(super) fn record(
         &self,
         accelerator: usize,
         used: Duration,
         released: Duration,
         now: Duration,
     ) {
-        let ledger = &mut *lock(&self.ledger);
-        ledger.requests += 1;
-        ledger.longest = ledger.longest.max(used);
+        let accounting = &mut *lock(&self.accounting);
+        accounting.requests += 1;
+        accounting.longest = accounting.longest.max(used);
         if now.saturating_sub(released) > self.chain.deadline()
-            && ledger.last_missed != Some(released)
+            && accounting.last_missed != Some(released)
         {
-            ledger.deadline_misses += 1;
-            ledger.last_missed = Some(released);
+            accounting.deadline_misses += 1;
+            accounting.last_missed = Some(released);
         }
-        let Some(it) = &mut ledger.allowances[accelerator] else { return };
+        let Some(it) = &mut accounting.budgets[accelerator] else { return };
         let periods = now.saturating_sub(it.updated).div_duration_f64(self.chain.period);
-        let debt = (it.debt - periods * it.each_period).max(0.0) + used.as_secs_f64();
-        let has_overrun = used.as_secs_f64() > it.longest || debt > 2.0 * it.each_period;
-        (it.debt, it.updated) = (debt.min(2.0 * it.each_period), now);
-        ledger.overruns += u64::from(has_overrun);
-        if ledger.strikes < STRIKES {
-            ledger.good_run = if has_overrun { 0 } else { ledger.good_run.saturating_add(1) };
-            ledger.strikes =
-                if ledger.good_run >= PARDON { 0 } else { ledger.strikes + u32::from(has_overrun) };
-            if ledger.strikes == STRIKES {
+        let consumed = (it.consumed - periods * it.each_period).max(0.0) + used.as_secs_f64();
+        let has_overrun = used.as_secs_f64() > it.longest || consumed > 2.0 * it.each_period;
+        (it.consumed, it.updated) = (consumed.min(2.0 * it.each_period), now);
+        accounting.overruns += u64::from(has_overrun);
+        if accounting.recent_overruns < OVERRUN_LIMIT {
+            accounting.good_in_a_row =
+                if has_overrun { 0 } else { accounting.good_in_a_row.saturating_add(1) };
+            accounting.recent_overruns = if accounting.good_in_a_row >= GOOD_REQUESTS_TO_RESET {
+                0
+            } else {
+                accounting.recent_overruns + u32::from(has_overrun)
+            };
+            if accounting.recent_overruns == OVERRUN_LIMIT {
                 tracing::warn!(chain = ?self.chain.name, "it keeps overrunning, and is now best-effort");
             }
         }
@@ -115,9 +120,9 @@ impl Admitted {
 impl Chains {
     pub(super) fn new(mut platform: System) -> Result<Self> {
         platform.bounds()?;
-        let standing = std::mem::take(&mut platform.chains);
-        let mut chains = Self { platform, admitted: Vec::new(), standing: Vec::new() };
-        chains.standing = chains.admit(standing)?;
+        let permanent = std::mem::take(&mut platform.chains);
+        let mut chains = Self { platform, admitted: Vec::new(), permanent: Vec::new() };
+        chains.permanent = chains.admit(permanent)?;
         Ok(chains)
     }
 
@@ -131,14 +136,14 @@ impl Chains {
         })
     }
 
-    fn living(&mut self) -> Vec<Arc<Admitted>> {
+    fn living(&mut self) -> Vec<Arc<AdmittedChain>> {
         self.admitted.retain(|it| it.strong_count() > 0);
         self.admitted.iter().filter_map(Weak::upgrade).collect()
     }
 
     /// Admits chains only if they, and all that are admitted already, meet their deadlines.
-    fn admit(&mut self, new: Vec<Chain>) -> Result<Vec<Arc<Admitted>>> {
-        let admitted = |chain| Arc::new(Admitted { chain, ledger: Mutex::default() });
+    fn admit(&mut self, new: Vec<Chain>) -> Result<Vec<Arc<AdmittedChain>>> {
+        let admitted = |chain| Arc::new(AdmittedChain { chain, accounting: Mutex::default() });
         let new: Vec<_> = new.into_iter().map(admitted).collect();
         let all = [self.living(), new.clone()].concat();
         let chains = all.iter().map(|it| it.chain.clone()).collect();
@@ -160,22 +165,22 @@ impl Chains {
         // Buckets change only here, so a chain's leaving makes no other's bound worse.
         for (c, chain) in all.iter().enumerate() {
             let (buckets, requests) = (&model.buckets[c], &model.requests[c]);
-            let allowance = |(at, bucket): (usize, &Option<usize>)| {
+            let budget = |(at, bucket): (usize, &Option<usize>)| {
                 let there = requests.iter().filter(|it| it.accelerator == at);
                 let times = there.map(|it| (it.inflated + it.overhead) as f64 / 1e9);
                 let (longest, each_period) = (times.clone().fold(0.0, f64::max), times.sum());
-                bucket.map(|bucket| Allowance {
+                bucket.map(|bucket| Budget {
                     bucket,
                     longest,
                     each_period,
                     best_effort: system.accelerators[at].best_effort,
-                    debt: 0.0,
+                    consumed: 0.0,
                     updated: Duration::ZERO,
                 })
             };
-            let mut ledger = lock(&chain.ledger);
-            ledger.allowances = buckets.iter().enumerate().map(allowance).collect();
-            ledger.bound = bounds[c].bound;
+            let mut accounting = lock(&chain.accounting);
+            accounting.budgets = buckets.iter().enumerate().map(budget).collect();
+            accounting.bound = bounds[c].bound;
         }
         self.admitted.extend(new.iter().map(Arc::downgrade));
         Ok(new)
@@ -186,7 +191,7 @@ impl Chains {
         &mut self,
         membership: Membership,
         accelerator: usize,
-    ) -> Result<Option<Arc<Admitted>>> {
+    ) -> Result<Option<Arc<AdmittedChain>>> {
         let (name, declared) = match membership {
             Membership::BestEffort => return Ok(None),
             Membership::Join(name) => (name, None),
@@ -206,28 +211,34 @@ impl Chains {
             }
             (Some(known), _) => known,
         };
-        let mut ledger = lock(&chain.ledger);
-        if ledger.allowances[accelerator].is_none() {
+        let mut accounting = lock(&chain.accounting);
+        if accounting.budgets[accelerator].is_none() {
             let name = &self.platform.accelerators[accelerator].name;
             return Err(refuse(&format!(
                 "declares no request to {name:?}; name that accelerator in it"
             )));
         }
         // A standing chain that all its clients had left starts afresh, as a declared one would.
-        if Arc::strong_count(&chain) == 2 && self.standing.iter().any(|it| Arc::ptr_eq(it, &chain))
+        if Arc::strong_count(&chain) == 2 && self.permanent.iter().any(|it| Arc::ptr_eq(it, &chain))
         {
-            (ledger.strikes, ledger.longest) = <_>::default();
+            (accounting.recent_overruns, accounting.longest) = <_>::default();
         }
-        drop(ledger);
+        drop(accounting);
         Ok(Some(chain))
     }
 
     pub(super) fn status(&mut self) -> Vec<ChainStatus> {
-        let status = |it: &Arc<Admitted>| {
-            let Ledger { bound, requests, overruns, deadline_misses, strikes, .. } =
-                *lock(&it.ledger);
+        let status = |it: &Arc<AdmittedChain>| {
+            let Accounting { bound, requests, overruns, deadline_misses, recent_overruns, .. } =
+                *lock(&it.accounting);
             let bound = Bound { name: it.chain.name.clone(), bound, deadline: it.chain.deadline() };
-            ChainStatus { bound, requests, overruns, deadline_misses, demoted: strikes >= STRIKES }
+            ChainStatus {
+                bound,
+                requests,
+                overruns,
+                deadline_misses,
+                demoted: recent_overruns >= OVERRUN_LIMIT,
+            }
         };
         self.living().iter().map(status).collect()
     }
@@ -241,28 +252,28 @@ mod tests {
     const MS: Duration = Duration::from_millis(1);
 
     /// Books requests, each so long and so long after the last, for a chain of 2 ms in every 10.
-    fn book(requests: impl IntoIterator<Item = (u32, u32)>) -> (u64, u64, bool) {
+    fn record(requests: impl IntoIterator<Item = (u32, u32)>) -> (u64, u64, bool) {
         let chain = Chain::new("c", 1, 10 * MS, [Callback::new(MS, [2 * MS])]);
         let costs = Costs::new(1, Duration::ZERO, Duration::ZERO);
         let mut chains = Chains::new(System::new(costs, [chain])).unwrap();
         let mut now = Duration::from_secs(1);
         for (used, gap) in requests {
             now += gap * MS;
-            chains.standing[0].book(0, used * MS, now - used * MS, now);
+            chains.permanent[0].record(0, used * MS, now - used * MS, now);
         }
         let status = chains.status().remove(0);
-        assert_eq!(chains.standing[0].place(0).is_none(), status.demoted);
+        assert_eq!(chains.permanent[0].placement(0).is_none(), status.demoted);
         (status.overruns, status.deadline_misses, status.demoted)
     }
 
     #[test]
     fn a_chain_is_demoted_for_requests_that_keep_being_too_long_or_too_many() {
-        assert_eq!(book([(2, 10); 500]), (0, 0, false));
-        assert_eq!(book([(2, 2), (2, 18)].repeat(50)), (0, 0, false));
-        assert_eq!(book([(3, 20), (11, 20)]), (2, 1, false));
-        assert_eq!(book([(3, 20); 3]), (3, 0, true));
-        assert!(book([(2, 4); 10]).2);
+        assert_eq!(record([(2, 10); 500]), (0, 0, false));
+        assert_eq!(record([(2, 2), (2, 18)].repeat(50)), (0, 0, false));
+        assert_eq!(record([(3, 20), (11, 20)]), (2, 1, false));
+        assert_eq!(record([(3, 20); 3]), (3, 0, true));
+        assert!(record([(2, 4); 10]).2);
         let seldom = [&[(3, 30)][..], &[(2, 11); 100]].concat().repeat(5);
-        assert_eq!(book(seldom), (5, 0, false));
+        assert_eq!(record(seldom), (5, 0, false));
     }
 }

@@ -2,9 +2,10 @@
 //! which a driver may hold up behind running kernels.
 
 mod chains;
-mod chores;
+mod deferred_drop;
 mod dispatch;
 mod session;
+mod setup;
 
 use std::{
     fmt,
@@ -21,7 +22,7 @@ use std::{
 use hazcat_core::{Error, Node, Reply, Result};
 use serde::Serialize;
 
-use self::{chains::Chains, chores::Chores, dispatch::Dispatcher};
+use self::{chains::Chains, dispatch::Dispatcher, setup::SetupWorker};
 use crate::{
     Accelerator,
     accelerator::AnyAccelerator,
@@ -112,21 +113,23 @@ impl ServerBuilder {
     pub fn start(mut self) -> Result<Server> {
         let chains = Chains::new(self.real_system()?)?;
         let accelerators: Vec<_> = self.accelerators.into_iter().map(|(_, it)| it).collect();
-        let (chores, to_do) = mpsc::channel();
-        let (trash, to_free) = mpsc::channel();
+        let (setup_jobs, job_receiver) = mpsc::channel();
+        let (drop_queue, drop_receiver) = mpsc::channel();
         // A node of its own, lest it wait for one that a `Served` endpoint of this process holds up.
         let node = Node::builder(self.node.name()).directory(self.node.directory()).build()?;
         let fault = node.publisher(&protocol::fault_topic(&self.name)).build()?;
         let calls = node.server(&protocol::service(&self.name)).spin(self.spin).build()?;
-        let dispatcher = Dispatcher::new(calls, fault, &accelerators, chores)?;
+        let dispatcher = Dispatcher::new(calls, fault, &accelerators, setup_jobs)?;
         let free = |it| {
-            _ = chores::guarded(|| {
+            _ = setup::catch_panic(|| {
                 drop(it);
                 Ok(())
             })
         };
-        spawn("hazcat-free", move || to_free.into_iter().for_each(free))?;
-        spawn("hazcat-chores", move || Chores { accelerators, chains, trash }.run(to_do))?;
+        spawn("hazcat-free", move || drop_receiver.into_iter().for_each(free))?;
+        spawn("hazcat-setup", move || {
+            SetupWorker { accelerators, chains, drop_queue }.run(job_receiver)
+        })?;
         let stop = Arc::<AtomicBool>::default();
         let theirs = stop.clone();
         let dispatcher = spawn("hazcat-dispatch", move || dispatcher.run(&theirs))?;

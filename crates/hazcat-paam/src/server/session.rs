@@ -2,8 +2,7 @@
 
 use std::{
     collections::{BTreeMap, HashMap},
-    ops::Deref,
-    sync::{Arc, Mutex, OnceLock, mpsc::Sender},
+    sync::{Arc, Mutex, OnceLock},
 };
 
 use hazcat_core::{
@@ -11,57 +10,33 @@ use hazcat_core::{
     domain::{Direction, PoolSpec, Reservation, Segment, Transfer},
 };
 
-use super::chains::Admitted;
-use crate::{Argument, Operation, lock, protocol::UNKNOWN};
-
-pub(super) type Trash = Sender<Box<dyn Send>>;
-
-/// A value that is dropped on the thread that frees, since that may wait for the device.
-pub(super) struct Slow<T: Send + 'static>(Option<T>, Trash);
-
-impl<T: Send> Slow<T> {
-    pub(super) fn new(value: T, trash: &Trash) -> Arc<Self> {
-        Arc::new(Self(Some(value), trash.clone()))
-    }
-}
-
-impl<T: Send> Deref for Slow<T> {
-    type Target = T;
-    fn deref(&self) -> &T {
-        self.0.as_ref().expect("it is there until dropped")
-    }
-}
-
-impl<T: Send> Drop for Slow<T> {
-    fn drop(&mut self) {
-        let _ = self.1.send(Box::new(self.0.take()));
-    }
-}
+use super::{chains::AdmittedChain, deferred_drop::DeferredDrop};
+use crate::{Argument, Operation, lock, protocol::UNKNOWN_CLIENT};
 
 /// Set by a client's `Hello`. It ends with the client, and with the last of its requests.
-pub(super) type Seat = OnceLock<Arc<Session>>;
+pub(super) type SessionSlot = OnceLock<Arc<Session>>;
 
 pub(super) struct Session {
     pub(super) id: u64,
     pub(super) accelerator: usize,
-    pub(super) chain: Option<Arc<Admitted>>,
+    pub(super) chain: Option<Arc<AdmittedChain>>,
     /// Its own, of the lowest level. Its memory and its copies go through this too.
-    pub(super) queue: Arc<Slow<Arc<dyn Domain>>>,
-    pub(super) holdings: Mutex<Holdings>,
+    pub(super) queue: Arc<DeferredDrop<Arc<dyn Domain>>>,
+    pub(super) resources: Mutex<Resources>,
 }
 
 #[derive(Default)]
-pub(super) struct Holdings {
-    pub(super) pools: HashMap<u64, (PoolSpec, Reserved)>,
+pub(super) struct Resources {
+    pub(super) pools: HashMap<u64, (PoolSpec, SharedReservation)>,
     /// By address.
-    pub(super) segments: BTreeMap<u64, Mapped>,
-    pub(super) kernels: Vec<Arc<Slow<Operation<dyn Domain>>>>,
+    pub(super) segments: BTreeMap<u64, MappedSegment>,
+    pub(super) kernels: Vec<Arc<DeferredDrop<Operation<dyn Domain>>>>,
     /// Why its launches fail, from when one did until it has heard of that.
     pub(super) failure: Option<String>,
 }
 
-pub(super) struct Mapped {
-    pub(super) segment: Kept,
+pub(super) struct MappedSegment {
+    pub(super) segment: SharedSegment,
     pub(super) len: usize,
     pub(super) is_writable: bool,
     pub(super) is_host: bool,
@@ -69,15 +44,15 @@ pub(super) struct Mapped {
     pub(super) is_in_place: bool,
 }
 
-type Reserved = Arc<Slow<Box<dyn Reservation>>>;
+type SharedReservation = Arc<DeferredDrop<Box<dyn Reservation>>>;
 
 /// A request keeps its memory mapped, even if its client dies.
-pub(super) type Kept = Arc<Slow<Box<dyn Segment>>>;
+pub(super) type SharedSegment = Arc<DeferredDrop<Box<dyn Segment>>>;
 
 impl Session {
     pub(super) fn of(reply: &Reply<[u8]>) -> Result<Arc<Self>> {
-        let seat = reply.session::<Seat>();
-        seat.get().cloned().ok_or_else(|| Error::invalid(UNKNOWN))
+        let slot = reply.session::<SessionSlot>();
+        slot.get().cloned().ok_or_else(|| Error::invalid(UNKNOWN_CLIENT))
     }
 
     /// The segment in which this client may use a range so.
@@ -86,17 +61,17 @@ impl Session {
         address: u64,
         len: usize,
         writes: bool,
-        suits: impl Fn(&Mapped) -> bool,
-    ) -> Option<Kept> {
-        let holdings = lock(&self.holdings);
-        let (start, it) = holdings.segments.range(..=address).next_back()?;
+        suits: impl Fn(&MappedSegment) -> bool,
+    ) -> Option<SharedSegment> {
+        let resources = lock(&self.resources);
+        let (start, it) = resources.segments.range(..=address).next_back()?;
         let room = it.len.checked_sub(usize::try_from(address - start).ok()?)?;
         let is_allowed = len <= room && (it.is_writable || !writes) && suits(it);
         is_allowed.then(|| it.segment.clone())
     }
 
     /// Checks that each loan is in this client's memory, and that those it writes are apart.
-    pub(super) fn check_arguments(&self, arguments: &[Argument]) -> Result<Vec<Kept>> {
+    pub(super) fn check_arguments(&self, arguments: &[Argument]) -> Result<Vec<SharedSegment>> {
         let loans = arguments.iter().enumerate().filter_map(|(index, it)| match *it {
             Argument::Loan { address, len, writable } if len > 0 => {
                 Some((index, address, len, writable))
@@ -107,7 +82,7 @@ impl Session {
             return Err(Error::invalid("a launch has at most 256 arguments"));
         }
         let check = |(index, address, len, writes)| {
-            let kept = self.find(address, len, writes, |it| it.is_in_place).ok_or_else(|| {
+            let found = self.find(address, len, writes, |it| it.is_in_place).ok_or_else(|| {
                 let right = if writes { "write" } else { "read" };
                 Error::invalid(format!("argument {index} is no loan that this client may {right}"))
             })?;
@@ -119,7 +94,7 @@ impl Session {
                 Some((other, ..)) => {
                     Err(Error::invalid(format!("arguments {other} and {index} overlap")))
                 }
-                None => Ok(kept),
+                None => Ok(found),
             }
         };
         loans.clone().map(check).collect()
@@ -128,18 +103,19 @@ impl Session {
     pub(super) fn check_copy(
         &self,
         Transfer { direction, from, to, len, .. }: Transfer,
-    ) -> Result<Vec<Kept>> {
+    ) -> Result<Vec<SharedSegment>> {
         let is_integrated = self.queue.id().is_host();
         let from_host = is_integrated || direction == Direction::Upload;
         let to_host = is_integrated || direction == Direction::Download;
-        let kept = self.find(from, len, false, |it| it.is_host == from_host).zip(self.find(
+        let found = self.find(from, len, false, |it| it.is_host == from_host).zip(self.find(
             to,
             len,
             true,
             |it| it.is_host == to_host,
         ));
-        let kept = kept.filter(|_| len > 0 && from.abs_diff(to) >= len as u64);
-        kept.map(|(from, to)| vec![from, to])
+        let found = found.filter(|_| len > 0 && from.abs_diff(to) >= len as u64);
+        found
+            .map(|(from, to)| vec![from, to])
             .ok_or_else(|| Error::invalid("a copy is not within this client's memory"))
     }
 }
@@ -160,17 +136,17 @@ mod tests {
 
     #[test]
     fn a_request_reaches_only_its_clients_memory_and_only_as_that_may() {
-        let trash = std::sync::mpsc::channel().0;
-        let queue = Slow::new(Arc::new(Sim::new(0).unwrap()) as _, &trash);
+        let drop_queue = std::sync::mpsc::channel().0;
+        let queue = DeferredDrop::new(Arc::new(Sim::new(0).unwrap()) as _, &drop_queue);
         let session =
-            Session { id: 0, accelerator: 0, chain: None, queue, holdings: <_>::default() };
+            Session { id: 0, accelerator: 0, chain: None, queue, resources: <_>::default() };
         for (at, is_writable, is_host) in
             [(100, true, false), (200, false, false), (400, true, true)]
         {
-            let segment = Slow::new(Box::new(At(at)) as _, &trash);
-            lock(&session.holdings).segments.insert(
+            let segment = DeferredDrop::new(Box::new(At(at)) as _, &drop_queue);
+            lock(&session.resources).segments.insert(
                 at,
-                Mapped { segment, len: 100, is_writable, is_host, is_in_place: !is_host },
+                MappedSegment { segment, len: 100, is_writable, is_host, is_in_place: !is_host },
             );
         }
         let allows = |loans: &[(u64, usize, bool)]| {

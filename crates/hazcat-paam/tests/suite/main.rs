@@ -5,7 +5,7 @@
 mod harness;
 mod rig;
 
-mod crowding;
 mod domain;
 mod faults;
+mod full_queues;
 mod scheduling;

@@ -15,83 +15,88 @@ use hazcat_core::{
 use super::{
     answer,
     chains::Chains,
-    session::{Mapped, Seat, Session, Slow, Trash},
+    deferred_drop::{DeferredDrop, DropQueue},
+    session::{MappedSegment, Session, SessionSlot},
 };
 use crate::{
     accelerator::AnyAccelerator,
     lock,
-    protocol::{Chore, Membership, Welcome},
+    protocol::{DeviceInfo, Membership, SetupRequest},
 };
 
 /// A chore, its client, the descriptor that came with it, and the way back.
-pub(super) type Errand = (Chore, u64, Option<OwnedFd>, Reply<[u8]>);
+pub(super) type SetupJob = (SetupRequest, u64, Option<OwnedFd>, Reply<[u8]>);
 
-pub(super) struct Chores {
+pub(super) struct SetupWorker {
     pub(super) accelerators: Vec<Arc<dyn AnyAccelerator>>,
     pub(super) chains: Chains,
-    pub(super) trash: Trash,
+    pub(super) drop_queue: DropQueue,
 }
 
 /// An accelerator may be a user's code, whose panic must not end the calling thread.
-pub(super) fn guarded<T>(call: impl FnOnce() -> Result<T>) -> Result<T> {
+pub(super) fn catch_panic<T>(call: impl FnOnce() -> Result<T>) -> Result<T> {
     let outcome = catch_unwind(AssertUnwindSafe(call));
     outcome.unwrap_or_else(|_| Err(Error::invalid("the server's accelerator panicked")))
 }
 
-impl Chores {
-    pub(super) fn run(mut self, errands: Receiver<Errand>) {
-        for (chore, client, fd, reply) in errands {
+impl SetupWorker {
+    pub(super) fn run(mut self, jobs: Receiver<SetupJob>) {
+        for (setup, client, fd, reply) in jobs {
             let session = Session::of(&reply);
-            match chore {
-                Chore::Hello { accelerator, membership } => {
+            match setup {
+                SetupRequest::Hello { accelerator, membership } => {
                     let client = (client, &*reply.session());
-                    let welcome =
-                        guarded(|| self.greet(client, accelerator.as_deref(), membership));
-                    answer(reply, welcome, None);
+                    let info = catch_panic(|| {
+                        self.open_session(client, accelerator.as_deref(), membership)
+                    });
+                    answer(reply, info, None);
                 }
-                Chore::Load { code, name } => {
-                    let kernel = guarded(|| self.load(&*session?, code.as_deref(), &name));
+                SetupRequest::Load { code, name } => {
+                    let kernel = catch_panic(|| self.load(&*session?, code.as_deref(), &name));
                     answer(reply, kernel, None);
                 }
-                Chore::Map { pool, spec, offset, len, is_new } => {
+                SetupRequest::Map { pool, spec, offset, len, is_new } => {
                     let mapped = session.and_then(|session| {
                         if is_new == fd.is_some() {
                             return Err(Error::invalid(
                                 "a segment's descriptor did not come; check `ulimit -n`",
                             ));
                         }
-                        guarded(|| self.map(&session, (pool, spec), (offset, len), fd))
+                        catch_panic(|| self.map(&session, (pool, spec), (offset, len), fd))
                     });
                     match mapped {
                         Ok((address, fd)) => answer(reply, Ok(address), fd),
                         Err(error) => answer(reply, Err::<u64, _>(error), None),
                     }
                 }
-                Chore::Status => answer(reply, session.map(|_| self.chains.status()), None),
+                SetupRequest::Status => answer(reply, session.map(|_| self.chains.status()), None),
             }
         }
     }
 
-    fn greet(
+    fn open_session(
         &mut self,
-        (id, seat): (u64, &Seat),
+        (id, slot): (u64, &SessionSlot),
         accelerator: Option<&str>,
         membership: Membership,
-    ) -> Result<Welcome> {
+    ) -> Result<DeviceInfo> {
         let accelerator = self.chains.find_accelerator(accelerator)?;
         let chain = self.chains.enter(membership, accelerator)?;
         let device = &self.accelerators[accelerator];
-        let queue = Slow::new(device.queue(device.levels() - 1)?, &self.trash);
-        let welcome =
-            Welcome { id: queue.id(), granularity: queue.granularity(), reach: queue.reach() };
-        let session = Arc::new(Session { id, accelerator, chain, queue, holdings: <_>::default() });
-        seat.set(session).map(|()| welcome).map_err(|_| Error::invalid("a client connects once"))
+        let queue = DeferredDrop::new(device.queue(device.levels() - 1)?, &self.drop_queue);
+        let info =
+            DeviceInfo { id: queue.id(), granularity: queue.granularity(), reach: queue.reach() };
+        let session =
+            Arc::new(Session { id, accelerator, chain, queue, resources: <_>::default() });
+        slot.set(session).map(|()| info).map_err(|_| Error::invalid("a client connects once"))
     }
 
     fn load(&self, session: &Session, code: Option<&str>, name: &str) -> Result<usize> {
-        let kernel =
-            Slow::new(self.accelerators[session.accelerator].load(code, name)?, &self.trash);
-        let kernels = &mut lock(&session.holdings).kernels;
+        let kernel = DeferredDrop::new(
+            self.accelerators[session.accelerator].load(code, name)?,
+            &self.drop_queue,
+        );
+        let kernels = &mut lock(&session.resources).kernels;
         kernels.push(kernel);
         Ok(kernels.len() - 1)
     }
@@ -105,7 +110,7 @@ impl Chores {
         fd: Option<OwnedFd>,
     ) -> Result<(u64, Option<OwnedFd>)> {
         let domain = &**session.queue;
-        let known = lock(&session.holdings).pools.get(&pool).cloned();
+        let known = lock(&session.resources).pools.get(&pool).cloned();
         let is_own = spec.memory == domain.id();
         let is_reached =
             spec.memory.is_host() || domain.reach().iter().any(|(it, _)| *it == spec.memory);
@@ -120,27 +125,27 @@ impl Chores {
         }
         let reservation = match known {
             Some((_, reservation)) => reservation,
-            None => Slow::new(spec.reserve(domain)?, &self.trash),
+            None => DeferredDrop::new(spec.reserve(domain)?, &self.drop_queue),
         };
         let (segment, made) = match fd {
             Some(fd) => (reservation.open(offset, len, fd.as_fd())?, None),
             None => reservation.create(offset, len).map(|(segment, fd)| (segment, Some(fd)))?,
         };
-        let (address, segment) = (segment.address(), Slow::new(segment, &self.trash));
+        let (address, segment) = (segment.address(), DeferredDrop::new(segment, &self.drop_queue));
         let is_host = spec.memory.is_host();
         let is_in_place = is_own || domain.reach().contains(&(spec.memory, Access::InPlace));
-        let mapped = Mapped {
+        let mapped = MappedSegment {
             segment,
             len,
             is_writable: spec.writable || made.is_some(),
             is_host,
             is_in_place,
         };
-        let mut holdings = lock(&session.holdings);
-        holdings.segments.insert(address, mapped);
+        let mut resources = lock(&session.resources);
+        resources.segments.insert(address, mapped);
         // Host memory has no addresses to keep.
         if !spec.memory.is_host() {
-            holdings.pools.insert(pool, (spec, reservation));
+            resources.pools.insert(pool, (spec, reservation));
         }
         Ok((address, made))
     }

@@ -1,0 +1,77 @@
+//! Launches and copies that have been sent to the server, and the fences that wait for them.
+
+use std::{
+    sync::{Arc, Mutex, OnceLock},
+    time::Duration,
+};
+
+use hazcat_core::{Call, Loan, Result, domain::Fence};
+
+use super::connection::Connection;
+use crate::{lock, protocol::Request};
+
+/// A launch or a copy. It ends only when the server says so, or is gone.
+pub(super) struct PendingRequest {
+    connection: Arc<Connection>,
+    call: Mutex<Call<[u8]>>,
+    outcome: OnceLock<Result<(), String>>,
+}
+
+impl PendingRequest {
+    /// Sends a launch or a copy. Returns `None` if the server's queue has no room for it now.
+    pub(super) fn try_start(
+        connection: &Arc<Connection>,
+        request: &Request,
+    ) -> Result<Option<Self>> {
+        let call = connection.try_send(request, None)?.map(Mutex::new);
+        Ok(call.map(|call| Self { connection: connection.clone(), call, outcome: OnceLock::new() }))
+    }
+
+    pub(super) fn has_ended(&self) -> bool {
+        self.outcome.get().is_some()
+    }
+
+    fn status(&self) -> Result<bool> {
+        let outcome = self.outcome.get().map(Result::as_ref).transpose();
+        outcome.map(|ended| ended.is_some()).map_err(|reason| self.connection.error(reason))
+    }
+
+    fn record_outcome(&self, response: &Result<Loan<[u8]>>) {
+        self.connection
+            .outcome(response)
+            .into_iter()
+            .for_each(|outcome| _ = self.outcome.set(outcome));
+    }
+
+    /// As `Fence::poll`. A thread that is waiting for it will settle it.
+    pub(super) fn poll(&self) -> Result<bool> {
+        if let Ok(mut call) = self.call.try_lock()
+            && !self.has_ended()
+        {
+            call.try_recv().transpose().iter().for_each(|response| self.record_outcome(response));
+        }
+        self.status()
+    }
+
+    /// An error means that it failed, if it has ended, and otherwise that waiting did.
+    pub(super) fn wait(&self) -> Result<()> {
+        let mut call = lock(&self.call);
+        if !self.has_ended() {
+            let response = call.wait(Duration::MAX);
+            self.record_outcome(&response);
+            if !self.has_ended() {
+                response?;
+            }
+        }
+        self.status().map(drop)
+    }
+}
+
+/// The fence behind a launch, or behind none.
+pub(super) struct LaunchFence(pub(super) Option<Arc<PendingRequest>>);
+
+impl Fence for LaunchFence {
+    fn poll(&mut self) -> Result<bool> {
+        self.0.as_ref().map_or(Ok(true), |pending| pending.poll())
+    }
+}

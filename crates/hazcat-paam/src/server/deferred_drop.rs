@@ -1,0 +1,30 @@
+//! Moves the dropping of device resources to a thread of its own.
+
+use std::{
+    ops::Deref,
+    sync::{Arc, mpsc::Sender},
+};
+
+pub(super) type DropQueue = Sender<Box<dyn Send>>;
+
+/// A value that is dropped on the thread that frees, since that may wait for the device.
+pub(super) struct DeferredDrop<T: Send + 'static>(Option<T>, DropQueue);
+
+impl<T: Send> DeferredDrop<T> {
+    pub(super) fn new(value: T, drop_queue: &DropQueue) -> Arc<Self> {
+        Arc::new(Self(Some(value), drop_queue.clone()))
+    }
+}
+
+impl<T: Send> Deref for DeferredDrop<T> {
+    type Target = T;
+    fn deref(&self) -> &T {
+        self.0.as_ref().expect("it is there until dropped")
+    }
+}
+
+impl<T: Send> Drop for DeferredDrop<T> {
+    fn drop(&mut self) {
+        let _ = self.1.send(Box::new(self.0.take()));
+    }
+}
