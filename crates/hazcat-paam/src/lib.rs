@@ -57,7 +57,8 @@ pub use {
     server::{Server, ServerBuilder},
 };
 
-/// No lock here guards anything that a panic could leave half done.
+/// Locks a mutex and ignores poisoning: no lock in this crate guards state that a panic could leave
+/// inconsistent.
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -1,4 +1,5 @@
-//! What a client asks of its server. Each is one call of a Hazcat service, in postcard's format.
+//! The messages between a client and its server. Each request is one call of a Hazcat service,
+//! encoded with postcard. postcard numbers variants by position, so add new ones only at the end.
 
 use std::time::Duration;
 
@@ -10,11 +11,12 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use crate::admission::{Bound, Chain};
 
-/// It comes first in every request, so that any other version is told apart.
+/// The first byte of every request and response, by which a peer of another version is recognised.
 const VERSION: u8 = 1;
-/// The launches that one client has queued.
+/// The most launches that one client may have unfinished.
 pub(crate) const MAX_QUEUED_LAUNCHES: usize = 32;
-/// A server's answer to a client that has not greeted it, and so is one of an earlier server.
+/// The server's answer to a client that has not sent it `Hello`. Such a client had connected to an
+/// earlier server of the same name.
 pub(crate) const UNKNOWN_CLIENT: &str = "the server has restarted; connect again";
 pub(crate) const DEFAULT_NAME: &str = "default";
 
@@ -22,7 +24,8 @@ pub(crate) fn service(server: &str) -> String {
     format!("/_paam/{}", server.trim_start_matches('/'))
 }
 
-/// Where a server leaves the reason for its end, which outlasts it.
+/// The topic on which a server publishes the fault that ends it. Clients can still read the message
+/// after the server has gone.
 pub(crate) fn fault_topic(server: &str) -> String {
     format!("{}/_fault", service(server))
 }
@@ -104,6 +107,7 @@ pub struct ChainStatus {
     pub demoted: bool,
 }
 
+/// Which chain a client's work belongs to.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) enum Membership {
     BestEffort,
@@ -117,9 +121,10 @@ pub(crate) enum Request {
         kernel: usize,
         config: LaunchConfig,
         arguments: Vec<Argument>,
-        /// Of the chain's instance, on the monotonic clock.
+        /// When the chain's instance was released, on the monotonic clock.
         released: Option<Duration>,
-        /// The client has heard of its last failure, which so no longer fails its launches.
+        /// Set on the first launch after `synchronize` has reported a failure. Until then the
+        /// server fails every launch that follows the failed one.
         resumes: bool,
     },
     Copy {
@@ -128,31 +133,34 @@ pub(crate) enum Request {
         to: u64,
         len: usize,
     },
-    /// It has no answer.
+    /// The server sends no response to this.
     Free(Vec<Resource>),
     Setup(SetupRequest),
 }
 
-/// Something that the server keeps for a client.
+/// Memory that the server keeps until its client frees it or leaves.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub(crate) enum Resource {
     Segment { address: u64 },
     Pool { number: u64 },
 }
 
-/// A request that may take long, and so is kept off the thread that schedules.
+/// A request that may take long, and so runs on the server's set-up thread, where it cannot delay
+/// launches.
 #[derive(Serialize, Deserialize)]
 pub(crate) enum SetupRequest {
-    /// The first. The response is a `DeviceInfo`.
+    /// Opens the client's session, so it must come first. The response is a `DeviceInfo`.
     Hello { accelerator: Option<String>, membership: Membership },
-    /// The response is the kernel's number.
+    /// Loads a kernel, or finds a registered operation. The response is the kernel's number.
     Load { code: Option<String>, name: String },
-    /// With a descriptor, or else to make the segment and return one. The response is its address.
+    /// Maps the segment whose descriptor comes with the request or, if `is_new`, creates one and
+    /// returns its descriptor. The response is the segment's address.
     Map { pool: u64, spec: PoolSpec, offset: usize, len: usize, is_new: bool },
-    /// The response is each `ChainStatus`.
+    /// The response is the `ChainStatus` of every admitted chain.
     Status,
 }
 
+/// What a client needs to know of the accelerator to implement `Domain`.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct DeviceInfo {
     pub(crate) id: DomainId,
@@ -160,7 +168,7 @@ pub(crate) struct DeviceInfo {
     pub(crate) reach: Vec<(DomainId, Access)>,
 }
 
-/// A loan from `lend` with `value` in it.
+/// Encodes `value` into a loan, which `lend` makes given its length.
 pub(crate) fn encode(
     value: &impl Serialize,
     lend: impl FnOnce(usize) -> Result<LoanMut<[u8]>>,

@@ -1,10 +1,10 @@
-//! Which request of one accelerator starts next.
+//! Decides which waiting request of an accelerator starts next.
 //!
 //! There are two levels. Each bucket is a queue of the device, whose hardware puts a higher one
 //! first. A bucket is given one request at a time, so that the order within it is decided here, by
 //! chain priority. A client's own requests keep their order.
 
-/// Where a request belongs now.
+/// The bucket that a request runs in, and its priority within that bucket.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Placement {
     /// `None` for best-effort work that runs beside other such work, below all buckets.
@@ -14,10 +14,11 @@ pub(crate) struct Placement {
 }
 
 pub(crate) struct Scheduler<J> {
-    /// With their clients, oldest first.
+    /// Each request with its client's id, oldest first.
     waiting: Vec<(u64, J)>,
+    /// The clients that have a request running, and where it runs.
     running: Vec<(u64, Placement)>,
-    /// Scratch: the clients whose next request has been considered.
+    /// The clients that `start` has already considered. It is a field only to reuse its allocation.
     seen: Vec<u64>,
 }
 

@@ -29,7 +29,7 @@ use crate::{Argument, Launch, LaunchConfig};
 /// ```
 pub struct Gpu {
     device: Cuda,
-    /// CUDA's numbers, in which a lower is more urgent.
+    /// CUDA's stream priorities. A lower number is more urgent.
     priorities: std::ops::RangeInclusive<i32>,
     operations: Vec<(String, Operation<Cuda>)>,
 }
@@ -83,7 +83,8 @@ impl Accelerator for Gpu {
     fn queue(&self, level: usize) -> Result<Cuda> {
         let priority = self.priorities.clone().nth(level).unwrap_or(*self.priorities.end());
         let stream = self.context().new_stream_with_priority(priority);
-        // A domain of its own has its own streams for copies, so none waits behind another client's.
+        // Each `Cuda` domain has its own streams for copies, so one client's copies never wait
+        // behind another's.
         Cuda::new(stream.map_err(|error| failure(&self.device, "make a stream", error))?)
     }
 
@@ -119,7 +120,8 @@ struct Kernel {
     context: Arc<CudaContext>,
     module: sys::CUmodule,
     function: sys::CUfunction,
-    /// Of its parameters. The driver reads so many bytes of each argument, unasked.
+    /// The size of each parameter. The driver reads that many bytes of each argument without
+    /// checking, so `launch` compares them first.
     sizes: Vec<usize>,
 }
 
@@ -173,7 +175,8 @@ impl Drop for Kernel {
     }
 }
 
-/// The bytes of each parameter of an entry. Drivers before 12.4 cannot be asked for them.
+/// Parses the size of each parameter of a kernel from its PTX, since drivers before 12.4 cannot
+/// report them.
 fn parameter_sizes(ptx: &str, name: &str) -> Option<Vec<usize>> {
     let mut code = String::new();
     let mut rest = ptx;

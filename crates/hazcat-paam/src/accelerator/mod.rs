@@ -65,7 +65,7 @@ pub trait Accelerator: Send + Sync + 'static {
     fn load(&self, code: Option<&str>, name: &str) -> Result<Operation<Self::Queue>>;
 }
 
-/// An accelerator whose type of queue is forgotten.
+/// An `Accelerator` with its queue type erased, so that one server can have several kinds.
 pub(crate) trait AnyAccelerator: Send + Sync {
     fn levels(&self) -> usize;
     fn queue(&self, level: usize) -> Result<Arc<dyn Domain>>;

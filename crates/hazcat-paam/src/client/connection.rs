@@ -1,4 +1,4 @@
-//! Calls to the server, and what their failures mean.
+//! A client's connection to its server: it sends requests, and turns failures into errors.
 
 use std::{
     os::fd::OwnedFd,
@@ -15,15 +15,17 @@ use crate::{
     protocol::{self, Request, Resource, SetupRequest},
 };
 
-/// Between two tries to send to a server whose queue is full. Nothing rings when it has room.
+/// How long to sleep before trying again when the server's queue is full. No notification comes
+/// when it has room.
 pub(super) const RETRY_INTERVAL: Duration = Duration::from_micros(100);
 
 pub(super) struct Connection {
     pub(super) server: String,
     client: Client<[u8], [u8]>,
     timeout: Duration,
+    /// Receives the fault that ended the server, if there was one.
     faults: Mutex<Subscriber<[u8]>>,
-    /// What the server has yet to be told to free, since its queue was full.
+    /// Resources that could not be freed yet, because the server's queue was full.
     unsent_frees: Mutex<Vec<Resource>>,
     /// Why the server has ended, once that is known.
     end_reason: OnceLock<String>,
@@ -36,8 +38,9 @@ impl Connection {
         spin: Duration,
         timeout: Duration,
     ) -> Result<Arc<Self>> {
-        // A node of its own. A domain is called under its endpoints' locks, for which their node's
-        // thread may be waiting, and a call needs a node's thread.
+        // The connection needs its own node. Endpoints call their domain while they hold a lock,
+        // and their node's thread may be waiting for that lock. A call through the same node needs
+        // that thread, and would deadlock.
         let node = Node::builder(node.name()).directory(node.directory()).build()?;
         let faults = Mutex::new(node.subscriber(&protocol::fault_topic(&server)).build()?);
         let client = node.client(&protocol::service(&server)).spin(spin).build()?;
@@ -53,7 +56,7 @@ impl Connection {
     }
 
     pub(super) fn error(&self, reason: &str) -> Error {
-        // The reason may be the server's own words.
+        // The text may come from the server, so keep control characters out of the user's logs.
         let reason = reason.replace(char::is_control, " ");
         Error::device(format!("the accelerator server {:?}", self.server), reason)
     }
@@ -62,7 +65,7 @@ impl Connection {
         self.end_reason.get().is_some()
     }
 
-    /// Why the server is gone.
+    /// Records that the server is gone, and returns why.
     fn end_reason(&self) -> &str {
         self.end_reason.get_or_init(|| match lock(&self.faults).try_recv() {
             Ok(Some(fault)) => {
@@ -84,16 +87,18 @@ impl Connection {
         }
     }
 
+    /// Sends a request, and then any unsent frees. Returns `None` if there is no room for it now.
     pub(super) fn try_send(
         &self,
         request: &Request,
         fd: Option<&Arc<OwnedFd>>,
     ) -> Result<Option<Call<[u8]>>> {
-        // Afterwards, so that freeing never takes the request's place in the queue.
+        // The frees go second, so that they never take the last free slot from the request.
         Ok(self.try_send_one(request, fd)?.inspect(|_| self.send_frees()))
     }
 
-    /// `None` if the server's queue or the table of calls has no room now.
+    /// Sends only this request. Returns `None` if the server's queue is full, or this client has
+    /// its maximum of calls in flight.
     fn try_send_one(
         &self,
         request: &Request,
@@ -111,7 +116,9 @@ impl Connection {
         }
     }
 
-    /// The server's verdict, unless it is only the waiting that has failed.
+    /// How a request ended: with the server's answer, or with an error because the server is gone.
+    /// Returns `None` if only the wait for the response failed, so that the request may still be
+    /// running.
     pub(super) fn outcome<T: DeserializeOwned>(
         &self,
         response: &Result<Loan<[u8]>>,
@@ -119,7 +126,7 @@ impl Connection {
         match response {
             Ok(response) => {
                 match protocol::decode(response).unwrap_or_else(|it| Err(it.to_string())) {
-                    // It is a newer server that answers.
+                    // The server was restarted, and the new one does not know this client.
                     Err(reason) if reason == protocol::UNKNOWN_CLIENT => {
                         Some(Err(self.end_reason().into()))
                     }
@@ -131,7 +138,8 @@ impl Connection {
         }
     }
 
-    /// Has a chore done, and returns its result with the response, which may have a descriptor.
+    /// Sends a set-up request and waits for it. Returns the decoded result, and the response
+    /// itself, which may carry a descriptor.
     pub(super) fn call<T: DeserializeOwned>(
         &self,
         setup: SetupRequest,
@@ -156,8 +164,8 @@ impl Connection {
         value.map(|value| (value, response)).ok_or_else(|| self.error("it gave no answer"))
     }
 
-    /// Never waits. If the server's queue is full, it is told with the next request or free, and
-    /// it frees all anyway when its client ends.
+    /// Tells the server to free a resource, without waiting. If its queue is full, it is told with
+    /// the next request or free. It frees everything anyway when its client ends.
     pub(super) fn free(&self, resource: Resource) {
         lock(&self.unsent_frees).push(resource);
         self.send_frees();

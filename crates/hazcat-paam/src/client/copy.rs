@@ -1,4 +1,5 @@
-//! Copies, of which any number may be asked for, though only so many can be with the server.
+//! Copies between domains. Only a limited number are sent to the server at once, and the others
+//! wait in the client.
 
 use std::{
     mem,
@@ -15,22 +16,27 @@ use hazcat_core::{
 use super::{Served, connection::RETRY_INTERVAL, pending::PendingRequest};
 use crate::protocol::{MAX_QUEUED_LAUNCHES, Request};
 
-/// The copies that are with the server at once. They leave calls for all launches, and some for
-/// chores, since the thread that would end a copy may itself be waiting for memory to be mapped.
+/// The most copies that are sent and unfinished. This leaves calls free for every queued launch,
+/// and 8 for set-up requests: the thread that would complete a copy may itself be waiting for
+/// memory to be mapped.
 const MAX_COPIES_IN_FLIGHT: usize = limits::CALLS - MAX_QUEUED_LAUNCHES - 8;
 
-/// Copies start in the order in which they were asked for. Relaxed: these count, and guard no memory.
+/// Counts copies, so that they start in the order in which they were requested. Relaxed: the
+/// counters guard no other memory.
 #[derive(Default)]
 pub(super) struct CopyOrder {
     requested: AtomicUsize,
     ended: AtomicUsize,
 }
 
-/// A copy that starts at the first poll that finds room for it, so that asking never waits.
+/// The fence of a copy. If the copy could not be sent at once, a later poll sends it, so that
+/// requesting a copy never blocks.
 pub(super) struct CopyFence {
     served: Served,
     request: Request,
+    /// Its position in the `CopyOrder`.
     number: usize,
+    /// `None` until it has been sent.
     pending: Option<PendingRequest>,
     has_ended: bool,
 }
@@ -58,7 +64,7 @@ impl CopyFence {
         Ok(self.pending.as_ref())
     }
 
-    /// Makes room for a later copy, once.
+    /// Counts this copy as ended, which lets a later one start. A second call does nothing.
     fn end(&mut self) {
         if !mem::replace(&mut self.has_ended, true) {
             self.served.0.copies.ended.fetch_add(1, Relaxed);

@@ -137,7 +137,7 @@ impl<'a> LaunchBuilder<'a> {
                 stream.resumes = false;
                 return Ok(());
             }
-            // Publishing and dropping loans need the lock.
+            // Unlock before sleeping, since publishing and dropping loans need this lock.
             drop(stream);
             thread::sleep(RETRY_INTERVAL);
         }

@@ -1,4 +1,4 @@
-//! Memory that the server maps on a client's behalf. Here there are only its addresses.
+//! Memory that the server maps on a client's behalf. The client knows only its addresses.
 
 use std::{
     fs::File,
@@ -21,12 +21,14 @@ use hazcat_core::{
 use super::{Served, connection::Connection};
 use crate::protocol::{Resource, SetupRequest};
 
+/// A pool in the server, which reserves its addresses when its first segment is mapped.
 pub(super) struct Pool {
     connection: Arc<Connection>,
     number: u64,
     spec: PoolSpec,
 }
 
+/// A segment that is mapped in the server. Dropping this frees it.
 struct RemoteSegment {
     connection: Arc<Connection>,
     address: u64,
@@ -151,7 +153,8 @@ impl Served {
         })
     }
 
-    /// Runs `copy` with host memory for a body: as a file, and at the server's address.
+    /// Creates a host buffer of the body's size, and runs `copy` with it: as a file for this
+    /// process, and as an address for the server.
     fn with_staging_buffer(
         &self,
         (domain, body): (&Self, &Body),

@@ -47,12 +47,15 @@ struct Inner {
     copies: copy::CopyOrder,
 }
 
+/// A client's launches, which run in order as on a CUDA stream.
 #[derive(Default)]
 struct Stream {
     /// The launches that are not known to have succeeded, oldest first. They end in this order.
     launches: VecDeque<Arc<PendingRequest>>,
+    /// The time given to `set_release`.
     released: Option<Duration>,
-    /// Whether a failure has been reported since the last launch.
+    /// Whether `synchronize` has reported a failure since the last launch. The next launch tells
+    /// the server so.
     resumes: bool,
 }
 
@@ -155,13 +158,15 @@ impl Served {
         };
         let outcome = last.wait();
         let mut stream = lock(&self.0.stream);
-        // If another thread has launched meanwhile, that launch has the failure to report.
-        // With the server gone, nothing that waited for it may ever be published.
+        // Forget the launches, and with them any failure, except in two cases. If another thread
+        // has launched meanwhile, its `synchronize` must report the failure too. If the server is
+        // gone, later fences must go on failing, so that no unfinished message is published.
         if last.has_ended()
             && !self.0.connection.has_ended()
             && stream.launches.back().is_some_and(|it| Arc::ptr_eq(it, &last))
         {
-            // A fence may keep one, and its place among the calls is free only once it is polled.
+            // Poll each, which frees its slot among the calls in flight even if a fence still
+            // refers to it.
             stream.launches.drain(..).for_each(|launch| _ = launch.poll());
             stream.resumes = outcome.is_err();
         }

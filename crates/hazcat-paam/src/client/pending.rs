@@ -10,10 +10,12 @@ use hazcat_core::{Call, Loan, Result, domain::Fence};
 use super::connection::Connection;
 use crate::{lock, protocol::Request};
 
-/// A launch or a copy. It ends only when the server says so, or is gone.
+/// A launch or a copy that has been sent. It has no time-out: its memory is in use until the server
+/// answers or is gone.
 pub(super) struct PendingRequest {
     connection: Arc<Connection>,
     call: Mutex<Call<[u8]>>,
+    /// Set when the request has ended.
     outcome: OnceLock<Result<(), String>>,
 }
 
@@ -31,29 +33,32 @@ impl PendingRequest {
         self.outcome.get().is_some()
     }
 
+    /// Whether it has succeeded yet, or the error if it has failed.
     fn status(&self) -> Result<bool> {
         let outcome = self.outcome.get().map(Result::as_ref).transpose();
         outcome.map(|ended| ended.is_some()).map_err(|reason| self.connection.error(reason))
     }
 
     fn record_outcome(&self, response: &Result<Loan<[u8]>>) {
-        self.connection
-            .outcome(response)
-            .into_iter()
-            .for_each(|outcome| _ = self.outcome.set(outcome));
+        if let Some(outcome) = self.connection.outcome(response) {
+            let _ = self.outcome.set(outcome);
+        }
     }
 
-    /// As `Fence::poll`. A thread that is waiting for it will settle it.
+    /// As `Fence::poll`. It never blocks: a thread that holds the lock in `wait` records the
+    /// outcome itself.
     pub(super) fn poll(&self) -> Result<bool> {
         if let Ok(mut call) = self.call.try_lock()
             && !self.has_ended()
+            && let Some(response) = call.try_recv().transpose()
         {
-            call.try_recv().transpose().iter().for_each(|response| self.record_outcome(response));
+            self.record_outcome(&response);
         }
         self.status()
     }
 
-    /// An error means that it failed, if it has ended, and otherwise that waiting did.
+    /// Waits for it to end. After an error, `has_ended` tells whether the request failed or only
+    /// the wait did.
     pub(super) fn wait(&self) -> Result<()> {
         let mut call = lock(&self.call);
         if !self.has_ended() {
@@ -67,7 +72,7 @@ impl PendingRequest {
     }
 }
 
-/// The fence behind a launch, or behind none.
+/// A fence that passes when a launch has ended. Without a launch it has passed already.
 pub(super) struct LaunchFence(pub(super) Option<Arc<PendingRequest>>);
 
 impl Fence for LaunchFence {

@@ -15,16 +15,17 @@ use crate::{
     scheduler::Placement,
 };
 
-/// A chain is demoted at its third overrun without so many good requests in a row among them.
+/// A chain is demoted to best-effort work at this many overruns.
 const OVERRUN_LIMIT: u32 = 3;
+/// This many requests in a row without an overrun reset that count.
 const GOOD_REQUESTS_TO_RESET: u32 = 100;
 
 pub(super) struct Chains {
-    /// Without chains.
+    /// The accelerators and their costs. Its list of chains is empty.
     platform: System,
-    /// A chain lasts as long as any client has it.
+    /// Weak, so that a chain is removed when its last client leaves.
     admitted: Vec<Weak<AdmittedChain>>,
-    /// Those that the server was started with, which last for good.
+    /// The chains that the server was started with, which are never removed.
     permanent: Vec<Arc<AdmittedChain>>,
 }
 
@@ -33,18 +34,22 @@ pub(super) struct AdmittedChain {
     accounting: Mutex<Accounting>,
 }
 
+/// A chain's budgets, and what it has used of them.
 #[derive(Default)]
 struct Accounting {
-    /// As of the last admission. Chains that have left since can only have lowered it.
+    /// Its latency bound at the last admission. Chains that have left since can only have lowered
+    /// it.
     bound: Duration,
-    /// The longest that a request of its has run.
+    /// The longest time that any of its requests has run.
     longest: Duration,
-    /// For each accelerator, if it uses it.
+    /// By accelerator, and `None` for one that it does not use.
     budgets: Vec<Option<Budget>>,
     requests: u64,
     overruns: u64,
     deadline_misses: u64,
+    /// The last release that missed its deadline, so that each is counted once.
     last_missed: Option<Duration>,
+    /// The overruns that count towards `OVERRUN_LIMIT`.
     recent_overruns: u32,
     good_in_a_row: u32,
 }
@@ -56,13 +61,14 @@ struct Budget {
     each_period: f64,
     /// The longest best-effort request that the others' bounds allow for, if none is preempted.
     best_effort: Duration,
-    /// What it has used and the periods since have not paid off. Lemma 1 allows two periods' worth.
+    /// A leaky bucket: each request adds its time, and `each_period` drains in every period. Lemma
+    /// 1 allows it to reach two periods' worth.
     consumed: f64,
     updated: Duration,
 }
 
 impl AdmittedChain {
-    /// `None` if it is demoted.
+    /// Where its requests run on an accelerator, or `None` if it is demoted.
     pub(super) fn placement(&self, accelerator: usize) -> Option<Placement> {
         let accounting = lock(&self.accounting);
         let budget = accounting.budgets[accelerator]
@@ -79,7 +85,7 @@ impl AdmittedChain {
             && budgets[accelerator].as_ref().is_some_and(|it| *longest > it.best_effort)
     }
 
-    /// Books a request that has ended `now`, having had the accelerator for so long.
+    /// Records a request that ended at `now`, after it had `used` the accelerator for that long.
     pub(super) fn record(
         &self,
         accelerator: usize,
@@ -186,7 +192,7 @@ impl Chains {
         Ok(new)
     }
 
-    /// The chain of a new client of an accelerator.
+    /// Finds or admits the chain of a new client. Returns `None` for a best-effort client.
     pub(super) fn enter(
         &mut self,
         membership: Membership,
@@ -218,7 +224,8 @@ impl Chains {
                 "declares no request to {name:?}; name that accelerator in it"
             )));
         }
-        // A standing chain that all its clients had left starts afresh, as a declared one would.
+        // A permanent chain that has no clients forgets its overruns, as a newly declared one has
+        // none. The two references are `self.permanent`'s and this one.
         if Arc::strong_count(&chain) == 2 && self.permanent.iter().any(|it| Arc::ptr_eq(it, &chain))
         {
             (accounting.recent_overruns, accounting.longest) = <_>::default();
@@ -251,7 +258,8 @@ mod tests {
 
     const MS: Duration = Duration::from_millis(1);
 
-    /// Books requests, each so long and so long after the last, for a chain of 2 ms in every 10.
+    /// Records requests, given as (duration, time since the last) in ms, for a chain of 2 ms in
+    /// every 10.
     fn record(requests: impl IntoIterator<Item = (u32, u32)>) -> (u64, u64, bool) {
         let chain = Chain::new("c", 1, 10 * MS, [Callback::new(MS, [2 * MS])]);
         let costs = Costs::new(1, Duration::ZERO, Duration::ZERO);

@@ -5,9 +5,11 @@ use std::{
     sync::{Arc, mpsc::Sender},
 };
 
+/// The queue of the thread that drops values.
 pub(super) type DropQueue = Sender<Box<dyn Send>>;
 
-/// A value that is dropped on the thread that frees, since that may wait for the device.
+/// A value that is sent to the `DropQueue` when it is dropped. A driver may wait for running
+/// kernels before it frees anything, and the dispatcher must not wait.
 pub(super) struct DeferredDrop<T: Send + 'static>(Option<T>, DropQueue);
 
 impl<T: Send> DeferredDrop<T> {

@@ -1,4 +1,5 @@
-//! The thread that takes requests, starts them in order of urgency, and sees them end.
+//! The dispatcher: the thread that receives requests, starts them in order of priority, and answers
+//! them when they end.
 
 use std::{
     panic::{AssertUnwindSafe, catch_unwind},
@@ -31,7 +32,8 @@ use crate::{
     scheduler::{Placement, Scheduler},
 };
 
-/// How often an idle server looks whether it is to stop, and a busy one for dead clients' requests.
+/// How often an idle server checks whether to stop, and a busy one discards the queued launches of
+/// dead clients.
 const CHECK_INTERVAL: Duration = Duration::from_millis(50);
 
 const REFUSED_FOR_OVERRUNS: &str = "its chain keeps overrunning, by more than `best_effort_us` allows for; \
@@ -45,7 +47,7 @@ pub(super) struct Dispatcher {
     setup_jobs: Sender<SetupJob>,
 }
 
-/// One accelerator.
+/// The queues of one accelerator, and the launches that wait for it or run on it.
 struct AcceleratorState {
     buckets: Vec<Arc<dyn Domain>>,
     /// Where best-effort work goes: below the buckets, or if there is only one level, in it.
@@ -61,7 +63,8 @@ struct LaunchJob {
     reply: Reply<[u8]>,
     kernel: usize,
     launch: Launch,
-    /// A refusal waits for its turn too, since its answer means that all earlier work has ended.
+    /// The segments that it uses, or why its arguments are refused. A refused launch is queued too,
+    /// because the client takes any response to mean that its earlier launches have ended.
     segments: Result<Vec<SharedSegment>>,
     released: Duration,
     resumes: bool,
@@ -72,7 +75,7 @@ struct RunningLaunch {
     placement: Placement,
     fence: Box<dyn Fence>,
     outcome: Result<()>,
-    /// For how long it is known to have been running with no higher bucket busy.
+    /// The time charged to its chain: how long it was seen running with no higher bucket busy.
     used: Duration,
     started: Duration,
 }
@@ -123,7 +126,7 @@ impl Dispatcher {
         outcome
     }
 
-    /// Drops the requests that wait, and sees the others end.
+    /// Discards the queued launches, and waits for all running work to end.
     fn drain(&mut self) {
         for state in &mut self.accelerators {
             state.scheduler.retain(|_| false);
@@ -147,7 +150,8 @@ impl Dispatcher {
                 self.calls.recv_timeout(CHECK_INTERVAL)
             };
             let mut has_changed = self.poll()?;
-            // All that has come, so that the most urgent of it starts first. Bounded against a flood.
+            // Take every request that has arrived before starting any, so that the most urgent
+            // starts first. The limit keeps a flood of requests from delaying that for ever.
             for taken in 0.. {
                 match next {
                     Ok(Some((request, reply))) => self.take(&request, reply),
@@ -210,8 +214,9 @@ impl Dispatcher {
             }
             Request::Copy { direction, from, to, len } => {
                 let transfer = Transfer::new(direction, from, to, len);
-                // SAFETY: both ranges are in segments of this accelerator, which `segments` keeps until
-                // the fence. The client's own `copy` was promised the rest.
+                // SAFETY: both ranges are in segments of this accelerator, which `segments` keeps
+                // mapped until the fence has passed. The caller of the client's `Domain::copy`
+                // guarantees the rest.
                 let copy = |segments| Ok((unsafe { session.queue.copy(transfer) }?, segments));
                 match session.check_copy(transfer).and_then(copy) {
                     Ok((fence, _segments)) => {
@@ -260,8 +265,9 @@ impl Dispatcher {
 }
 
 impl AcceleratorState {
-    /// `has_ended` gives `None` for work that goes on, and else whether it succeeded. A request
-    /// that did not is left unanswered: its client learns the reason from the server's end.
+    /// Answers the launches that have ended, and returns whether any had. `has_ended` gives `None`
+    /// for work that is still running, and otherwise whether it succeeded. A launch that faulted
+    /// gets no answer: the server ends, and its clients read why from the fault topic.
     fn poll(&mut self, mut has_ended: impl FnMut(&mut Box<dyn Fence>) -> Option<bool>) -> bool {
         let (before, now) = (std::mem::replace(&mut self.polled, monotonic_now()), self.polled);
         let highest = self.running.iter().filter_map(|it| it.placement.bucket).min();
@@ -277,7 +283,9 @@ impl AcceleratorState {
             let RunningLaunch { job, outcome, used, .. } = self.running.swap_remove(index);
             let Session { id, accelerator, chain, .. } = &*job.session;
             self.scheduler.finish(*id);
-            chain.iter().for_each(|chain| chain.record(*accelerator, used, job.released, now));
+            if let Some(chain) = chain {
+                chain.record(*accelerator, used, job.released, now);
+            }
             if has_succeeded {
                 answer(job.reply, outcome, None);
             }
@@ -306,7 +314,8 @@ impl AcceleratorState {
                 && placement.bucket.is_some()
                 && chain.as_ref().is_some_and(|chain| chain.is_refused(*accelerator));
             let outcome = job.start(&**queue, is_refused);
-            // Even after an error, since an operation may have queued some of its work.
+            // Record a fence even after an error, since an operation may have queued part of its
+            // work.
             let (fence, started) = (queue.fence(), monotonic_now());
             self.running.push(RunningLaunch {
                 job,
@@ -321,7 +330,8 @@ impl AcceleratorState {
 }
 
 impl LaunchJob {
-    /// A failure fails the client's later launches too, which may depend on this one.
+    /// Queues the launch's work. If that fails, so do the client's later launches, which may depend
+    /// on this one.
     fn start(&self, queue: &dyn Domain, is_refused: bool) -> Result<()> {
         let mut resources = lock(&self.session.resources);
         let earlier = resources.failure.take().filter(|_| !self.resumes);

@@ -1,5 +1,6 @@
-//! The server. One thread schedules, one does the chores that may take long, and one frees memory,
-//! which a driver may hold up behind running kernels.
+//! The server, which has three threads. The dispatcher schedules launches and copies. The set-up
+//! thread handles requests that may take long. The third frees memory, which a driver may hold up
+//! behind running kernels.
 
 mod chains;
 mod deferred_drop;
@@ -30,10 +31,11 @@ use crate::{
     protocol::{self, DEFAULT_NAME},
 };
 
-/// The worst that the PAAM paper saw, for a server that is given no measured costs.
+/// The costs that are assumed when none are given: the worst that the PAAM paper measured.
 const PREEMPTION: Duration = Duration::from_micros(130);
 const OVERHEAD: Duration = Duration::from_micros(150);
-/// Long for a thread block, since a chain that waits for one is taken to have overrun.
+/// The assumed length of a best-effort thread block. It is generous, because a chain that waits
+/// longer than this for one is counted as overrunning.
 const BLOCK: Duration = Duration::from_millis(1);
 
 /// Settings for a [`Server`].
@@ -50,7 +52,7 @@ pub struct ServerBuilder {
 ///
 /// It keeps one core busy while any request runs. The [crate's page](crate) has an example.
 pub struct Server {
-    /// Relaxed: it says nothing of other memory.
+    /// Tells the dispatcher to stop. Relaxed: it guards no other memory.
     stop: Arc<AtomicBool>,
     dispatcher: Option<JoinHandle<Result<()>>>,
 }
@@ -81,7 +83,8 @@ impl ServerBuilder {
         Self { spin, ..self }
     }
 
-    /// The system as it really is.
+    /// The system for admission: one entry for each accelerator, with the given costs or the
+    /// assumed ones, and no more buckets than it has.
     fn real_system(&mut self) -> Result<System> {
         let mut system =
             self.system.take().unwrap_or(System { accelerators: vec![], chains: vec![] });
@@ -115,7 +118,8 @@ impl ServerBuilder {
         let accelerators: Vec<_> = self.accelerators.into_iter().map(|(_, it)| it).collect();
         let (setup_jobs, job_receiver) = mpsc::channel();
         let (drop_queue, drop_receiver) = mpsc::channel();
-        // A node of its own, lest it wait for one that a `Served` endpoint of this process holds up.
+        // The server needs its own node. A `Served` endpoint in this process can block its node's
+        // thread while it waits for the server.
         let node = Node::builder(self.node.name()).directory(self.node.directory()).build()?;
         let fault = node.publisher(&protocol::fault_topic(&self.name)).build()?;
         let calls = node.server(&protocol::service(&self.name)).spin(self.spin).build()?;
@@ -147,7 +151,7 @@ fn spawn<T: Send + 'static>(
     })
 }
 
-/// An error in words for a client, which names the device itself.
+/// The text of an error for a client. The device's name is left out, since the client adds it.
 fn reason(error: Error) -> String {
     match error {
         Error::Device { reason, .. } => reason,

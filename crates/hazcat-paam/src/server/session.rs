@@ -1,4 +1,4 @@
-//! What the server has for one client, and the checks of what that asks for.
+//! The server's state for one client, and the checks that its requests stay within its own memory.
 
 use std::{
     collections::{BTreeMap, HashMap},
@@ -13,14 +13,16 @@ use hazcat_core::{
 use super::{chains::AdmittedChain, deferred_drop::DeferredDrop};
 use crate::{Argument, Operation, lock, protocol::UNKNOWN_CLIENT};
 
-/// Set by a client's `Hello`. It ends with the client, and with the last of its requests.
+/// Where the service keeps a client's session, which `Hello` sets. The session is dropped when the
+/// client has left and its last request has ended.
 pub(super) type SessionSlot = OnceLock<Arc<Session>>;
 
 pub(super) struct Session {
     pub(super) id: u64,
     pub(super) accelerator: usize,
     pub(super) chain: Option<Arc<AdmittedChain>>,
-    /// Its own, of the lowest level. Its memory and its copies go through this too.
+    /// The client's own queue, at the lowest priority. Its best-effort launches, its copies and its
+    /// mapping of memory use it.
     pub(super) queue: Arc<DeferredDrop<Arc<dyn Domain>>>,
     pub(super) resources: Mutex<Resources>,
 }
@@ -28,10 +30,10 @@ pub(super) struct Session {
 #[derive(Default)]
 pub(super) struct Resources {
     pub(super) pools: HashMap<u64, (PoolSpec, SharedReservation)>,
-    /// By address.
+    /// By start address.
     pub(super) segments: BTreeMap<u64, MappedSegment>,
     pub(super) kernels: Vec<Arc<DeferredDrop<Operation<dyn Domain>>>>,
-    /// Why its launches fail, from when one did until it has heard of that.
+    /// The error of a failed launch. Later launches fail with it too, until the client has seen it.
     pub(super) failure: Option<String>,
 }
 
@@ -46,7 +48,7 @@ pub(super) struct MappedSegment {
 
 type SharedReservation = Arc<DeferredDrop<Box<dyn Reservation>>>;
 
-/// A request keeps its memory mapped, even if its client dies.
+/// Each request holds the segments that it uses, so that they stay mapped even if its client dies.
 pub(super) type SharedSegment = Arc<DeferredDrop<Box<dyn Segment>>>;
 
 impl Session {
@@ -55,7 +57,8 @@ impl Session {
         slot.get().cloned().ok_or_else(|| Error::invalid(UNKNOWN_CLIENT))
     }
 
-    /// The segment in which this client may use a range so.
+    /// The segment that contains a range, if `suits` accepts it and, when the request `writes`, it
+    /// is writable.
     fn find(
         &self,
         address: u64,
@@ -70,7 +73,8 @@ impl Session {
         is_allowed.then(|| it.segment.clone())
     }
 
-    /// Checks that each loan is in this client's memory, and that those it writes are apart.
+    /// Checks that each loan is in this client's memory, and that a writable one overlaps no other.
+    /// Returns their segments.
     pub(super) fn check_arguments(&self, arguments: &[Argument]) -> Result<Vec<SharedSegment>> {
         let loans = arguments.iter().enumerate().filter_map(|(index, it)| match *it {
             Argument::Loan { address, len, writable } if len > 0 => {
@@ -100,6 +104,8 @@ impl Session {
         loans.clone().map(check).collect()
     }
 
+    /// Checks that both ranges are in this client's memory and do not overlap. Returns their
+    /// segments.
     pub(super) fn check_copy(
         &self,
         Transfer { direction, from, to, len, .. }: Transfer,

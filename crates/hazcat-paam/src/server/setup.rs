@@ -1,4 +1,5 @@
-//! The requests that may take long: admission, loading code, and mapping memory.
+//! The set-up thread, which handles the requests that may take long: admission, loading code, and
+//! mapping memory.
 
 use std::{
     os::fd::{AsFd, OwnedFd},
@@ -24,7 +25,7 @@ use crate::{
     protocol::{DeviceInfo, Membership, SetupRequest},
 };
 
-/// A chore, its client, the descriptor that came with it, and the way back.
+/// A request, its client's id, the descriptor that came with it, and its reply.
 pub(super) type SetupJob = (SetupRequest, u64, Option<OwnedFd>, Reply<[u8]>);
 
 pub(super) struct SetupWorker {
@@ -33,7 +34,8 @@ pub(super) struct SetupWorker {
     pub(super) drop_queue: DropQueue,
 }
 
-/// An accelerator may be a user's code, whose panic must not end the calling thread.
+/// Turns a panic into an error. An accelerator may be a user's code, whose panic must not end a
+/// thread of the server.
 pub(super) fn catch_panic<T>(call: impl FnOnce() -> Result<T>) -> Result<T> {
     let outcome = catch_unwind(AssertUnwindSafe(call));
     outcome.unwrap_or_else(|_| Err(Error::invalid("the server's accelerator panicked")))
@@ -143,7 +145,7 @@ impl SetupWorker {
         };
         let mut resources = lock(&session.resources);
         resources.segments.insert(address, mapped);
-        // Host memory has no addresses to keep.
+        // A host pool reserves no addresses, so there is nothing to keep for its later segments.
         if !spec.memory.is_host() {
             resources.pools.insert(pool, (spec, reservation));
         }

@@ -1,4 +1,4 @@
-//! More requests than a client's line to the server has room for.
+//! More requests than a client's connection to the server has room for.
 
 use std::{fs, path::Path, sync::mpsc, thread, time::Duration};
 
@@ -17,7 +17,8 @@ use crate::{
 
 on_every_accelerator!(more_copies_than_calls_all_arrive);
 
-/// A served publisher and a host subscriber. Their memory is mapped, so they need no more chores.
+/// A served publisher and a host subscriber. Their memory is mapped, so they need no more set-up
+/// requests.
 struct Route {
     out: Publisher<[u8], Served>,
     sink: Subscriber<[u8]>,
