@@ -94,7 +94,7 @@ impl Connection {
         fd: Option<&Arc<OwnedFd>>,
     ) -> Result<Option<Call<[u8]>>> {
         // The frees go second, so that they never take the last free slot from the request.
-        Ok(self.try_send_one(request, fd)?.inspect(|_| self.send_frees()))
+        Ok(self.try_send_one(request, fd)?.inspect(|_| _ = self.send_frees()))
     }
 
     /// Sends only this request. Returns `None` if the server's queue is full, or this client has
@@ -138,30 +138,44 @@ impl Connection {
         }
     }
 
-    /// Sends a set-up request and waits for it. Returns the decoded result, and the response
-    /// itself, which may carry a descriptor.
-    pub(super) fn call<T: DeserializeOwned>(
+    /// Sends a set-up request, and waits for its result.
+    pub(super) fn call<T: DeserializeOwned>(&self, setup: SetupRequest) -> Result<T> {
+        let (request, began) = (Request::Setup(setup), Instant::now());
+        let response =
+            self.retry(began, || self.try_send(&request, None))?.wait(self.time_left(began));
+        match self.outcome(&response) {
+            Some(outcome) => outcome.map_err(|reason| self.error(&reason)),
+            None => Err(self.wait_error(response)),
+        }
+    }
+
+    /// What is left of the time-out of a request that `began` then.
+    pub(super) fn time_left(&self, began: Instant) -> Duration {
+        self.timeout.saturating_sub(began.elapsed())
+    }
+
+    /// Repeats `attempt` until it gives a value, or the time-out of a request that `began` then.
+    pub(super) fn retry<T>(
         &self,
-        setup: SetupRequest,
-        fd: Option<OwnedFd>,
-    ) -> Result<(T, Loan<[u8]>)> {
-        // A segment that was mapped after its client gave up would stand in the way for good.
-        let timeout =
-            if matches!(setup, SetupRequest::Map { .. }) { Duration::MAX } else { self.timeout };
-        let (request, fd, began) = (Request::Setup(setup), fd.map(Arc::new), Instant::now());
-        let response = loop {
-            match self.try_send(&request, fd.as_ref())? {
-                Some(mut call) => break call.wait(timeout.saturating_sub(began.elapsed())),
-                None if began.elapsed() < timeout => thread::sleep(RETRY_INTERVAL),
+        began: Instant,
+        mut attempt: impl FnMut() -> Result<Option<T>>,
+    ) -> Result<T> {
+        loop {
+            match attempt()? {
+                Some(value) => return Ok(value),
+                None if began.elapsed() < self.timeout => thread::sleep(RETRY_INTERVAL),
                 None => {
-                    let reason = format!("it took no request in {timeout:?}; see that it runs");
+                    let reason =
+                        format!("it took no request in {:?}; see that it runs", self.timeout);
                     return Err(self.error(&reason));
                 }
             }
-        };
-        let value = self.outcome(&response).transpose().map_err(|reason| self.error(&reason))?;
-        let response = response?;
-        value.map(|value| (value, response)).ok_or_else(|| self.error("it gave no answer"))
+        }
+    }
+
+    /// The error of a response that has no `outcome`.
+    pub(super) fn wait_error(&self, response: Result<Loan<[u8]>>) -> Error {
+        response.err().unwrap_or_else(|| self.error("it gave no answer"))
     }
 
     /// Tells the server to free a resource, without waiting. If its queue is full, it is told with
@@ -171,14 +185,16 @@ impl Connection {
         self.send_frees();
     }
 
-    fn send_frees(&self) {
+    /// Sends the unsent frees if there is room, and returns whether none is left.
+    pub(super) fn send_frees(&self) -> bool {
         let mut unsent_frees = lock(&self.unsent_frees);
         if unsent_frees.is_empty() {
-            return;
+            return true;
         }
         let sent = self.try_send_one(&Request::Free(unsent_frees.clone()), None);
         if matches!(sent, Ok(Some(_))) || self.has_ended() {
             unsent_frees.clear();
         }
+        unsent_frees.is_empty()
     }
 }

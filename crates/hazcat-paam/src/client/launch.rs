@@ -75,8 +75,7 @@ impl Served {
     }
 
     fn kernel(&self, code: Option<String>, name: &str) -> Result<Kernel> {
-        let (number, _) =
-            self.0.connection.call(SetupRequest::Load { code, name: name.into() }, None)?;
+        let number = self.0.connection.call(SetupRequest::Load { code, name: name.into() })?;
         Ok(Kernel { served: self.clone(), number })
     }
 

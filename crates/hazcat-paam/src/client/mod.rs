@@ -3,8 +3,9 @@
 mod connection;
 mod copy;
 mod launch;
-mod memory;
 mod pending;
+mod pool;
+mod staging;
 
 use std::{
     collections::VecDeque,
@@ -99,8 +100,8 @@ impl ServedBuilder {
         Self { spin, ..self }
     }
 
-    /// How long to wait for the server to be there, and later for it to admit or to load code.
-    /// The default is 10 s.
+    /// How long to wait for the server to be there, and later for it to admit, to load code or
+    /// to map memory. The default is 10 s.
     pub fn timeout(self, timeout: Duration) -> Self {
         Self { timeout, ..self }
     }
@@ -114,8 +115,8 @@ impl ServedBuilder {
     pub fn connect(self) -> Result<Served> {
         let Self { node, server, accelerator, membership, spin, timeout } = self;
         let connection = Connection::open(&node, server, spin, timeout)?;
-        let (device, _) =
-            connection.call::<DeviceInfo>(SetupRequest::Hello { accelerator, membership }, None)?;
+        let device =
+            connection.call::<DeviceInfo>(SetupRequest::Hello { accelerator, membership })?;
         if device.granularity == 0 || device.granularity > 1 << 30 {
             return Err(Error::invalid("the server's welcome is damaged"));
         }
@@ -186,7 +187,7 @@ impl Served {
     ///
     /// If the server is gone.
     pub fn chains(&self) -> Result<Vec<ChainStatus>> {
-        Ok(self.0.connection.call(SetupRequest::Status, None)?.0)
+        self.0.connection.call(SetupRequest::Status)
     }
 }
 
@@ -208,13 +209,13 @@ unsafe impl Domain for Served {
     }
 
     fn reserve(&self, pool: PoolSpec) -> Result<Box<dyn Reservation>> {
-        Ok(Box::new(memory::Pool::new(&self.0.connection, pool)))
+        Ok(Box::new(pool::Pool::new(&self.0.connection, pool)))
     }
 
     unsafe fn register(&self, pages: HostPages<'_>) -> Result<Box<dyn Segment>> {
         let mut pool = PoolSpec::new(DomainId::HOST, pages.bytes.len());
         pool.writable = pages.writable;
-        memory::Pool::new(&self.0.connection, pool).open(0, pool.len, pages.fd)
+        pool::Pool::new(&self.0.connection, pool).open(0, pool.len, pages.fd)
     }
 
     unsafe fn copy(&self, transfer: Transfer) -> Result<Box<dyn Fence>> {

@@ -2,11 +2,22 @@
 
 use std::{
     ops::Deref,
-    sync::{Arc, mpsc::Sender},
+    sync::{
+        Arc,
+        mpsc::{self, Sender},
+    },
 };
 
 /// The queue of the thread that drops values.
 pub(super) type DropQueue = Sender<Box<dyn Send>>;
+
+/// Waits until everything that is in the queue now has been dropped.
+pub(super) fn wait_for_drops(queue: &DropQueue) {
+    // Values are dropped in order, and dropping the sender ends the wait.
+    let (sender, receiver) = mpsc::channel::<()>();
+    drop(queue.send(Box::new(sender)));
+    let _ = receiver.recv();
+}
 
 /// A value that is sent to the `DropQueue` when it is dropped. A driver may wait for running
 /// kernels before it frees anything, and the dispatcher must not wait.

@@ -29,7 +29,7 @@ pub(super) struct Session {
 
 #[derive(Default)]
 pub(super) struct Resources {
-    pub(super) pools: HashMap<u64, (PoolSpec, SharedReservation)>,
+    pub(super) pools: HashMap<u64, ReservedPool>,
     /// By start address.
     pub(super) segments: BTreeMap<u64, MappedSegment>,
     pub(super) kernels: Vec<Arc<DeferredDrop<Operation<dyn Domain>>>>,
@@ -46,7 +46,13 @@ pub(super) struct MappedSegment {
     pub(super) is_in_place: bool,
 }
 
-type SharedReservation = Arc<DeferredDrop<Box<dyn Reservation>>>;
+#[derive(Clone)]
+pub(super) struct ReservedPool {
+    pub(super) spec: PoolSpec,
+    pub(super) reservation: Arc<DeferredDrop<Box<dyn Reservation>>>,
+    /// The offset from which nothing has ever been mapped.
+    pub(super) unused_from: usize,
+}
 
 /// Each request holds the segments that it uses, so that they stay mapped even if its client dies.
 pub(super) type SharedSegment = Arc<DeferredDrop<Box<dyn Segment>>>;

@@ -16,8 +16,8 @@ use hazcat_core::{
 use super::{
     answer,
     chains::Chains,
-    deferred_drop::{DeferredDrop, DropQueue},
-    session::{MappedSegment, Session, SessionSlot},
+    deferred_drop::{DeferredDrop, DropQueue, wait_for_drops},
+    session::{MappedSegment, ReservedPool, Session, SessionSlot},
 };
 use crate::{
     accelerator::AnyAccelerator,
@@ -119,14 +119,19 @@ impl SetupWorker {
         let fits =
             len > 0 && len <= spec.len && offset <= spec.len - len && spec.len <= 2 * limits::POOL;
         if !(fits && (is_own || (is_reached && fd.is_some())))
-            || known.as_ref().is_some_and(|it| it.0 != spec)
+            || known.as_ref().is_some_and(|it| it.spec != spec)
         {
             return Err(Error::invalid(format!(
                 "{len} bytes at {offset} are no segment of {spec:?}"
             )));
         }
+        let unused_from = known.as_ref().map_or(0, |it| it.unused_from);
+        if offset < unused_from {
+            // A segment that was freed in this range may not be unmapped yet.
+            wait_for_drops(&self.drop_queue);
+        }
         let reservation = match known {
-            Some((_, reservation)) => reservation,
+            Some(known) => known.reservation,
             None => DeferredDrop::new(spec.reserve(domain)?, &self.drop_queue),
         };
         let (segment, made) = match fd {
@@ -147,7 +152,8 @@ impl SetupWorker {
         resources.segments.insert(address, mapped);
         // A host pool reserves no addresses, so there is nothing to keep for its later segments.
         if !spec.memory.is_host() {
-            resources.pools.insert(pool, (spec, reservation));
+            let unused_from = unused_from.max(offset + len);
+            resources.pools.insert(pool, ReservedPool { spec, reservation, unused_from });
         }
         Ok((address, made))
     }

@@ -9,3 +9,4 @@ mod domain;
 mod faults;
 mod full_queues;
 mod scheduling;
+mod stopped_server;

@@ -1,102 +1,13 @@
-//! Memory that the server maps on a client's behalf. The client knows only its addresses.
+//! Reading and writing a served loan from the CPU, through a temporary buffer in host memory.
 
-use std::{
-    fs::File,
-    os::{
-        fd::{BorrowedFd, OwnedFd},
-        unix::fs::FileExt,
-    },
-    slice,
-    sync::{
-        Arc,
-        atomic::{AtomicU64, Ordering::Relaxed},
-    },
-};
+use std::{fs::File, os::unix::fs::FileExt, slice, sync::Arc};
 
 use hazcat_core::{
     Domain, DomainId, Error, Kind, Loan, LoanMut, Result,
-    domain::{Body, Direction, PoolSpec, Reservation, Segment, Transfer},
+    domain::{Body, Direction, PoolSpec, Transfer},
 };
 
-use super::{Served, connection::Connection};
-use crate::protocol::{Resource, SetupRequest};
-
-/// A pool in the server, which reserves its addresses when its first segment is mapped.
-pub(super) struct Pool {
-    connection: Arc<Connection>,
-    number: u64,
-    spec: PoolSpec,
-}
-
-/// A segment that is mapped in the server. Dropping this frees it.
-struct RemoteSegment {
-    connection: Arc<Connection>,
-    address: u64,
-}
-
-impl Pool {
-    pub(super) fn new(connection: &Arc<Connection>, spec: PoolSpec) -> Self {
-        // Relaxed: the numbers need only differ.
-        static POOLS: AtomicU64 = AtomicU64::new(0);
-        Self { connection: connection.clone(), number: POOLS.fetch_add(1, Relaxed), spec }
-    }
-
-    fn map(
-        &self,
-        offset: usize,
-        len: usize,
-        fd: Option<OwnedFd>,
-    ) -> Result<(Box<RemoteSegment>, Loan<[u8]>)> {
-        let setup = SetupRequest::Map {
-            pool: self.number,
-            spec: self.spec,
-            offset,
-            len,
-            is_new: fd.is_none(),
-        };
-        let (address, response) = self.connection.call::<u64>(setup, fd)?;
-        let segment = Box::new(RemoteSegment { connection: self.connection.clone(), address });
-        if !address.is_multiple_of(4096) || address.checked_add(len as u64).is_none() {
-            return Err(self.connection.error("it gave an address that no segment can have"));
-        }
-        Ok((segment, response))
-    }
-}
-
-impl Reservation for Pool {
-    fn create(&self, offset: usize, len: usize) -> Result<(Box<dyn Segment>, OwnedFd)> {
-        let (segment, response) = self.map(offset, len, None)?;
-        let lacking =
-            || self.connection.error("a segment's descriptor did not come; check `ulimit -n`");
-        Ok((segment, response.take_descriptor().ok_or_else(lacking)?))
-    }
-
-    fn open(&self, offset: usize, len: usize, fd: BorrowedFd<'_>) -> Result<Box<dyn Segment>> {
-        let fd =
-            fd.try_clone_to_owned().map_err(|error| self.connection.error(&error.to_string()))?;
-        Ok(self.map(offset, len, Some(fd))?.0)
-    }
-}
-
-impl Drop for Pool {
-    fn drop(&mut self) {
-        if !self.spec.memory.is_host() {
-            self.connection.free(Resource::Pool { number: self.number });
-        }
-    }
-}
-
-impl Segment for RemoteSegment {
-    fn address(&self) -> u64 {
-        self.address
-    }
-}
-
-impl Drop for RemoteSegment {
-    fn drop(&mut self) {
-        self.connection.free(Resource::Segment { address: self.address });
-    }
-}
+use super::Served;
 
 impl Served {
     /// Sets a loan to `elements`, after all launches so far, and waits for that.
