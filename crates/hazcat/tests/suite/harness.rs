@@ -17,7 +17,8 @@ use std::{
     },
     path::{Path, PathBuf},
     process::{self, Command, ExitStatus, Stdio},
-    thread,
+    sync::mpsc,
+    thread::{self, Scope, ScopedJoinHandle},
     time::{Duration, Instant},
 };
 
@@ -177,9 +178,40 @@ pub fn eventually(what: &str, mut condition: impl FnMut() -> bool) {
     }
 }
 
+/// Runs a wait whose time-out is [`TIMEOUT`], and fails if it lasted that long. A wait looks once
+/// more when its time is up, so its result does not show whether it was woken.
+#[track_caller]
+pub fn in_time<T>(wait: impl FnOnce() -> T) -> T {
+    let start = Instant::now();
+    let outcome = wait();
+    assert!(start.elapsed() < TIMEOUT, "nothing ended the wait before its time-out");
+    outcome
+}
+
+/// Starts a thread, and waits until it sleeps in `work` or has finished.
+pub fn spawn_until_asleep<'scope, T: Send + 'scope>(
+    scope: &'scope Scope<'scope, '_>,
+    work: impl FnOnce() -> T + Send + 'scope,
+) -> ScopedJoinHandle<'scope, T> {
+    let (tell, told) = mpsc::channel();
+    let thread = scope.spawn(move || {
+        tell.send(fs::canonicalize("/proc/thread-self/status").unwrap()).unwrap();
+        work()
+    });
+    let status = told.recv().unwrap();
+    eventually("the thread sleeps", || {
+        thread.is_finished() || fs::read_to_string(&status).is_ok_and(|s| s.contains("State:\tS"))
+    });
+    thread
+}
+
+pub fn runtime() -> tokio::runtime::Runtime {
+    tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap()
+}
+
 #[track_caller]
 pub fn next<T: Kind + ?Sized, D>(subscriber: &mut Subscriber<T, D>) -> Loan<T, D> {
-    subscriber.recv_timeout(TIMEOUT).unwrap().expect("no message came")
+    in_time(|| subscriber.recv_timeout(TIMEOUT)).unwrap().expect("no message came")
 }
 
 /// Bytes that differ for each seed, and are never zero.

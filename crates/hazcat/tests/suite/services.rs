@@ -19,7 +19,7 @@ use rustix::process::Signal;
 
 use crate::{
     devices::{Device, on_every_device},
-    harness::{Line, TIMEOUT, World, eventually, pattern},
+    harness::{Line, TIMEOUT, World, eventually, in_time, pattern, runtime},
 };
 
 const NAME: &str = "/double";
@@ -32,12 +32,12 @@ fn server(node: &Node) -> Server<u64, u64> {
 /// A client that has its server.
 fn client(node: &Node) -> Client<u64, u64> {
     let client = node.client(NAME).build().unwrap();
-    client.wait_for_server(TIMEOUT).unwrap();
+    in_time(|| client.wait_for_server(TIMEOUT)).unwrap();
     client
 }
 
 fn take(server: &mut Server<u64, u64>) -> (Loan<u64>, Reply<u64>) {
-    server.recv_timeout(TIMEOUT).unwrap().expect("no request came")
+    in_time(|| server.recv_timeout(TIMEOUT)).unwrap().expect("no request came")
 }
 
 fn double((request, reply): (Loan<u64>, Reply<u64>)) {
@@ -69,17 +69,13 @@ fn ask(client: &Client<u64, u64>, number: u64) -> Call<u64> {
 
 #[track_caller]
 fn check(client: &Client<u64, u64>, number: u64) {
-    assert_eq!(*ask(client, number).wait(TIMEOUT).unwrap(), 2 * number);
+    assert_eq!(*in_time(|| ask(client, number).wait(TIMEOUT)).unwrap(), 2 * number);
 }
 
 #[track_caller]
 fn assert_gone(call: &mut Call<u64>) {
-    let outcome = call.wait(TIMEOUT);
+    let outcome = in_time(|| call.wait(TIMEOUT));
     assert!(matches!(outcome, Err(Error::NoServer { .. })), "{outcome:?}");
-}
-
-fn runtime() -> tokio::runtime::Runtime {
-    tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap()
 }
 
 #[test]
@@ -448,7 +444,8 @@ fn a_wait_set_takes_a_server_and_calls_carry_info_and_headers() {
     let (mut idle, mut turner) =
         (server(&node), node.server::<Image, Image>("/turn").build().unwrap());
     let caller = caller.spawn();
-    assert_eq!(WaitSet::new().wait(&mut [&mut idle, &mut turner], Some(TIMEOUT)).unwrap(), Some(1));
+    let woken = in_time(|| WaitSet::new().wait(&mut [&mut idle, &mut turner], Some(TIMEOUT)));
+    assert_eq!(woken.unwrap(), Some(1));
     let (image, reply) = turner.try_recv().unwrap().unwrap();
     let info = ImageInfo::new(image.info().height, image.info().width, Encoding::MONO8);
     let mut turned = reply.loan_with(info).unwrap();

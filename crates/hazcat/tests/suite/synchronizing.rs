@@ -9,7 +9,7 @@ use hazcat::{
 
 use crate::{
     devices::{Device, on_every_device},
-    harness::{TIMEOUT, World, eventually, pattern},
+    harness::{TIMEOUT, World, eventually, in_time, pattern},
 };
 
 on_every_device!(only_paired_messages_are_uploaded_and_once_for_all_on_the_device);
@@ -39,7 +39,7 @@ fn send(out: &mut Publisher<[u8]>, stamps: impl IntoIterator<Item = i64>) {
 }
 
 fn next<D: 'static>(sets: &mut Synchronizer<Two<D>>) -> [i64; 2] {
-    let (a, b) = sets.recv_timeout(TIMEOUT).unwrap().expect("no set came");
+    let (a, b) = in_time(|| sets.recv_timeout(TIMEOUT)).unwrap().expect("no set came");
     [a.header().stamp(), b.header().stamp()]
 }
 
@@ -135,7 +135,7 @@ fn three_kinds_in_three_domains_wake_a_wait_set() {
     let mut sets = Synchronizer::approximate(three, Duration::from_nanos(5)).unwrap();
     let mut idle = node.subscriber::<u64>("/idle").build().unwrap();
     let waiter = std::thread::spawn(move || {
-        let woken = WaitSet::new().wait(&mut [&mut idle, &mut sets], Some(TIMEOUT));
+        let woken = in_time(|| WaitSet::new().wait(&mut [&mut idle, &mut sets], Some(TIMEOUT)));
         assert_eq!(woken.unwrap(), Some(1));
         let (a, b, c) = sets.try_recv().unwrap().unwrap();
         [a.header(), b.header(), c.header()].map(|header| header.stamp())
@@ -200,7 +200,7 @@ fn only_paired_messages_are_uploaded_and_once_for_all_on_the_device<D: Device>()
         let mut sets = Synchronizer::exact(two(&world.node("reader"), &device, 64)).unwrap();
         line.say("linked");
         for stamp in (0..=60).step_by(6) {
-            let (a, b) = sets.recv_timeout(TIMEOUT).unwrap().unwrap();
+            let (a, b) = in_time(|| sets.recv_timeout(TIMEOUT)).unwrap().unwrap();
             assert_eq!([a.header().stamp(), b.header().stamp()], [stamp; 2]);
             assert!(device.read(&a) == body(stamp) && device.read(&b) == body(stamp));
         }

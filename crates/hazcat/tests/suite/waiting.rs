@@ -6,7 +6,7 @@ use futures_util::{FutureExt, StreamExt};
 use hazcat::{Publisher, Subscriber, WaitSet, sim::Sim};
 use rustix::event::{PollFd, PollFlags, poll};
 
-use crate::harness::{Role, TIMEOUT, World, eventually, next, send_number};
+use crate::harness::{Role, TIMEOUT, World, eventually, in_time, next, runtime, send_number};
 
 const ROUNDS: u64 = 3000;
 
@@ -30,17 +30,13 @@ fn play_ping_pong(spin: Duration, mut wait: impl FnMut(&mut Subscriber<u64>) -> 
     eventually("the echo subscribes", || ping.subscriber_count() == 1);
     for number in 0..ROUNDS {
         send_number(&mut ping, number);
-        assert_eq!(wait(&mut pong), number);
+        assert_eq!(in_time(|| wait(&mut pong)), number);
     }
     child.finish();
 }
 
 fn is_readable(fd: impl AsFd, timeout: Duration) -> bool {
     poll(&mut [PollFd::new(&fd, PollFlags::IN)], Some(&timeout.try_into().unwrap())).unwrap() == 1
-}
-
-fn runtime() -> tokio::runtime::Runtime {
-    tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap()
 }
 
 fn three_queued(world: &World) -> (Publisher<u64>, Subscriber<u64>) {
@@ -168,12 +164,13 @@ fn a_cancelled_wait_loses_no_message_that_is_being_uploaded() {
     let (open, gate) = std::sync::mpsc::channel::<()>();
     device.copy_stream().run(move || _ = gate.recv()).unwrap();
     send_number(&mut out, 7);
-    runtime().block_on(async {
+    let runtime = runtime();
+    runtime.block_on(async {
         assert!(subscriber.recv_async().now_or_never().is_none());
         drop(open);
-        let loan = tokio::time::timeout(TIMEOUT, subscriber.recv_async()).await.unwrap().unwrap();
-        assert_eq!(loan.header().sequence(), 0);
     });
+    let wait = async { tokio::time::timeout(TIMEOUT, subscriber.recv_async()).await };
+    assert_eq!(in_time(|| runtime.block_on(wait)).unwrap().unwrap().header().sequence(), 0);
     assert_eq!(subscriber.status().copies.uploads, 1);
 }
 
