@@ -60,7 +60,7 @@ fn a_publisher_that_never_published_ends_the_wait() {
     let out = node.publisher::<u64>("/t").build().unwrap();
     let mut input = node.subscriber::<u64>("/t").build().unwrap();
     drop(out);
-    assert_eq!(rest(&mut input), []);
+    assert_eq!(rest(&mut input), [0; 0]);
 }
 
 #[tokio::test]

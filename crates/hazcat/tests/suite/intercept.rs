@@ -9,6 +9,8 @@ use std::{
     thread,
 };
 
+use hazcat::Node;
+
 /// A system call that is about to be made.
 pub struct Call {
     pub number: libc::c_long,
@@ -18,7 +20,29 @@ pub struct Call {
 
 /// From now on, every system call of this thread and those that it starts waits for `before`,
 /// which must not need a lock that the calling thread may have.
-pub fn intercept(mut before: impl FnMut(Call) + Send + 'static) {
+pub fn intercept(before: impl FnMut(Call) + Send + 'static) {
+    intercept_all_but(&[], before);
+}
+
+/// Starts a node whose background threads wait for `before` at each system call. The calling
+/// thread is not filtered.
+///
+/// The calls of locks and of the heap go ahead, so that a halted thread keeps no lock of the C
+/// library's, and wakes whoever waits for one that it has let go.
+pub fn intercepted_node(name: &str, mut before: impl FnMut() + Send + 'static) -> Node {
+    let start = move || {
+        let free = [libc::SYS_futex, libc::SYS_brk, libc::SYS_mprotect, libc::SYS_madvise];
+        intercept_all_but(&free, move |call| {
+            if !call.is_callers {
+                before();
+            }
+        });
+        Node::new(name).unwrap()
+    };
+    thread::scope(|scope| scope.spawn(start).join().unwrap())
+}
+
+fn intercept_all_but(free: &[libc::c_long], mut before: impl FnMut(Call) + Send + 'static) {
     // Polled, because waking the other thread would be a system call that waits for it.
     static LISTENER: AtomicI32 = AtomicI32::new(-2);
     // SAFETY: it takes no arguments.
@@ -47,9 +71,15 @@ pub fn intercept(mut before: impl FnMut(Call) + Send + 'static) {
         thread::yield_now();
     }
 
-    let code = (libc::BPF_RET | libc::BPF_K) as u16;
-    let mut every_call = libc::sock_filter { code, jt: 0, jf: 0, k: libc::SECCOMP_RET_USER_NOTIF };
-    let program = libc::sock_fprog { len: 1, filter: &mut every_call };
+    let step = |code: u32, k, jf| libc::sock_filter { code: code as u16, jt: 0, jf, k };
+    // The call's number is the first word of what a filter is given.
+    let mut steps = vec![step(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, 0, 0)];
+    for &number in free {
+        steps.push(step(libc::BPF_JMP | libc::BPF_JEQ, number as u32, 1));
+        steps.push(step(libc::BPF_RET, libc::SECCOMP_RET_ALLOW, 0));
+    }
+    steps.push(step(libc::BPF_RET, libc::SECCOMP_RET_USER_NOTIF, 0));
+    let program = libc::sock_fprog { len: steps.len() as u16, filter: steps.as_mut_ptr() };
     // SAFETY: the first call takes integers, and the second copies a program that outlives it.
     let listener = unsafe {
         libc::prctl(libc::PR_SET_NO_NEW_PRIVS, 1usize, 0usize, 0usize, 0usize);

@@ -4,13 +4,16 @@
 //! are ignored unless asked for.
 
 mod devices;
+mod gate;
 mod harness;
 mod intercept;
+mod user;
 
 mod clouds;
 mod conformance;
 mod control;
 mod copies;
+mod crowds;
 mod device_faults;
 mod domains;
 mod endings;
@@ -18,12 +21,18 @@ mod gpu_cudarc;
 mod lending;
 mod limits;
 mod messages;
+mod ordering;
+mod pools;
 mod processes;
 mod real_time;
+mod responses;
 mod scale;
 mod services;
+mod shared_copies;
+mod stalls;
 mod storm;
 mod synchronizing;
+mod time_outs;
 mod topics;
 mod waiting;
 mod watching;

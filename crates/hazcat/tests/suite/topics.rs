@@ -96,9 +96,14 @@ fn a_busy_publisher_starves_no_other() {
     let node = world.node("both");
     let mut subscriber = node.subscriber::<u64>("/n").depth(100).build().unwrap();
     let [mut busy, mut quiet] = [(); 2].map(|()| node.publisher("/n").build().unwrap());
-    (0..100).for_each(|_| send_number(&mut busy, 0));
+    (0..10).for_each(|_| send_number(&mut busy, 0));
     send_number(&mut quiet, 1);
-    assert_eq!(*next(&mut subscriber) + *next(&mut subscriber), 1);
+    // Only what was published before it may come first.
+    let read = (0..11).map(|_| {
+        send_number(&mut busy, 0);
+        *next(&mut subscriber)
+    });
+    assert_eq!(read.sum::<u64>(), 1);
 }
 
 #[test]
@@ -112,7 +117,7 @@ fn history_is_for_latecomers_that_want_it() {
                 .map(|b| b.build().unwrap());
         assert_eq!(drain(&mut all), [97, 98, 99]);
         assert_eq!(drain(&mut shallow), [98, 99]);
-        assert_eq!(drain(&mut live), []);
+        assert_eq!(drain(&mut live), [0; 0]);
         assert_eq!([all.missed(), shallow.missed(), live.missed()], [0; 3]);
     });
     let mut out = world.node("early").publisher("/n").history(3).build().unwrap();

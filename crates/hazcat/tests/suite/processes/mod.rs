@@ -10,12 +10,14 @@ mod containers;
 mod crashes;
 mod delivery;
 mod directory;
+mod exit;
 mod fork;
 mod names;
 mod shortages;
 mod signals;
 mod stops;
 mod users;
+mod wake_ups;
 
 use std::{fs, path::Path};
 

@@ -3,7 +3,8 @@
 use std::{
     env,
     ffi::{CStr, CString},
-    fs, io,
+    fs::{self, File},
+    io, iter,
     os::unix::{ffi::OsStrExt, process::CommandExt},
     path::Path,
     process::Command,
@@ -114,4 +115,13 @@ impl Drop for Lowered {
     fn drop(&mut self) {
         setrlimit(self.0, self.1).unwrap();
     }
+}
+
+/// Sets `ulimit -n 64`, and uses up all but `spare` of those. The limit is dropped first, so that
+/// the shortage ends at once: a node that tried again as the files closed would fail in a new way.
+pub fn hoard_descriptors(spare: usize) -> (Lowered, Vec<File>) {
+    let limit = ulimit(Resource::Nofile, 64);
+    let mut hoard: Vec<_> = iter::from_fn(|| File::open("/dev/null").ok()).collect();
+    hoard.truncate(hoard.len() - spare);
+    (limit, hoard)
 }

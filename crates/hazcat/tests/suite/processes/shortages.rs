@@ -1,18 +1,14 @@
 //! Short of anything, a call works or names the limit. Nothing is lost in silence, and all works
 //! again when the shortage is over.
 
-use std::{
-    fmt::Debug,
-    fs::{self, File},
-    iter,
-};
+use std::{fmt::Debug, fs, iter};
 
 use hazcat::{Host, Node, Publisher, Result};
 use rustix::process::Resource;
 
 use super::{
     Caller, Echo, listing,
-    sandbox::{self, Lowered, ulimit},
+    sandbox::{self, Lowered, hoard_descriptors, ulimit},
 };
 use crate::harness::{TIMEOUT, World, eventually, next, send, send_number};
 
@@ -184,15 +180,6 @@ fn a_full_container_is_an_error_and_not_the_oom_killer() {
 fn a_full_container_is_an_error_with_the_older_control_groups_too() {
     let files = ["memory.limit_in_bytes", "memory.usage_in_bytes", "total_inactive_file"];
     full_control_group("4:memory:/robot/camera\n0::/\n", "/sys/fs/cgroup/memory/robot", files);
-}
-
-/// Sets `ulimit -n 64`, and uses up all but `spare` of those. The limit is dropped first, so that
-/// the shortage ends at once: a node that tried again as the files closed would fail in a new way.
-fn hoard_descriptors(spare: usize) -> (Lowered, Vec<File>) {
-    let limit = ulimit(Resource::Nofile, 64);
-    let mut hoard: Vec<_> = iter::from_fn(|| File::open("/dev/null").ok()).collect();
-    hoard.truncate(hoard.len() - spare);
-    (limit, hoard)
 }
 
 #[test]
