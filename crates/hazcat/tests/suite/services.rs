@@ -291,11 +291,11 @@ fn calls_outlive_their_client() {
     let [first, second] = [(); 2].map(|()| take(&mut server));
     assert!(first.1.has_client());
     double(first);
-    drop(second);
     assert_eq!(*answered.wait(TIMEOUT).unwrap(), 2);
     assert!(server.recv_timeout(MOMENT).unwrap().is_none());
     drop(server);
     assert_gone(&mut orphaned);
+    drop(second);
 }
 
 #[test]
