@@ -18,9 +18,9 @@ use rustix::io::Errno;
 use rustix::process::{Pid, Signal, WaitId, WaitIdOptions};
 use tempfile::TempDir;
 
+use crate::env::iceoryx_prefix;
 use crate::os;
-use crate::transport::iceoryx;
-use crate::worker::{Command, Outcome, Part, Reply, Round};
+use crate::protocol::{AnyPart, Command, Outcome, Reply, Round};
 
 /// How long idle workers get to exit by themselves.
 const GRACE: Duration = Duration::from_secs(5);
@@ -129,7 +129,7 @@ impl Crew {
     /// session has.
     pub fn open<I>(&mut self, label: &str, parts: impl FnOnce(&str) -> I) -> Result<Session>
     where
-        I: IntoIterator<Item = (usize, Part)>,
+        I: IntoIterator<Item = (usize, AnyPart)>,
     {
         self.sessions += 1;
         let session = self.sessions;
@@ -231,7 +231,7 @@ impl Drop for Crew {
             let _ =
                 rustix::process::kill_process_group(Pid::from_child(&worker.child), Signal::KILL);
         }
-        let mut litter = vec![iceoryx::prefix(self.directory.path())];
+        let mut litter = vec![iceoryx_prefix(self.directory.path())];
         for worker in &mut self.workers {
             let _ = worker.child.wait();
             // The CUDA driver leaves this behind a process that has shared events, as PyTorch does.

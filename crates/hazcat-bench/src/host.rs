@@ -3,9 +3,11 @@
 use anyhow::{Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 
+use crate::env::Env;
+use crate::protocol::{Outcome, Round};
+use crate::role::{Role, role};
 use crate::transport::{Contender, Receiver, Sender, Topic, Transport};
 use crate::transport::{bare::Bare, hazcat::Hazcat, iceoryx::Iceoryx, socket::Socket};
-use crate::worker::{Env, Outcome, Role, Round, role};
 use crate::{os, pattern};
 
 /// The sizes for which typed payloads are compiled in.

@@ -8,10 +8,12 @@ use serde::{Deserialize, Serialize};
 
 use super::{Cpus, up_to};
 use crate::crew::Crew;
+use crate::env::Env;
+use crate::protocol::{AnyPart, Outcome, Round};
 use crate::report::{Case, Report, Table, Target};
+use crate::role::{PATIENCE, Role, role};
 use crate::stats::{median, p99};
 use crate::transport::Contender;
-use crate::worker::{self, Env, Outcome, Role, Round, role};
 use crate::{os, pattern};
 
 type Body = [u8; 64];
@@ -38,7 +40,7 @@ impl Args {
                 crew.open(contender.name(), |name| {
                     [0, 1].map(|at| {
                         let (name, is_server, cpu) = (name.to_owned(), at == 1, cpus[at]);
-                        (at, worker::Part::Calls(Part { contender, name, is_server, cpu }))
+                        (at, AnyPart::new(Part { contender, name, is_server, cpu }))
                     })
                 })
             };
@@ -95,11 +97,11 @@ impl Part {
             }));
         }
         let client = node.client::<Body, Body>(&self.name).spin(Duration::MAX).build()?;
-        client.wait_for_server(worker::PATIENCE)?;
+        client.wait_for_server(PATIENCE)?;
         Ok(self.repeat(move |number| {
             let mut request = client.loan()?;
             pattern::write(&mut *request, number, false);
-            pattern::check(&*client.call(request, worker::PATIENCE)?, !number, false)
+            pattern::check(&*client.call(request, PATIENCE)?, !number, false)
         }))
     }
 

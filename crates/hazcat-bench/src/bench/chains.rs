@@ -10,9 +10,9 @@ use super::{Device, up_to};
 use crate::crew::Crew;
 use crate::lane::Way;
 use crate::lane::server::Assumed;
+use crate::protocol::Command;
 use crate::report::{Case, Report, Table, Target};
 use crate::stats::{median, quantile};
-use crate::worker::Command;
 
 /// In milliseconds, the most urgent first. Their workers have the same indices.
 const PERIODS: [u32; 6] = [20, 40, 50, 80, 100, 200];

@@ -13,13 +13,15 @@ use serde::{Deserialize, Serialize};
 
 use super::{Device, up_to};
 use crate::crew::{Crew, alternate};
-use crate::flow::graph::Place;
+use crate::env::Env;
 use crate::os;
+use crate::place::Place;
+use crate::protocol::{AnyPart, Command, Outcome, Round};
 use crate::report::{Case, Report, Table, Target};
 use crate::rig::kernel::{CONTROL_BLOCK, Kernel};
 use crate::rig::{Memory, Rig};
+use crate::role::{PATIENCE, Role, role};
 use crate::stats::quantile;
-use crate::worker::{self, Command, Env, Outcome, PATIENCE, Role, Round, role};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -90,8 +92,7 @@ impl Args {
         let ends = if scheme == Scheme::Copies { 0 } else { 2 };
         let tasks = [(0, Task::Sensor), (1, Task::Actuator), (2, Task::Owner)];
         let mut session = crew.open(scheme.name(), |name| {
-            let part =
-                |task| worker::Part::Control(Part { task, scheme, place, name: name.into() });
+            let part = |task| AnyPart::new(Part { task, scheme, place, name: name.into() });
             tasks[2 - ends..].iter().map(|&(at, task)| (at, part(task))).collect::<Vec<_>>()
         })?;
         if scheme == Scheme::Copies {
@@ -150,7 +151,7 @@ impl Part {
         match self.task {
             Task::Sensor => self.sensor(env),
             Task::Actuator => self.actuator(env),
-            Task::Owner if self.scheme == Scheme::Copies => copies(env.rig(self.place)?.clone()),
+            Task::Owner if self.scheme == Scheme::Copies => copies(Rig::shared(env, self.place)?),
             Task::Owner => self.owner(env),
         }
     }
@@ -162,7 +163,8 @@ impl Part {
 
     fn sensor(&self, env: &Env) -> Result<Box<dyn Role>> {
         let node = env.hazcat()?;
-        let rig = env.rig(if self.scheme == Scheme::Mapped { self.place } else { Place::Cpu })?;
+        let rig =
+            Rig::shared(env, if self.scheme == Scheme::Mapped { self.place } else { Place::Cpu })?;
         let mut sensor = match &rig.gpu {
             Some(gpu) => Sensor::<Input>::open(node, &self.name, gpu.mapped()?, PATIENCE)?,
             None => Sensor::open(node, &self.name, &Host, PATIENCE)?,
@@ -199,7 +201,7 @@ impl Part {
     }
 
     fn owner(&self, env: &Env) -> Result<Box<dyn Role>> {
-        let (node, name, rig) = (env.hazcat()?, &self.name, env.rig(self.place)?.clone());
+        let (node, name, rig) = (env.hazcat()?, &self.name, Rig::shared(env, self.place)?);
         let controller = match (&rig.gpu, self.scheme) {
             (Some(gpu), Scheme::Mapped) => {
                 Controller::new(node, name, gpu.mapped()?, gpu.pinned()?)

@@ -8,11 +8,12 @@ use anyhow::{Context, Result};
 use super::{Course, Device, up_to};
 use crate::crew::{Crew, alternate};
 use crate::flow::Route;
-use crate::flow::graph::{Graph, Place};
+use crate::flow::graph::Graph;
+use crate::place::Place;
+use crate::protocol::Command;
 use crate::report::{Case, Chart, Report, Table, Target};
 use crate::stats::mean;
 use crate::transport::Wait;
-use crate::worker::Command;
 
 #[derive(clap::Args)]
 pub struct Args {

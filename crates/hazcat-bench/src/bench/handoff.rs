@@ -5,18 +5,26 @@ use std::process;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use serde::Serialize;
 
 use super::{Course, Device, up_to};
 use crate::crew::{Crew, alternate};
 use crate::flow::Route;
 use crate::flow::graph::{Graph, Work};
+use crate::protocol::AnyPart;
 use crate::report::{Case, Report, Table, Target};
 use crate::stats::median;
 use crate::transport::Wait;
-use crate::worker::Part;
 
 /// The size of the message, in 32-bit words.
 const WORDS: usize = 256;
+
+/// The part that `torch_handoff.py` plays.
+#[derive(Serialize)]
+struct TorchPart {
+    reuse: bool,
+    words: usize,
+}
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -64,7 +72,7 @@ impl Args {
                 ),
                 ("PyTorch, tensor shared in advance", true, None),
             ] {
-                let part = (python, Part::Torch { reuse, words: WORDS });
+                let part = (python, AnyPart::new(TorchPart { reuse, words: WORDS }));
                 let session = crew.open(name, |_| [part]).context(advice)?;
                 crew.run(&session, 5, false)?;
                 entries.push((name, session, target));

@@ -7,10 +7,10 @@ use anyhow::Result;
 use super::{Cpus, up_to};
 use crate::crew::Crew;
 use crate::host::{self, SIZES, Task};
+use crate::protocol::AnyPart;
 use crate::report::{Case, Chart, Report, Table, Target, size};
 use crate::stats::{median, p99};
 use crate::transport::{Contender, Topic, Wait};
-use crate::worker::Part;
 
 const CONTENDERS: [Contender; 4] =
     [Contender::Hazcat, Contender::Iceoryx, Contender::Socket, Contender::Bare];
@@ -49,7 +49,7 @@ fn measure(
                         ..Topic::new(format!("{prefix}_{name}"), bytes, wait)
                     };
                     let part = |task, cpu| {
-                        Part::Host(host::Part { contender, task, topic: topic("ping"), cpu })
+                        AnyPart::new(host::Part { contender, task, topic: topic("ping"), cpu })
                     };
                     [
                         (0, part(Task::Ping { replies: topic("echo"), loan_ahead }, cpus[0])),

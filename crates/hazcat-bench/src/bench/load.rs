@@ -8,12 +8,14 @@ use serde::{Deserialize, Serialize};
 
 use super::calibrate;
 use crate::crew::{Crew, Session};
-use crate::flow::graph::Place;
+use crate::env::Env;
 use crate::lane::server::{self, Assumed, BLOCK};
 use crate::lane::{BYTES, Lane, Load, Way, WithLane};
 use crate::os;
+use crate::place::Place;
+use crate::protocol::{AnyPart, Outcome, Round};
 use crate::report::{Case, Target};
-use crate::worker::{self, Env, Outcome, Role, Round, role};
+use crate::role::{Role, role};
 
 pub const MILLISECOND: Duration = Duration::from_millis(1);
 /// How many times a millisecond of work fills the GPU.
@@ -71,8 +73,8 @@ pub struct Part {
 }
 
 /// The part of worker `at` in the session with this prefix.
-pub fn part(prefix: &str, at: usize, way: Way, task: Task) -> (usize, worker::Part) {
-    (at, worker::Part::Load(Part { way, task, topic: format!("{prefix}/load{at}") }))
+pub fn part(prefix: &str, at: usize, way: Way, task: Task) -> (usize, AnyPart) {
+    (at, AnyPart::new(Part { way, task, topic: format!("{prefix}/load{at}") }))
 }
 
 /// Finds a millisecond of work with worker `at`, and then starts a server there.
@@ -85,7 +87,7 @@ pub fn serve(
     let trial =
         crew.open("calibration", |it| [part(it, at, Way::Direct(place), Task::Calibrate)])?;
     let found = crew.run(&trial, 0, false)?.remove(0).samples;
-    let server = worker::Part::Server(server::Part { place, chains: Some(chains) });
+    let server = AnyPart::new(server::Part { place, chains: Some(chains) });
     let server = crew.open("the server", |_| [(at, server)])?;
     Ok((Load { blocks: found[0] as u32, steps: found[1] as u32 }, server))
 }

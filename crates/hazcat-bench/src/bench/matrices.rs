@@ -10,13 +10,15 @@ use serde::{Deserialize, Serialize};
 
 use super::{Device, up_to};
 use crate::crew::{Crew, alternate};
-use crate::flow::graph::Place;
+use crate::env::Env;
 use crate::os;
+use crate::place::Place;
+use crate::protocol::{AnyPart, Command, Outcome};
 use crate::report::{Case, Chart, Report, Table};
 use crate::rig::Rig;
 use crate::rig::kernel::Kernel;
+use crate::role::{Role, role};
 use crate::stats::median;
-use crate::worker::{self, Command, Env, Outcome, Role, role};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -78,7 +80,7 @@ impl Args {
         let open = |&(scheme, name)| {
             crew.open(name, |topic| {
                 let part = Part { topic: topic.into(), scheme, place, n, multiplies };
-                [(0, worker::Part::Matrices(part))]
+                [(0, AnyPart::new(part))]
             })
         };
         let sessions = schemes.iter().map(open).collect::<Result<Vec<_>>>()?;
@@ -164,7 +166,7 @@ impl Layout {
 
 impl Part {
     pub fn open(self, env: &Env) -> Result<Box<dyn Role>> {
-        let rig = env.rig(self.place)?.clone();
+        let rig = Rig::shared(env, self.place)?;
         let layout = match (&rig.gpu, self.scheme) {
             (None, _) => self.lay_out(env, &Host, &Host, Some(directly)),
             (Some(gpu), Scheme::Copies | Scheme::Pinned) => {

@@ -25,13 +25,14 @@ use anyhow::{Context, Result, bail, ensure};
 use clap::builder::RangedU64ValueParser;
 
 use crate::crew::{Crew, Session};
-use crate::flow::graph::{Graph, Place, Work};
-use crate::flow::{self, Alone, Digest, Route};
+use crate::flow::graph::{Graph, Work};
+use crate::flow::{self, Alone, Route};
 use crate::os;
+use crate::place::{Place, gpu_name};
+use crate::protocol::{AnyPart, Digest, Outcome};
 use crate::report::Target;
 use crate::stats::median;
 use crate::transport::Wait;
-use crate::worker::{Outcome, Part};
 
 /// Parses a number from 1 to `most`.
 fn up_to<T: TryFrom<u64>>(most: u64) -> RangedU64ValueParser<T> {
@@ -103,7 +104,7 @@ impl Device {
         if self.cpu_only {
             return Ok((Place::Cpu, None));
         }
-        let name = flow::gpu::name().context("this benchmark needs a GPU, or else --cpu-only")?;
+        let name = gpu_name().context("this benchmark needs a GPU, or else --cpu-only")?;
         Ok((Place::Gpu, Some(name)))
     }
 }
@@ -121,7 +122,7 @@ impl Course {
         // The filter rounds differently on the CPU and the GPU; all else is exact on both.
         let filter = graph.nodes.iter().position(|node| matches!(node.work, Work::Filter { .. }));
         let place = filter.map_or(Place::Cpu, |index| graph.nodes[index].place);
-        let part = (first + filter.unwrap_or(0), Part::Alone(Alone(graph.all_on(place))));
+        let part = (first + filter.unwrap_or(0), AnyPart::new(Alone(graph.all_on(place))));
         let reference = crew.open("the reference", |_| [part])?;
         let expected = crew.run(&reference, 0, true)?.remove(0).digests;
         Ok(Self { graph, first, expected })
@@ -138,7 +139,7 @@ impl Course {
         let session = crew.open(route.name(), |prefix| {
             let part = |index| {
                 let (prefix, graph) = (prefix.to_owned(), self.graph.clone());
-                Part::Flow(flow::Part { prefix, graph, index, route, wait, period })
+                AnyPart::new(flow::Part { prefix, graph, index, route, wait, period })
             };
             (0..self.graph.nodes.len()).map(|at| (self.first + at, part(at))).collect::<Vec<_>>()
         })?;

@@ -6,12 +6,13 @@ use anyhow::Result;
 
 use super::{Course, Device, up_to};
 use crate::crew::{Crew, alternate};
-use crate::flow::graph::{Graph, Place, Work};
+use crate::flow::graph::{Graph, Work};
 use crate::flow::{Alone, Route};
+use crate::place::Place;
+use crate::protocol::{AnyPart, Command, Outcome};
 use crate::report::{Case, Report, Table, Target};
 use crate::stats::{median, p99};
 use crate::transport::Wait;
-use crate::worker::{Command, Outcome, Part};
 
 const NODES: [&str; 4] = ["camera", "first filter", "second filter", "sink"];
 
@@ -81,7 +82,7 @@ impl Pipeline {
         let [by_hand, registered, plain] = targets.map(Some);
         let host = self.race(&mut crew, &course, [None, by_hand, registered, plain])?;
 
-        let alone = Part::Alone(Alone(self.frame.chain(place, 1, false)));
+        let alone = AnyPart::new(Alone(self.frame.chain(place, 1, false)));
         let alone = crew.open("the filter alone", |_| [(1, alone)])?;
         let times = alternate(&[alone], self.rounds, |alone| crew.run(alone, self.count, false))?;
         let kernel = Case::new("", [("one filter", latencies(&times[0], median), None)]);

@@ -9,9 +9,11 @@ use serde::{Deserialize, Serialize};
 
 use super::up_to;
 use crate::crew::{Crew, alternate};
+use crate::env::Env;
 use crate::os;
+use crate::protocol::{AnyPart, Outcome, Round};
 use crate::report::{Case, Report, Table, Target, size};
-use crate::worker::{self, Env, Outcome, Role, Round};
+use crate::role::Role;
 
 /// The messages that fill a pool.
 const HOLDS: usize = 4;
@@ -36,7 +38,7 @@ impl Args {
             let mut crew = Crew::start(["publisher", "subscriber"], timeout)?;
             let parts = [Part::Owner { bytes, holder: crew.process_id(1) }, Part::Holder { heap }];
             let mut session =
-                crew.open("Hazcat", |_| parts.map(worker::Part::Recovery).into_iter().enumerate())?;
+                crew.open("Hazcat", |_| parts.map(AnyPart::new).into_iter().enumerate())?;
             crew.run(&session, 0, false)?;
             session.split_off(1);
             Ok(crew.run(&session, 0, false)?[0].samples[0] / 1e6)

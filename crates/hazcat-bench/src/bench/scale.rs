@@ -9,9 +9,11 @@ use serde::{Deserialize, Serialize};
 
 use super::up_to;
 use crate::crew::{Crew, alternate};
+use crate::env::Env;
 use crate::os;
+use crate::protocol::{AnyPart, Command, Outcome, Round};
 use crate::report::{Case, Report, Table, Target};
-use crate::worker::{self, Command, Env, Outcome, Role, Round};
+use crate::role::Role;
 
 /// In the mesh: the topics that each process publishes, and the subscribers of each.
 const TOPICS_EACH: usize = 10;
@@ -115,8 +117,7 @@ fn turn(parts: &[Part], timeout: Duration) -> Result<Turn> {
         Ok(replies.flat_map(|reply| reply.memory).map(|memory| memory.data() as f64).sum())
     };
     let (before, start) = (memory(&mut crew)?, os::now());
-    let session =
-        crew.open("Hazcat", |_| parts.iter().cloned().map(worker::Part::Scale).enumerate())?;
+    let session = crew.open("Hazcat", |_| parts.iter().cloned().map(AnyPart::new).enumerate())?;
     crew.run(&session, 0, false)?;
     Ok(Turn {
         nanoseconds: (os::now() - start) as f64,

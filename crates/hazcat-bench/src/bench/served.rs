@@ -12,13 +12,15 @@ use super::load::{self, Task};
 use super::pipeline::Frame;
 use super::{Course, up_to};
 use crate::crew::{Crew, Session, alternate};
-use crate::flow::graph::Place;
-use crate::flow::{self, Alone, Digest, Route, SCENES};
+use crate::env::Env;
+use crate::flow::{self, Alone, Route, SCENES};
 use crate::lane::{self, Way, server};
+use crate::place::Place;
+use crate::protocol::{AnyPart, Digest, Outcome};
 use crate::report::{Case, Report, Table, Target};
+use crate::role::{PATIENCE, Role, role};
 use crate::stats::{median, p99};
 use crate::transport::Wait;
-use crate::worker::{self, Env, Outcome, PATIENCE, Role, role};
 use crate::{os, pattern};
 
 /// Its worker also runs what is done in one process.
@@ -45,7 +47,7 @@ impl Args {
     pub fn run(self, timeout: Duration) -> Result<Report> {
         let (place, gpu) = self.frame.device.pick()?;
         let mut crew = Crew::start(["first filter", "second filter", "server"], timeout)?;
-        let server = worker::Part::Server(server::Part { place, chains: None });
+        let server = AnyPart::new(server::Part { place, chains: None });
         crew.open("the server", |_| [(SERVER, server)])?;
         let mut tables = self.requests(&mut crew, place)?;
 
@@ -102,10 +104,10 @@ impl Args {
         let course = Course::new(crew, graph.clone(), 0)?;
         let served = crew.open("two processes through the server", |topic| {
             let part = |at| Part { topic: topic.into(), is_first: at == 0, width, height };
-            [0, 1].map(|at| (at, worker::Part::Served(part(at))))
+            [0, 1].map(|at| (at, AnyPart::new(part(at))))
         })?;
         course.run(crew, &served, 3).context("while warming up")?;
-        let alone = [(SERVER, worker::Part::Alone(Alone(graph)))];
+        let alone = [(SERVER, AnyPart::new(Alone(graph)))];
         let alone = crew.open("one hand-written process", |_| alone)?;
         let mut direct = course.enter(crew, Route::Hazcat, Wait::Spin, Duration::ZERO)?;
         direct.label = "two Cuda processes".into();

@@ -7,12 +7,12 @@ use anyhow::Result;
 use super::{Cpus, up_to};
 use crate::crew::{Crew, Session, alternate};
 use crate::host::{self, Task};
+use crate::protocol::{AnyPart, Command};
 use crate::report::{Case, Report, Table, Target};
 use crate::transport::{Contender, Topic, Wait};
-use crate::worker::{Command, Part};
 
-fn part(contender: Contender, task: Task, topic: &Topic, cpu: usize) -> Part {
-    Part::Host(host::Part { contender, task, topic: topic.clone(), cpu })
+fn part(contender: Contender, task: Task, topic: &Topic, cpu: usize) -> AnyPart {
+    AnyPart::new(host::Part { contender, task, topic: topic.clone(), cpu })
 }
 
 #[derive(clap::Args)]

@@ -15,13 +15,15 @@ use serde::{Deserialize, Serialize};
 
 use super::{Device, up_to};
 use crate::crew::{Crew, Session};
-use crate::flow::graph::Place;
+use crate::env::Env;
 use crate::os;
+use crate::place::Place;
+use crate::protocol::{AnyPart, Outcome, Round};
 use crate::report::{Case, Report, Table, Target, size};
 use crate::rig::kernel::{Kernel, ROW, STEP, step, sum};
 use crate::rig::{Buffer, Memory, Rig};
+use crate::role::{PATIENCE, Role, role};
 use crate::stats::median;
-use crate::worker::{self, Env, Outcome, PATIENCE, Role, Round, role};
 
 /// The processes. The plain program runs in the first GPU worker's.
 const NODES: [&str; 5] = ["lender", "cpu0", "cpu1", "gpu0", "gpu1"];
@@ -156,7 +158,7 @@ impl Args {
 
 fn open(crew: &mut Crew, label: &str, job: Job, tasks: &[(usize, Task)]) -> Result<Session> {
     crew.open(label, |team| {
-        let part = |task| worker::Part::Together(Part { team: team.into(), task, job });
+        let part = |task| AnyPart::new(Part { team: team.into(), task, job });
         tasks.iter().map(|&(at, task)| (at, part(task))).collect::<Vec<_>>()
     })
 }
@@ -268,7 +270,7 @@ struct GpuSide {
 
 impl GpuSide {
     fn new(env: &Env, job: &Job) -> Result<Self> {
-        let rig = env.rig(job.place)?.clone();
+        let rig = Rig::shared(env, job.place)?;
         let scratch = (job.mode == Mode::Copies).then(|| rig.allocate(Memory::Device, job.half));
         Ok(Self { scratch: scratch.transpose()?, rig })
     }
@@ -283,7 +285,7 @@ impl Part {
             Task::Work(at) if at < GPU => self.work(env, at, &Host, None),
             Task::Work(at) => {
                 let side = Some(GpuSide::new(env, &self.job)?);
-                match &env.rig(self.job.place)?.gpu {
+                match &Rig::shared(env, self.job.place)?.gpu {
                     Some(gpu) => self.work(env, at, gpu.pinned()?, side),
                     None => self.work(env, at, &Host, side),
                 }

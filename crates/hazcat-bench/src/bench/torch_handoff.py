@@ -102,7 +102,7 @@ def main() -> None:
         command: dict[str, Any] = json.loads(line)
         samples = []
         if opening := command.get("Open"):
-            session, part = opening["session"], opening["part"]["Torch"]
+            session, part = opening["session"], opening["part"]["settings"]
             zeros = torch.zeros(part["words"], dtype=torch.int32, device=device)
             shared = torch.empty_like(zeros) if part["reuse"] else None
             producers[session] = Producer(

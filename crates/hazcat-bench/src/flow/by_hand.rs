@@ -14,9 +14,9 @@ use cudarc::driver::sys;
 use super::Processor;
 use super::gpu::{Buffer, Gpu, Span};
 use super::ports::{Inlet, Outlet, Read, Write};
+use crate::env::Env;
 use crate::os;
 use crate::transport::{Receiver, Sender, Topic, bare::Bare, socket};
-use crate::worker::Env;
 
 /// A shared mapping that is registered with the driver, so that copies are direct.
 struct Registered(Range<usize>);
@@ -59,7 +59,7 @@ pub struct Copying<P> {
 
 impl<P> Copying<P> {
     pub fn new(env: &Env, topic: &Topic, port: P, register: bool) -> Result<Box<Self>> {
-        let gpu = env.gpu()?.clone();
+        let gpu = Gpu::shared(env)?;
         let buffer = gpu.store(vec![0; topic.bytes])?;
         Ok(Box::new(Self { registered: register.then(Vec::new), port, buffer, gpu }))
     }
@@ -132,7 +132,7 @@ pub struct Shared {
 
 impl Shared {
     pub fn create(env: &Env, topic: &Topic) -> Result<Self> {
-        let (gpu, peer) = (env.gpu()?, socket::accept(env, topic)?);
+        let (gpu, peer) = (&Gpu::shared(env)?, socket::accept(env, topic)?);
         let (properties, size) = allocation(gpu, topic.bytes)?;
         let (mut handle, mut fd): (_, c_int) = (0, -1);
         // SAFETY: the pointers are to live values; for this handle type the export writes an
@@ -148,7 +148,7 @@ impl Shared {
     }
 
     pub fn join(env: &Env, topic: &Topic) -> Result<Self> {
-        let (gpu, peer) = (env.gpu()?, socket::connect(env, topic)?);
+        let (gpu, peer) = (&Gpu::shared(env)?, socket::connect(env, topic)?);
         let fd = os::receive_fd(&peer)?;
         let (mut handle, by_value) = (0, fd.as_raw_fd() as usize as *mut c_void);
         // SAFETY: for this handle type the "pointer" is the descriptor itself, which is open.

@@ -2,12 +2,13 @@
 
 use std::borrow::{Borrow, BorrowMut};
 use std::cell::RefCell;
+use std::rc::Rc;
 use std::sync::Arc;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use cudarc::driver::{
     CudaContext, CudaFunction, CudaSlice, CudaStream, DevicePtr, DeviceRepr, LaunchConfig,
-    PushKernelArg, result, sys,
+    PushKernelArg, result,
 };
 use cudarc::nvrtc::Ptx;
 use hazcat::cuda::Cuda;
@@ -15,15 +16,9 @@ use hazcat_examples::{Shape, filter};
 
 use super::Processor;
 use super::graph::{MAX_INPUTS, Work};
+use crate::env::Env;
 use crate::pattern;
-
-/// The name of the first GPU, or why there is none. It makes no context.
-pub fn name() -> Result<String> {
-    // SAFETY: this only tries to load the driver's library, as any use of cudarc would.
-    ensure!(unsafe { sys::is_culib_present() }, "the NVIDIA driver (libcuda) is not installed");
-    result::init().context("the NVIDIA driver finds no usable GPU")?;
-    Ok(result::device::get_name(result::device::get(0)?)?)
-}
+use crate::place::gpu_name;
 
 /// Device memory that is valid for the work that is queued while the span is borrowed.
 pub struct Span {
@@ -78,8 +73,13 @@ pub struct Gpu {
 }
 
 impl Gpu {
-    pub fn open() -> Result<Self> {
-        name()?;
+    /// The one that all of a worker's sessions use.
+    pub fn shared(env: &Env) -> Result<Rc<Self>> {
+        env.shared(Self::open)
+    }
+
+    fn open() -> Result<Self> {
+        gpu_name()?;
         let context = CudaContext::new(0)?;
         let stream = context.new_stream()?;
         let module = context.load_module(Ptx::from_src(include_str!("mix.ptx")))?;

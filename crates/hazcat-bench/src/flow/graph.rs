@@ -2,14 +2,10 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::place::Place;
+
 /// The most inputs that a node has. `mix.cu` has the same limit.
 pub const MAX_INPUTS: usize = 4;
-
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Place {
-    Cpu,
-    Gpu,
-}
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Work {

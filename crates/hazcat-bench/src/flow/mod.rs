@@ -23,12 +23,16 @@ use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
 use self::cpu::Cpu;
-use self::graph::{Graph, Place, Work};
+use self::gpu::Gpu;
+use self::graph::{Graph, Work};
 pub use self::ports::Route;
 use self::ports::{Inlet, Outlet};
+use crate::env::Env;
 use crate::os;
+use crate::place::Place;
+use crate::protocol::{Digest, Outcome, Round};
+use crate::role::Role;
 use crate::transport::{Topic, Wait};
-use crate::worker::{Env, Outcome, Role, Round};
 
 /// The source takes turns among this many random scenes, so that a stale frame is a wrong one.
 pub const SCENES: usize = 3;
@@ -54,14 +58,6 @@ pub fn scene(seed: usize, bytes: usize) -> Vec<u8> {
 
 fn scenes<P: Processor>(processor: &P, bytes: usize) -> Result<Vec<P::Owned>> {
     (0..SCENES).map(|seed| processor.store(scene(seed, bytes))).collect()
-}
-
-/// The checksum of what a sink made of a scene.
-#[derive(Debug, PartialEq, Serialize, Deserialize)]
-pub struct Digest {
-    pub node: usize,
-    pub scene: usize,
-    pub sum: u64,
 }
 
 /// One node of a graph.
@@ -92,9 +88,7 @@ impl Part {
     pub fn open(self, env: &Env) -> Result<Box<dyn Role>> {
         match self.graph.nodes[self.index].place {
             Place::Cpu => self.open_on(env, Rc::new(Cpu), ports::host_inlet, ports::host_outlet),
-            Place::Gpu => {
-                self.open_on(env, env.gpu()?.clone(), ports::gpu_inlet, ports::gpu_outlet)
-            }
+            Place::Gpu => self.open_on(env, Gpu::shared(env)?, ports::gpu_inlet, ports::gpu_outlet),
         }
     }
 
@@ -261,7 +255,7 @@ impl Alone {
     pub fn open(self, env: &Env) -> Result<Box<dyn Role>> {
         match self.0.nodes[0].place {
             Place::Cpu => self.open_on(Rc::new(Cpu)),
-            Place::Gpu => self.open_on(env.gpu()?.clone()),
+            Place::Gpu => self.open_on(Gpu::shared(env)?),
         }
     }
 

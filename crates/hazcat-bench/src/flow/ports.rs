@@ -12,11 +12,11 @@ use serde::{Deserialize, Serialize};
 
 use super::Part;
 use super::by_hand::{Copying, Shared};
-use super::gpu::Span;
-use super::graph::Place;
+use super::gpu::{Gpu, Span};
+use crate::env::Env;
+use crate::place::Place;
 use crate::transport::hazcat::{Hazcat, publisher, subscriber};
 use crate::transport::{Receiver, Sender, Transport, bare::Bare, iceoryx::Iceoryx};
-use crate::worker::Env;
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub enum Route {
@@ -115,7 +115,7 @@ pub fn host_outlet(env: &Env, part: &Part) -> Result<Box<dyn Outlet<[u8]>>> {
 }
 
 pub fn gpu_inlet(env: &Env, part: &Part, from: usize) -> Result<Box<dyn Inlet<Span>>> {
-    let (topic, gpu) = (&part.topic(from), env.gpu()?);
+    let (topic, gpu) = (&part.topic(from), Gpu::shared(env)?);
     Ok(match part.route {
         Route::Hazcat => {
             let port = subscriber::<[u8], _>(env, topic, &gpu.domain)?;
@@ -133,7 +133,7 @@ pub fn gpu_inlet(env: &Env, part: &Part, from: usize) -> Result<Box<dyn Inlet<Sp
 }
 
 pub fn gpu_outlet(env: &Env, part: &Part) -> Result<Box<dyn Outlet<Span>>> {
-    let (topic, gpu) = (&part.topic(part.index), env.gpu()?);
+    let (topic, gpu) = (&part.topic(part.index), Gpu::shared(env)?);
     Ok(match part.route {
         Route::Hazcat => {
             let port = publisher::<[u8], _>(env, topic, &gpu.domain)?;

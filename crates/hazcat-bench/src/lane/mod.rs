@@ -13,9 +13,10 @@ use hazcat::paam::{Kernel, LaunchConfig, Served};
 use hazcat::{Domain, Host, LoanMut, Publisher};
 use serde::{Deserialize, Serialize};
 
-use crate::flow::graph::Place;
+use crate::env::Env;
+use crate::place::Place;
 use crate::rig::kernel::blocks;
-use crate::worker::{Env, PATIENCE};
+use crate::role::PATIENCE;
 
 const PTX: &str = include_str!("busy.ptx");
 const THREADS: u32 = 256;

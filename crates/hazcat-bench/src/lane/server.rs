@@ -10,8 +10,10 @@ use hazcat_examples::{Shape, filter};
 use serde::{Deserialize, Serialize};
 
 use super::{Load, busy, connect};
-use crate::flow::graph::Place;
-use crate::worker::{Env, Outcome, Role, role};
+use crate::env::Env;
+use crate::place::Place;
+use crate::protocol::Outcome;
+use crate::role::{Role, role};
 
 /// About how long a thread block of synthetic work lasts.
 pub const BLOCK: Duration = Duration::from_micros(20);

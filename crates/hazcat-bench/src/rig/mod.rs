@@ -4,6 +4,7 @@
 pub mod kernel;
 
 use std::cell::OnceCell;
+use std::rc::Rc;
 use std::slice;
 use std::sync::Arc;
 
@@ -12,8 +13,8 @@ use cudarc::driver::{CudaContext, CudaStream, result, sys};
 use hazcat::cuda::{Cuda, Mapped, Pinned};
 
 use self::kernel::{Functions, Kernel};
-use crate::flow::{self, graph::Place};
-use crate::worker::once;
+use crate::env::{Env, once};
+use crate::place::{Place, gpu_name};
 
 pub struct Rig {
     /// `None` where the CPU stands in.
@@ -88,11 +89,16 @@ impl Drop for Buffer {
 }
 
 impl Rig {
-    pub fn open(place: Place) -> Result<Self> {
-        if place == Place::Cpu {
-            return Ok(Self { gpu: None });
+    /// The worker's one stream on the GPU, or else the CPU's stand-in.
+    pub fn shared(env: &Env, place: Place) -> Result<Rc<Self>> {
+        match place {
+            Place::Cpu => Ok(Rc::new(Self { gpu: None })),
+            Place::Gpu => env.shared(Self::open_gpu),
         }
-        flow::gpu::name()?;
+    }
+
+    fn open_gpu() -> Result<Self> {
+        gpu_name()?;
         let stream = CudaContext::new(0)?.new_stream()?;
         let functions = Functions::load(&stream)?;
         let (cuda, pinned, mapped) = Default::default();

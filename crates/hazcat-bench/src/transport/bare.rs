@@ -14,8 +14,8 @@ use rustix::fs::{MemfdFlags, ftruncate, memfd_create};
 use rustix::mm::{MapFlags, ProtFlags, mmap, munmap};
 
 use super::{Receiver, Sender, Topic, Transport, Wait, socket};
+use crate::env::Env;
 use crate::os;
-use crate::worker::Env;
 
 /// Far enough apart that prefetching one counter's line never takes the other's.
 #[repr(align(128))]

@@ -7,7 +7,7 @@ use anyhow::Result;
 use hazcat::{Domain, Host, Kind, LoanMut, Publisher, Subscriber, WaitSet};
 
 use super::{Handler, Multiplex, Receiver, Sender, Topic, Transport, Wait};
-use crate::worker::Env;
+use crate::env::Env;
 
 /// Longer than any round: the driver's time-out comes first.
 const PATIENCE: Duration = Duration::from_secs(24 * 60 * 60);

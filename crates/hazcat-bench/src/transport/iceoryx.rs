@@ -9,9 +9,7 @@
 
 use std::fmt::Debug;
 use std::marker::PhantomData;
-use std::os::unix::ffi::OsStrExt;
-use std::time::Duration;
-use std::{path, slice};
+use std::slice;
 
 use anyhow::{Context, Result};
 use iceoryx2::port::{listener::Listener, notifier::Notifier};
@@ -21,32 +19,11 @@ use iceoryx2::service::builder::publish_subscribe::Builder;
 use iceoryx2::service::port_factory::{event, publish_subscribe, publisher};
 
 use super::{Handler, Multiplex, Receiver, Sender, Topic, Transport, Wait};
-use crate::worker::Env;
+use crate::env::Env;
 
 type Ipc = ipc::Service;
 type Factory<P> = publish_subscribe::PortFactory<Ipc, P, ()>;
 type PublisherBuilder<'a, P> = publisher::PortFactoryPublisher<'a, Ipc, P, ()>;
-pub type Node = iceoryx2::node::Node<Ipc>;
-
-/// What the names of a run's files start with. The directory's own name is unique.
-pub fn prefix(directory: &path::Path) -> Vec<u8> {
-    [directory.file_name().unwrap_or_default().as_bytes(), b"_"].concat()
-}
-
-pub fn node(directory: &path::Path) -> Result<Node> {
-    set_log_level(LogLevel::Warn);
-    let mut config = Config::default();
-    let root = Path::new(directory.as_os_str().as_bytes());
-    config.global.set_root_path(&root.context("iceoryx2 refuses this path; set TMPDIR to /tmp")?);
-    config.global.prefix = FileName::new(&prefix(directory))?;
-    // Many workers start at once, and all files are removed together at the end.
-    config.global.creation_timeout = Duration::from_secs(20);
-    config.global.service.cleanup_dead_nodes_on_open = false;
-    config.global.node.cleanup_dead_nodes_on_creation = false;
-    config.global.node.cleanup_dead_nodes_on_destruction = false;
-    let builder = NodeBuilder::new().signal_handling_mode(SignalHandlingMode::Disabled);
-    Ok(builder.config(&config).create()?)
-}
 
 /// The calls that iceoryx2 spells differently for a typed payload and for a slice.
 pub trait Payload: IceoryxSend + Debug + 'static {

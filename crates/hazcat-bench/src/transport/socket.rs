@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 
 use super::{Receiver, Sender, Topic, Transport, Wait};
-use crate::worker::Env;
+use crate::env::Env;
 
 /// Waits for the topic's only subscriber to [`connect`].
 pub fn accept(env: &Env, topic: &Topic) -> Result<UnixStream> {

@@ -15,12 +15,12 @@ use self::plan::{Class, ESTIMATOR, PERIOD, PLANNER, Stage};
 use super::load::{self, MILLISECOND, Schedule, Task};
 use super::{Device, read_text, up_to};
 use crate::crew::Crew;
-use crate::flow::graph::Place;
 use crate::lane::server::Assumed;
 use crate::lane::{Load, Way};
+use crate::place::Place;
+use crate::protocol::{AnyPart, Command, Round};
 use crate::report::{Case, Report, Table, Target, number};
 use crate::stats::{median, p99};
-use crate::worker::{self, Command, Round};
 
 /// The milliseconds of GPU work in a callback.
 const WORK: u32 = 2;
@@ -155,8 +155,7 @@ impl Graph {
         let (nodes, load) = (self.names.len(), self.load.times(WORK));
         let session = crew.open(label, |prefix| {
             let part = |at| Part { prefix: prefix.into(), stages: stages_of(at), load };
-            let mut parts =
-                Vec::from_iter((0..nodes).map(|at| (at, worker::Part::Autoware(part(at)))));
+            let mut parts = Vec::from_iter((0..nodes).map(|at| (at, AnyPart::new(part(at)))));
             let best_effort =
                 |at| load::part(prefix, at, way(Class::Side), Task::BestEffort(self.load));
             parts.extend((nodes..nodes + 2).filter(|_| is_whole).map(best_effort));

@@ -9,9 +9,11 @@ use serde::{Deserialize, Serialize};
 
 use super::plan::{ESTIMATOR, PLANNER, Stage};
 use crate::bench::load::Schedule;
+use crate::env::Env;
 use crate::lane::{BYTES, Lane, Load, Way, WithLane};
 use crate::os;
-use crate::worker::{Env, Outcome, Role, role};
+use crate::protocol::Outcome;
+use crate::role::{Role, role};
 
 /// The estimator's samples are the hot path's latencies, and the planner's the times of its outputs.
 #[derive(Serialize, Deserialize)]

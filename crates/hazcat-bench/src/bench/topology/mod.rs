@@ -9,14 +9,14 @@ use std::time::Duration;
 use anyhow::Result;
 
 use self::file::Topology;
-pub use self::node::{Part, Tally};
+pub use self::node::Part;
 use super::up_to;
 use crate::crew::{Crew, alternate};
 use crate::os::Memory;
+use crate::protocol::{AnyPart, Command, Outcome, Tally};
 use crate::report::{Case, Report, Table, Target};
 use crate::stats::{mean, median, p99};
 use crate::transport::Contender;
-use crate::worker::{self, Command, Outcome};
 
 const CONTENDERS: [Contender; 2] = [Contender::Hazcat, Contender::Iceoryx];
 
@@ -115,7 +115,7 @@ impl Args {
     ) -> Result<Turn> {
         let mut crew = Crew::start(&topology.nodes, timeout)?;
         let part = |index| Part { contender, index, streams: topology.streams.clone(), seed };
-        let parts = (0..topology.nodes.len()).map(|at| (at, worker::Part::Topology(part(at))));
+        let parts = (0..topology.nodes.len()).map(|at| (at, AnyPart::new(part(at))));
         let session = crew.open(contender.name(), |_| parts)?;
         // Each of these sends at least one message on every topic, however slow.
         for _ in 0..3 {

@@ -6,9 +6,11 @@ use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 
 use super::file::{HEADER, Stream};
+use crate::env::Env;
+use crate::protocol::{Outcome, Round};
+use crate::role::Role;
 use crate::transport::{Contender, Handler, Multiplex, Sender, Topic, Wait};
 use crate::transport::{hazcat::Hazcat, iceoryx::Iceoryx};
-use crate::worker::{Env, Outcome, Role, Round};
 use crate::{os, pattern};
 
 /// ros2-performance's default.
@@ -16,14 +18,6 @@ const DEPTH: usize = 10;
 const MILLISECOND: u64 = 1_000_000;
 /// From the driver's command to the first timer, so that every node is listening by then.
 const LEAD: u64 = 20 * MILLISECOND;
-
-/// What became of the messages for one node.
-#[derive(Default, Serialize, Deserialize)]
-pub struct Tally {
-    pub late: u64,
-    pub too_late: u64,
-    pub lost: u64,
-}
 
 #[derive(Serialize, Deserialize)]
 pub struct Part {
