@@ -1,7 +1,7 @@
 //! Benchmarks of Hazcat beside its peers, across real processes.
 //!
 //! The process that the user starts is the driver. It runs one of the [`bench`](mod@bench)marks,
-//! which starts this same program several times as a [`crew`] of [`worker`]s, gives them parts
+//! which starts this same program several times as [`worker`]s, gives them parts
 //! to play for each contender, and lets the contenders take turns in short rounds.
 //!
 //! Imports point one way. A module uses only those that come before it here:
@@ -10,25 +10,25 @@
 //! 2. [`report`] and [`plot`] show results.
 //! 3. [`protocol`] is what the driver and a worker say, and [`role`] and [`env`](mod@env) are what
 //!    a worker keeps.
-//! 4. [`transport`] has the contenders, and [`rig`] and [`lane`] run work on the GPU.
+//! 4. [`transport`] has the contenders, and [`raw_cuda`] and [`executor`] run work on the GPU.
 //! 5. [`host`] and [`flow`] are roles that several benchmarks share.
-//! 6. [`crew`] starts workers and commands them.
+//! 6. [`driver`] starts workers and commands them.
 //! 7. [`bench`](mod@bench) has each subcommand, with the roles that only it needs.
 //! 8. [`worker`] is a worker's loop, which knows every role.
 
 mod bench;
-mod crew;
+mod driver;
 mod env;
+mod executor;
 mod flow;
 mod host;
-mod lane;
 mod os;
 mod pattern;
 mod place;
 mod plot;
 mod protocol;
+mod raw_cuda;
 mod report;
-mod rig;
 mod role;
 mod stats;
 mod transport;

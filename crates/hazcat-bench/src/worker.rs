@@ -17,7 +17,7 @@ use crate::bench::{
     autoware, calls, control, load, matrices, recovery, scale, served, together, topology,
 };
 use crate::env::Env;
-use crate::lane::server;
+use crate::executor::server;
 use crate::protocol::{AnyPart, Command, Outcome, Reply};
 use crate::role::Role;
 use crate::{flow, host, os};
@@ -58,7 +58,7 @@ struct Worker {
 }
 
 impl Worker {
-    fn obey(&mut self, command: Command) -> Result<Outcome> {
+    fn execute(&mut self, command: Command) -> Result<Outcome> {
         let mut outcome = Outcome::default();
         match command {
             Command::Open { session, part } => {
@@ -74,13 +74,13 @@ impl Worker {
     }
 }
 
-/// Obeys the driver at the other end of standard input, a socket, until it hangs up.
+/// Serves the driver at the other end of standard input, a socket, until it hangs up.
 pub fn serve(directory: &Path) -> Result<()> {
     let driver = UnixStream::from(std::io::stdin().as_fd().try_clone_to_owned()?);
     let mut worker = Worker { roles: HashMap::new(), env: Env::new(directory) };
     for line in BufReader::new(&driver).lines() {
         let command = serde_json::from_str(&line?)?;
-        let reply: Reply = worker.obey(command).map_err(|error| format!("{error:#}"));
+        let reply: Reply = worker.execute(command).map_err(|error| format!("{error:#}"));
         (&driver).write_all((serde_json::to_string(&reply)? + "\n").as_bytes())?;
     }
     Ok(())

@@ -7,7 +7,7 @@ use iceoryx2::prelude::Alignment;
 use serde::{Deserialize, Serialize};
 
 use super::{Cpus, up_to};
-use crate::crew::Crew;
+use crate::driver::Workers;
 use crate::env::Env;
 use crate::protocol::{AnyPart, Outcome, Round};
 use crate::report::{Case, Report, Table, Target};
@@ -35,9 +35,9 @@ pub struct Args {
 impl Args {
     pub fn run(self, timeout: Duration) -> Result<Report> {
         let cpus = self.cpus.pick()?;
-        let open = |crew: &mut Crew| {
+        let open = |workers: &mut Workers| {
             let session = |contender: Contender| {
-                crew.open(contender.name(), |name| {
+                workers.open(contender.name(), |name| {
                     [0, 1].map(|at| {
                         let (name, is_server, cpu) = (name.to_owned(), at == 1, cpus[at]);
                         (at, AnyPart::new(Part { contender, name, is_server, cpu }))
@@ -46,9 +46,9 @@ impl Args {
             };
             CONTENDERS.into_iter().map(session).collect()
         };
-        let mut crew = Crew::start(["client", "server"], timeout)?;
-        let results = crew.alternate_afresh(self.rounds, open, |crew, session| {
-            let samples = &crew.run(session, self.count, false)?[0].samples;
+        let mut workers = Workers::start(["client", "server"], timeout)?;
+        let results = workers.alternate_afresh(self.rounds, open, |workers, session| {
+            let samples = &workers.run(session, self.count, false)?[0].samples;
             Ok([median(samples), p99(samples)])
         })?;
         let case = |label, column: usize, target| {

@@ -7,9 +7,9 @@ use hazcat::paam::admission::{Callback, Chain};
 
 use super::load::{self, MILLISECOND, Task};
 use super::{Device, up_to};
-use crate::crew::Crew;
-use crate::lane::Way;
-use crate::lane::server::Assumed;
+use crate::driver::Workers;
+use crate::executor::ExecutorKind;
+use crate::executor::server::Assumed;
 use crate::protocol::Command;
 use crate::report::{Case, Report, Table, Target};
 use crate::stats::{median, quantile};
@@ -45,30 +45,37 @@ impl Args {
         });
         let bounds = self.assumed.system(chains.clone()).bounds()?;
         let names = chains.iter().map(|chain| &*chain.name);
-        let mut crew = Crew::start(names.chain(["best effort", "best effort", "server"]), timeout)?;
+        let mut workers =
+            Workers::start(names.chain(["best effort", "best effort", "server"]), timeout)?;
         let (load, server) =
-            load::serve(&mut crew, SERVER, place, (self.assumed, chains.to_vec()))?;
-        let run = |crew: &mut Crew, label, millis, way: &dyn Fn(Option<String>) -> Way| {
-            let session = crew.open(label, |prefix| {
+            load::serve(&mut workers, SERVER, place, (self.assumed, chains.to_vec()))?;
+        let run = |workers: &mut Workers,
+                   label,
+                   millis,
+                   kind: &dyn Fn(Option<String>) -> ExecutorKind| {
+            let session = workers.open(label, |prefix| {
                 let critical = chains.iter().enumerate().map(|(at, Chain { name, period, .. })| {
                     let task =
                         Task::Chain { period: *period, callbacks: CALLBACKS, cpu: CPU, load };
-                    load::part(prefix, at, way(Some(name.clone())), task)
+                    load::part(prefix, at, kind(Some(name.clone())), task)
                 });
-                let rest =
-                    BEST_EFFORT.map(|at| load::part(prefix, at, way(None), Task::BestEffort(load)));
+                let rest = BEST_EFFORT
+                    .map(|at| load::part(prefix, at, kind(None), Task::BestEffort(load)));
                 critical.chain(rest).collect::<Vec<_>>()
             })?;
-            let outcomes = crew.run(&session, millis, false)?;
+            let outcomes = workers.run(&session, millis, false)?;
             let ran = outcomes[..chains.len()].iter().all(|outcome| !outcome.samples.is_empty());
             ensure!(ran, "a chain never ran {label}; raise --millis");
             Ok(outcomes)
         };
-        let way = |chain: Option<String>| Way::Served { spins: chain.is_some(), chain };
-        let served = run(&mut crew, "through the server", self.millis, &way)?;
-        let counts = load::discipline(&mut crew, &server, self.device.target(Some(Target::Never)))?;
-        crew.ask_all(|| Command::CloseAll)?;
-        let direct = run(&mut crew, "with direct CUDA", self.millis / 2, &|_| Way::Direct(place))?;
+        let kind = |chain: Option<String>| ExecutorKind::Served { spins: chain.is_some(), chain };
+        let served = run(&mut workers, "through the server", self.millis, &kind)?;
+        let counts =
+            load::discipline(&mut workers, &server, self.device.target(Some(Target::Never)))?;
+        workers.ask_all(|| Command::CloseAll)?;
+        let direct = run(&mut workers, "with direct CUDA", self.millis / 2, &|_| {
+            ExecutorKind::Direct(place)
+        })?;
 
         let (mut worst, mut typical) = (Vec::new(), Vec::new());
         for ((bound, served), direct) in bounds.iter().zip(&served).zip(&direct) {

@@ -12,14 +12,14 @@ use hazcat_examples::control::{Input, Output, law};
 use serde::{Deserialize, Serialize};
 
 use super::{Device, up_to};
-use crate::crew::{Crew, alternate};
+use crate::driver::{Workers, alternate};
 use crate::env::Env;
 use crate::os;
 use crate::place::Place;
 use crate::protocol::{AnyPart, Command, Outcome, Round};
+use crate::raw_cuda::kernel::{CONTROL_BLOCK, Kernel};
+use crate::raw_cuda::{Memory, RawCuda};
 use crate::report::{Case, Report, Table, Target};
-use crate::rig::kernel::{CONTROL_BLOCK, Kernel};
-use crate::rig::{Memory, Rig};
 use crate::role::{PATIENCE, Role, role};
 use crate::stats::quantile;
 
@@ -58,11 +58,11 @@ impl Scheme {
 impl Args {
     pub fn run(self, timeout: Duration) -> Result<Report> {
         let (place, gpu) = self.device.pick()?;
-        let mut crew = Crew::start(["sensor", "actuator", "owner"], timeout)?;
+        let mut workers = Workers::start(["sensor", "actuator", "owner"], timeout)?;
         let schemes = &[Scheme::Mapped, Scheme::Pinned, Scheme::Copies][self.no_mapped.into()..];
         let results = alternate(schemes, self.rounds, |&scheme| {
-            let samples = self.turn(&mut crew, scheme, place)?;
-            crew.ask_all(|| Command::CloseAll)?;
+            let samples = self.turn(&mut workers, scheme, place)?;
+            workers.ask_all(|| Command::CloseAll)?;
             Ok([0.5, 0.999].map(|q| quantile(&samples, q) / 1e3))
         })?;
         let case = |label, column: usize, own, ratio: Option<Target>| {
@@ -88,21 +88,21 @@ impl Args {
         Ok(Report::new(gpu, method, vec![table]))
     }
 
-    fn turn(&self, crew: &mut Crew, scheme: Scheme, place: Place) -> Result<Vec<f64>> {
+    fn turn(&self, workers: &mut Workers, scheme: Scheme, place: Place) -> Result<Vec<f64>> {
         let ends = if scheme == Scheme::Copies { 0 } else { 2 };
         let tasks = [(0, Task::Sensor), (1, Task::Actuator), (2, Task::Owner)];
-        let mut session = crew.open(scheme.name(), |name| {
+        let mut session = workers.open(scheme.name(), |name| {
             let part = |task| AnyPart::new(Part { task, scheme, place, name: name.into() });
             tasks[2 - ends..].iter().map(|&(at, task)| (at, part(task))).collect::<Vec<_>>()
         })?;
         if scheme == Scheme::Copies {
-            return Ok(crew.run(&session, self.count, false)?.remove(0).samples);
+            return Ok(workers.run(&session, self.count, false)?.remove(0).samples);
         }
         // The kernel is resident only in between, since contexts take turns on the GPU.
         let owner = session.split_off(ends);
-        crew.run(&owner, 0, false)?;
-        let samples = crew.run(&session, self.count, false)?.remove(0).samples;
-        crew.run(&owner, 0, false)?;
+        workers.run(&owner, 0, false)?;
+        let samples = workers.run(&session, self.count, false)?.remove(0).samples;
+        workers.run(&owner, 0, false)?;
         Ok(samples)
     }
 }
@@ -151,7 +151,9 @@ impl Part {
         match self.task {
             Task::Sensor => self.sensor(env),
             Task::Actuator => self.actuator(env),
-            Task::Owner if self.scheme == Scheme::Copies => copies(Rig::shared(env, self.place)?),
+            Task::Owner if self.scheme == Scheme::Copies => {
+                copies(RawCuda::shared(env, self.place)?)
+            }
             Task::Owner => self.owner(env),
         }
     }
@@ -163,9 +165,11 @@ impl Part {
 
     fn sensor(&self, env: &Env) -> Result<Box<dyn Role>> {
         let node = env.hazcat()?;
-        let rig =
-            Rig::shared(env, if self.scheme == Scheme::Mapped { self.place } else { Place::Cpu })?;
-        let mut sensor = match &rig.gpu {
+        let raw = RawCuda::shared(
+            env,
+            if self.scheme == Scheme::Mapped { self.place } else { Place::Cpu },
+        )?;
+        let mut sensor = match &raw.gpu {
             Some(gpu) => Sensor::<Input>::open(node, &self.name, gpu.mapped()?, PATIENCE)?,
             None => Sensor::open(node, &self.name, &Host, PATIENCE)?,
         };
@@ -201,15 +205,15 @@ impl Part {
     }
 
     fn owner(&self, env: &Env) -> Result<Box<dyn Role>> {
-        let (node, name, rig) = (env.hazcat()?, &self.name, Rig::shared(env, self.place)?);
-        let controller = match (&rig.gpu, self.scheme) {
+        let (node, name, raw) = (env.hazcat()?, &self.name, RawCuda::shared(env, self.place)?);
+        let controller = match (&raw.gpu, self.scheme) {
             (Some(gpu), Scheme::Mapped) => {
                 Controller::new(node, name, gpu.mapped()?, gpu.pinned()?)
             }
             (Some(gpu), _) => Controller::new(node, name, gpu.pinned()?, gpu.pinned()?),
             (None, _) => Controller::new(node, name, &Host, &Host),
         };
-        Ok(Box::new(Owner { controller: Some(controller?), is_running: false, rig }))
+        Ok(Box::new(Owner { controller: Some(controller?), is_running: false, raw }))
     }
 }
 
@@ -217,7 +221,7 @@ impl Part {
 struct Owner {
     controller: Option<Controller<Input, Output>>,
     is_running: bool,
-    rig: Rc<Rig>,
+    raw: Rc<RawCuda>,
 }
 
 impl Role for Owner {
@@ -225,8 +229,8 @@ impl Role for Owner {
         let controller = self.controller.as_mut().context("the loop has ended")?;
         if std::mem::replace(&mut self.is_running, true) {
             self.controller = None;
-            self.rig.finish()?;
-        } else if let Some(gpu) = &self.rig.gpu {
+            self.raw.finish()?;
+        } else if let Some(gpu) = &self.raw.gpu {
             let channel = controller.channel();
             let mut launch = gpu.stream.launch_builder(&gpu.functions.control);
             // SAFETY: that is the kernel's parameter, and the controller keeps its memory.
@@ -243,10 +247,10 @@ impl Role for Owner {
     }
 }
 
-fn copies(rig: Rc<Rig>) -> Result<Box<dyn Role>> {
+fn copies(raw: Rc<RawCuda>) -> Result<Box<dyn Role>> {
     let lens = [size_of::<Input>() / 4, size_of::<Output>() / 4];
     let pair =
-        |memory| anyhow::Ok([rig.allocate(memory, lens[0])?, rig.allocate(memory, lens[1])?]);
+        |memory| anyhow::Ok([raw.allocate(memory, lens[0])?, raw.allocate(memory, lens[1])?]);
     let (host, device) = (pair(Memory::Pinned)?, pair(Memory::Device)?);
     Ok(role(move |round| {
         let [from, to] = host.each_ref().map(|buffer| buffer.address as *mut u32);
@@ -256,10 +260,10 @@ fn copies(rig: Rc<Rig>) -> Result<Box<dyn Role>> {
             // SAFETY: four buffers of these sizes, which the CPU uses only while the stream is idle.
             let answer = unsafe {
                 from.cast::<Input>().write(*sample);
-                rig.upload(from, input, lens[0])?;
-                rig.launch(Kernel::Control { input, output })?;
-                rig.download(output, to, lens[1])?;
-                rig.finish()?;
+                raw.upload(from, input, lens[0])?;
+                raw.launch(Kernel::Control { input, output })?;
+                raw.download(output, to, lens[1])?;
+                raw.finish()?;
                 to.cast::<Output>().read()
             };
             let time = os::now() - start;

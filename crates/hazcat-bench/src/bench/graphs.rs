@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 
-use super::{Course, Device, up_to};
-use crate::crew::{Crew, alternate};
+use super::{CheckedGraph, Device, up_to};
+use crate::driver::{Workers, alternate};
 use crate::flow::Route;
 use crate::flow::graph::Graph;
 use crate::place::Place;
@@ -48,14 +48,17 @@ impl Args {
         let seeds = (u64::from(self.seed)..).take(self.graphs as usize);
         let graphs: Vec<_> =
             seeds.map(|seed| (seed, Graph::random(seed, self.largest << 10))).collect();
-        let workers = graphs.iter().map(|(_, graph)| graph.nodes.len()).max().unwrap_or(0);
-        let mut crew = Crew::start((0..workers).map(|index| format!("node {index}")), timeout)?;
+        let most_nodes = graphs.iter().map(|(_, graph)| graph.nodes.len()).max().unwrap_or(0);
+        let mut workers =
+            Workers::start((0..most_nodes).map(|index| format!("node {index}")), timeout)?;
         let mut cases = Vec::new();
         for (seed, graph) in graphs {
             if std::io::stderr().is_terminal() {
                 eprint!("graph {} of {}\r", cases.len() + 1, self.graphs);
             }
-            cases.push(self.race(&mut crew, seed, graph).with_context(|| format!("graph {seed}"))?);
+            cases.push(
+                self.race(&mut workers, seed, graph).with_context(|| format!("graph {seed}"))?,
+            );
         }
         let table = Table::new("graphs", "Mean latency of random graphs", "µs", cases);
         let method = "Each node is a process that takes its inputs in turn and makes one pass over \
@@ -66,7 +69,7 @@ impl Args {
         Ok(Report::new(gpu, method, vec![table.drawn_as(Chart::Ratios)]))
     }
 
-    fn race(&self, crew: &mut Crew, seed: u64, graph: Graph) -> Result<Case> {
+    fn race(&self, workers: &mut Workers, seed: u64, graph: Graph) -> Result<Case> {
         let graph = if self.device.cpu_only { graph.all_on(Place::Cpu) } else { graph };
         let on_gpu = graph.nodes.iter().filter(|node| node.place == Place::Gpu).count();
         let (nodes, edges, (path, pair)) =
@@ -74,18 +77,18 @@ impl Args {
         let label = format!("{seed}: nodes {nodes}, on GPU {on_gpu}, edges {edges}, path {path}");
         let target = if pair { Target::Below(1.0) } else { Target::AtMost(1.03) };
 
-        let course = Course::new(crew, graph, 0)?;
+        let checked = CheckedGraph::new(workers, graph, 0)?;
         let routes = [
             if self.control { Route::IceoryxRegistered } else { Route::Hazcat },
             Route::IceoryxRegistered,
         ];
         let wait = if self.spin { Wait::Spin } else { Wait::Sleep };
-        let mut enter = |route| course.enter(crew, route, wait, Duration::ZERO);
+        let mut enter = |route| checked.open_warm(workers, route, wait, Duration::ZERO);
         let sessions = [enter(routes[0])?, enter(routes[1])?];
         let means = alternate(&sessions, self.rounds, |session| {
-            Ok(mean(&course.run(crew, session, self.count)?[0].samples) / 1e3)
+            Ok(mean(&checked.run(workers, session, self.count)?[0].samples) / 1e3)
         })?;
-        crew.ask_all(|| Command::CloseAll)?;
+        workers.ask_all(|| Command::CloseAll)?;
         let targets = [None, (!self.device.cpu_only && !self.control).then_some(target)];
         let figures = routes.iter().zip(means).zip(targets);
         Ok(Case::new(label, figures.map(|((route, means), target)| (route.name(), means, target))))

@@ -7,8 +7,8 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use serde::Serialize;
 
-use super::{Course, Device, up_to};
-use crate::crew::{Crew, alternate};
+use super::{CheckedGraph, Device, up_to};
+use crate::driver::{Workers, alternate};
 use crate::flow::Route;
 use crate::flow::graph::{Graph, Work};
 use crate::protocol::AnyPart;
@@ -47,20 +47,25 @@ pub struct Args {
 impl Args {
     pub fn run(self, timeout: Duration) -> Result<Report> {
         let (place, gpu) = self.device.pick()?;
-        let mut crew = Crew::start(["producer", "consumer"], timeout)?;
+        let mut workers = Workers::start(["producer", "consumer"], timeout)?;
         // Started first, since it takes seconds to import.
         let advice = "PyTorch does not run; name another --python, or pass --no-torch";
         let python =
-            (!self.no_torch).then(|| self.hire_python(&mut crew)).transpose().context(advice)?;
+            (!self.no_torch).then(|| self.add_python(&mut workers)).transpose().context(advice)?;
 
-        let course = Course::new(&mut crew, Graph::chain(4 * WORDS, &[(place, Work::Mix); 2]), 0)?;
+        let checked =
+            CheckedGraph::new(&mut workers, Graph::chain(4 * WORDS, &[(place, Work::Mix); 2]), 0)?;
         let mut entries = Vec::new();
         for (name, route, wait) in [
             ("Hazcat", Route::Hazcat, Wait::Spin),
             ("hand-written", Route::ByHand, Wait::Spin),
             ("Hazcat, sleeping", Route::Hazcat, Wait::Sleep),
         ] {
-            entries.push((name, course.enter(&mut crew, route, wait, Duration::ZERO)?, None));
+            entries.push((
+                name,
+                checked.open_warm(&mut workers, route, wait, Duration::ZERO)?,
+                None,
+            ));
         }
         let ours = entries.len();
         if let Some(python) = python {
@@ -73,8 +78,8 @@ impl Args {
                 ("PyTorch, tensor shared in advance", true, None),
             ] {
                 let part = (python, AnyPart::new(TorchPart { reuse, words: WORDS }));
-                let session = crew.open(name, |_| [part]).context(advice)?;
-                crew.run(&session, 5, false)?;
+                let session = workers.open(name, |_| [part]).context(advice)?;
+                workers.run(&session, 5, false)?;
                 entries.push((name, session, target));
             }
         }
@@ -83,9 +88,9 @@ impl Args {
         let times = alternate(&turns, self.rounds, |&(index, session)| {
             // The Python script checks its own results.
             let outcomes = if index < ours {
-                course.run(&mut crew, session, self.count)
+                checked.run(&mut workers, session, self.count)
             } else {
-                crew.run(session, self.count, false)
+                workers.run(session, self.count, false)
             };
             Ok(median(&outcomes?[0].samples) / 1e3)
         })?;
@@ -101,13 +106,13 @@ impl Args {
         Ok(Report::new(gpu, method, vec![table]))
     }
 
-    fn hire_python(&self, crew: &mut Crew) -> Result<usize> {
+    fn add_python(&self, workers: &mut Workers) -> Result<usize> {
         // A file, because the script's second process imports it.
-        let script = crew.directory().join("torch_handoff.py");
+        let script = workers.directory().join("torch_handoff.py");
         std::fs::write(&script, include_str!("torch_handoff.py"))?;
         let mut command = process::Command::new(&self.python);
         command.arg(script).arg(if self.device.cpu_only { "cpu" } else { "cuda" });
-        command.env("TMPDIR", crew.directory());
-        crew.hire("Python", command)
+        command.env("TMPDIR", workers.directory());
+        workers.add("Python", command)
     }
 }

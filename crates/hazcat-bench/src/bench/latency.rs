@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::Result;
 
 use super::{Cpus, up_to};
-use crate::crew::Crew;
+use crate::driver::Workers;
 use crate::host::{self, SIZES, Task};
 use crate::protocol::AnyPart;
 use crate::report::{Case, Chart, Report, Table, Target, size};
@@ -37,13 +37,13 @@ fn measure(
     timeout: Duration,
 ) -> Result<Vec<Vec<[f64; 2]>>> {
     let mut first_round = true;
-    let open = |crew: &mut Crew| {
+    let open = |workers: &mut Workers| {
         let mut sessions = Vec::new();
         for &Setting { bytes, cpus, .. } in settings {
             for contender in CONTENDERS {
                 // The floor has no pool, so a loan that is taken ahead needs a slot of its own.
                 let depth = 1 + usize::from(loan_ahead && contender == Contender::Bare);
-                let session = crew.open(contender.name(), |prefix| {
+                let session = workers.open(contender.name(), |prefix| {
                     let topic = |name| Topic {
                         depth,
                         ..Topic::new(format!("{prefix}_{name}"), bytes, wait)
@@ -57,7 +57,7 @@ fn measure(
                     ]
                 })?;
                 if first_round {
-                    crew.run(&session, 2, true)?;
+                    workers.run(&session, 2, true)?;
                 }
                 // A socket copies, so it makes fewer trips to keep its turns short.
                 let fewer = (trips * 2048 / (bytes as u64 + 16_384)).max(trips.min(4));
@@ -68,11 +68,11 @@ fn measure(
         first_round = false;
         Ok(sessions)
     };
-    Crew::start(["ping", "echo"], timeout)?.alternate_afresh(
+    Workers::start(["ping", "echo"], timeout)?.alternate_afresh(
         rounds,
         open,
-        |crew, (session, trips)| {
-            let samples = &crew.run(session, *trips, false)?[0].samples;
+        |workers, (session, trips)| {
+            let samples = &workers.run(session, *trips, false)?[0].samples;
             Ok([median(samples), p99(samples)])
         },
     )

@@ -7,10 +7,10 @@ use hazcat::paam::admission::Chain;
 use serde::{Deserialize, Serialize};
 
 use super::calibrate;
-use crate::crew::{Crew, Session};
+use crate::driver::{Session, Workers};
 use crate::env::Env;
-use crate::lane::server::{self, Assumed, BLOCK};
-use crate::lane::{BYTES, Lane, Load, Way, WithLane};
+use crate::executor::server::{self, Assumed, BLOCK};
+use crate::executor::{BYTES, Executor, ExecutorKind, Load, WithExecutor};
 use crate::os;
 use crate::place::Place;
 use crate::protocol::{AnyPart, Outcome, Round};
@@ -67,34 +67,38 @@ pub enum Task {
 
 #[derive(Serialize, Deserialize)]
 pub struct Part {
-    way: Way,
+    kind: ExecutorKind,
     task: Task,
     topic: String,
 }
 
 /// The part of worker `at` in the session with this prefix.
-pub fn part(prefix: &str, at: usize, way: Way, task: Task) -> (usize, AnyPart) {
-    (at, AnyPart::new(Part { way, task, topic: format!("{prefix}/load{at}") }))
+pub fn part(prefix: &str, at: usize, kind: ExecutorKind, task: Task) -> (usize, AnyPart) {
+    (at, AnyPart::new(Part { kind, task, topic: format!("{prefix}/load{at}") }))
 }
 
 /// Finds a millisecond of work with worker `at`, and then starts a server there.
 pub fn serve(
-    crew: &mut Crew,
+    workers: &mut Workers,
     at: usize,
     place: Place,
     chains: (Assumed, Vec<Chain>),
 ) -> Result<(Load, Session)> {
-    let trial =
-        crew.open("calibration", |it| [part(it, at, Way::Direct(place), Task::Calibrate)])?;
-    let found = crew.run(&trial, 0, false)?.remove(0).samples;
+    let trial = workers
+        .open("calibration", |it| [part(it, at, ExecutorKind::Direct(place), Task::Calibrate)])?;
+    let found = workers.run(&trial, 0, false)?.remove(0).samples;
     let server = AnyPart::new(server::Part { place, chains: Some(chains) });
-    let server = crew.open("the server", |_| [(at, server)])?;
+    let server = workers.open("the server", |_| [(at, server)])?;
     Ok((Load { blocks: found[0] as u32, steps: found[1] as u32 }, server))
 }
 
 /// What the server has counted against its chains.
-pub fn discipline(crew: &mut Crew, server: &Session, target: Option<Target>) -> Result<[Case; 2]> {
-    let counts = crew.run(server, 0, false)?.remove(0).samples;
+pub fn discipline(
+    workers: &mut Workers,
+    server: &Session,
+    target: Option<Target>,
+) -> Result<[Case; 2]> {
+    let counts = workers.run(server, 0, false)?.remove(0).samples;
     let case =
         |label, count, target| Case::new(label, [("through the server", vec![count], target)]);
     Ok([case("requests that overran", counts[0], None), case("chains demoted", counts[1], target)])
@@ -102,20 +106,20 @@ pub fn discipline(crew: &mut Crew, server: &Session, target: Option<Target>) -> 
 
 impl Part {
     pub fn open(self, env: &Env) -> Result<Box<dyn Role>> {
-        self.way.clone().open(env, self)
+        self.kind.clone().open(env, self)
     }
 }
 
-impl WithLane for Part {
+impl WithExecutor for Part {
     type Output = Box<dyn Role>;
 
-    fn with(self, env: &Env, lane: impl Lane) -> Result<Box<dyn Role>> {
-        let (width, mut publisher) = (lane.width()?, lane.publisher(env, &self.topic)?);
+    fn with(self, env: &Env, executor: impl Executor) -> Result<Box<dyn Role>> {
+        let (width, mut publisher) = (executor.width()?, executor.publisher(env, &self.topic)?);
         let mut memory = (publisher.loan_slice(BYTES)?, publisher);
         let mut work = move |load, launches| {
             let (output, _publisher) = &mut memory;
-            (0..launches).try_for_each(|_| lane.launch(load, output))?;
-            lane.finish()
+            (0..launches).try_for_each(|_| executor.launch(load, output))?;
+            executor.finish()
         };
         work(Load::TINY, 1)?;
         Ok(role(move |round| {

@@ -9,14 +9,14 @@ use hazcat::{Domain, Host, LoanMut, Publisher};
 use serde::{Deserialize, Serialize};
 
 use super::{Device, up_to};
-use crate::crew::{Crew, alternate};
+use crate::driver::{Workers, alternate};
 use crate::env::Env;
 use crate::os;
 use crate::place::Place;
 use crate::protocol::{AnyPart, Command, Outcome};
+use crate::raw_cuda::RawCuda;
+use crate::raw_cuda::kernel::Kernel;
 use crate::report::{Case, Chart, Report, Table};
-use crate::rig::Rig;
-use crate::rig::kernel::Kernel;
 use crate::role::{Role, role};
 use crate::stats::median;
 
@@ -56,10 +56,10 @@ const SCHEMES: [(Scheme, &str); 4] = [
 impl Args {
     pub fn run(self, timeout: Duration) -> Result<Report> {
         let (place, gpu) = self.device.pick()?;
-        let mut crew = Crew::start(["matrices"], timeout)?;
+        let mut workers = Workers::start(["matrices"], timeout)?;
         let mut table = |id, title, multiplies| {
             let sides = (4..=self.largest.ilog2()).map(|power| 1 << power);
-            let cases = sides.map(|n| self.case(&mut crew, place, n, multiplies));
+            let cases = sides.map(|n| self.case(&mut workers, place, n, multiplies));
             let cases = cases.collect::<Result<_>>()?;
             anyhow::Ok(Table::new(id, title, "µs", cases).drawn_as(Chart::Lines))
         };
@@ -75,10 +75,10 @@ impl Args {
         Ok(Report::new(gpu, method, tables))
     }
 
-    fn case(&self, crew: &mut Crew, place: Place, n: u32, multiplies: bool) -> Result<Case> {
+    fn case(&self, workers: &mut Workers, place: Place, n: u32, multiplies: bool) -> Result<Case> {
         let schemes = &SCHEMES[..if self.no_mapped { 2 } else { 4 }];
         let open = |&(scheme, name)| {
-            crew.open(name, |topic| {
+            workers.open(name, |topic| {
                 let part = Part { topic: topic.into(), scheme, place, n, multiplies };
                 [(0, AnyPart::new(part))]
             })
@@ -86,9 +86,9 @@ impl Args {
         let sessions = schemes.iter().map(open).collect::<Result<Vec<_>>>()?;
         let count = (self.count * 64 * 64 / u64::from(n * n)).clamp(1, self.count);
         let times = alternate(&sessions, self.rounds, |session| {
-            Ok(median(&crew.run(session, count, false)?[0].samples) / 1e3)
+            Ok(median(&workers.run(session, count, false)?[0].samples) / 1e3)
         })?;
-        crew.ask_all(|| Command::CloseAll)?;
+        workers.ask_all(|| Command::CloseAll)?;
         let figures = schemes.iter().zip(times).map(|((_, name), times)| (*name, times, None));
         Ok(Case::new(format!("{n}²"), figures))
     }
@@ -137,7 +137,7 @@ impl Layout {
     /// The operands are whole matrices, and `result` is at most one.
     fn operate(
         &self,
-        rig: &Rig,
+        raw: &RawCuda,
         kernel: Kernel,
         operands: [&[u32]; 2],
         result: &mut [u32],
@@ -149,15 +149,15 @@ impl Layout {
             for (index, operand) in operands.into_iter().enumerate() {
                 cpu[index].copy_from_nonoverlapping(operand.as_ptr(), len);
                 if self.uploads {
-                    rig.upload(self.staged[index] as _, self.kernel[index], len)?;
+                    raw.upload(self.staged[index] as _, self.kernel[index], len)?;
                 }
             }
             flush_writes();
-            rig.launch(kernel)?;
+            raw.launch(kernel)?;
             if self.downloads {
-                rig.download(self.kernel[2], self.staged[2] as _, len)?;
+                raw.download(self.kernel[2], self.staged[2] as _, len)?;
             }
-            rig.finish()?;
+            raw.finish()?;
             cpu[2].copy_to_nonoverlapping(result.as_mut_ptr(), result.len());
         }
         Ok(())
@@ -166,8 +166,8 @@ impl Layout {
 
 impl Part {
     pub fn open(self, env: &Env) -> Result<Box<dyn Role>> {
-        let rig = Rig::shared(env, self.place)?;
-        let layout = match (&rig.gpu, self.scheme) {
+        let raw = RawCuda::shared(env, self.place)?;
+        let layout = match (&raw.gpu, self.scheme) {
             (None, _) => self.lay_out(env, &Host, &Host, Some(directly)),
             (Some(gpu), Scheme::Copies | Scheme::Pinned) => {
                 self.lay_out(env, gpu.pinned()?, gpu.cuda()?, None)
@@ -178,7 +178,7 @@ impl Part {
                 self.lay_out(env, gpu.pinned()?, gpu.mapped()?, Some(reach))
             }
         }?;
-        self.repeat(rig, layout)
+        self.repeat(raw, layout)
     }
 
     fn loan<D: Domain + Clone>(&self, env: &Env, side: &str, domain: &D) -> Result<Matrices<D>> {
@@ -213,14 +213,14 @@ impl Part {
         Ok(Layout { cpu, staged, kernel, uploads, downloads, _loans })
     }
 
-    fn repeat(self, rig: Rc<Rig>, layout: Layout) -> Result<Box<dyn Role>> {
+    fn repeat(self, raw: Rc<RawCuda>, layout: Layout) -> Result<Box<dyn Role>> {
         let (Self { n, multiplies, .. }, matrices) = (self, layout.kernel);
         let kernel =
             if multiplies { Kernel::Multiply { matrices, n } } else { Kernel::Add { matrices, n } };
         let (len, mut random) = ((n * n) as usize, fastrand::Rng::with_seed(n.into()));
         let [mut a, b, mut c] = [(); 3].map(|()| Vec::from_iter((0..len).map(|_| random.u32(..))));
         let operate = move |operands: [&[u32]; 2], result: &mut [u32]| {
-            layout.operate(&rig, kernel, operands, result)
+            layout.operate(&raw, kernel, operands, result)
         };
         // Reading the result would warm up little, and takes Dmap half a second.
         operate([&a, &b], &mut [])?;

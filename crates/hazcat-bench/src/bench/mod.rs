@@ -24,7 +24,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 use clap::builder::RangedU64ValueParser;
 
-use crate::crew::{Crew, Session};
+use crate::driver::{Session, Workers};
 use crate::flow::graph::{Graph, Work};
 use crate::flow::{self, Alone, Route};
 use crate::os;
@@ -109,47 +109,47 @@ impl Device {
     }
 }
 
-/// A graph laid out on a crew, and the results that its sinks must come to.
-struct Course {
+/// A graph laid out on workers, and the results that its sinks must come to.
+struct CheckedGraph {
     graph: Graph,
     /// The worker of node 0. The other nodes have the workers after it.
     first: usize,
     expected: Vec<Digest>,
 }
 
-impl Course {
-    fn new(crew: &mut Crew, graph: Graph, first: usize) -> Result<Self> {
+impl CheckedGraph {
+    fn new(workers: &mut Workers, graph: Graph, first: usize) -> Result<Self> {
         // The filter rounds differently on the CPU and the GPU; all else is exact on both.
         let filter = graph.nodes.iter().position(|node| matches!(node.work, Work::Filter { .. }));
         let place = filter.map_or(Place::Cpu, |index| graph.nodes[index].place);
         let part = (first + filter.unwrap_or(0), AnyPart::new(Alone(graph.all_on(place))));
-        let reference = crew.open("the reference", |_| [part])?;
-        let expected = crew.run(&reference, 0, true)?.remove(0).digests;
+        let reference = workers.open("the reference", |_| [part])?;
+        let expected = workers.run(&reference, 0, true)?.remove(0).digests;
         Ok(Self { graph, first, expected })
     }
 
     /// Opens a contender and warms up its pools, mappings and kernels.
-    fn enter(
+    fn open_warm(
         &self,
-        crew: &mut Crew,
+        workers: &mut Workers,
         route: Route,
         wait: Wait,
         period: Duration,
     ) -> Result<Session> {
-        let session = crew.open(route.name(), |prefix| {
+        let session = workers.open(route.name(), |prefix| {
             let part = |index| {
                 let (prefix, graph) = (prefix.to_owned(), self.graph.clone());
                 AnyPart::new(flow::Part { prefix, graph, index, route, wait, period })
             };
             (0..self.graph.nodes.len()).map(|at| (self.first + at, part(at))).collect::<Vec<_>>()
         })?;
-        self.run(crew, &session, 3).context("while warming up")?;
+        self.run(workers, &session, 3).context("while warming up")?;
         Ok(session)
     }
 
     /// Runs a round and checks its results. The latencies are the first outcome's samples.
-    fn run(&self, crew: &mut Crew, session: &Session, frames: u64) -> Result<Vec<Outcome>> {
-        let outcomes = crew.run(session, frames, false)?;
+    fn run(&self, workers: &mut Workers, session: &Session, frames: u64) -> Result<Vec<Outcome>> {
+        let outcomes = workers.run(session, frames, false)?;
         for sink in self.graph.sinks() {
             let digests = &outcomes[sink].digests;
             let right = !digests.is_empty() && digests.iter().all(|d| self.expected.contains(d));

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use super::{Course, Device, up_to};
-use crate::crew::{Crew, alternate};
+use super::{CheckedGraph, Device, up_to};
+use crate::driver::{Workers, alternate};
 use crate::flow::graph::{Graph, Work};
 use crate::flow::{Alone, Route};
 use crate::place::Place;
@@ -73,18 +73,19 @@ impl Pipeline {
 
     pub fn run(self, timeout: Duration) -> Result<Report> {
         let (place, gpu) = self.frame.device.pick()?;
-        let mut crew = Crew::start(NODES, timeout)?;
-        let course = Course::new(&mut crew, self.frame.chain(place, 2, false), 1)?;
+        let mut workers = Workers::start(NODES, timeout)?;
+        let checked = CheckedGraph::new(&mut workers, self.frame.chain(place, 2, false), 1)?;
         let targets = [None, Some(Target::AtMost(1.03)), None, None];
-        let device = self.race(&mut crew, &course, targets)?;
-        let course = Course::new(&mut crew, self.frame.chain(place, 2, true), 0)?;
+        let device = self.race(&mut workers, &checked, targets)?;
+        let checked = CheckedGraph::new(&mut workers, self.frame.chain(place, 2, true), 0)?;
         let targets = [Target::AtMost(1.05), Target::TimesFaster(1.35), Target::TimesFaster(5.0)];
         let [by_hand, registered, plain] = targets.map(Some);
-        let host = self.race(&mut crew, &course, [None, by_hand, registered, plain])?;
+        let host = self.race(&mut workers, &checked, [None, by_hand, registered, plain])?;
 
         let alone = AnyPart::new(Alone(self.frame.chain(place, 1, false)));
-        let alone = crew.open("the filter alone", |_| [(1, alone)])?;
-        let times = alternate(&[alone], self.rounds, |alone| crew.run(alone, self.count, false))?;
+        let alone = workers.open("the filter alone", |_| [(1, alone)])?;
+        let times =
+            alternate(&[alone], self.rounds, |alone| workers.run(alone, self.count, false))?;
         let kernel = Case::new("", [("one filter", latencies(&times[0], median), None)]);
 
         let table = |id, what, cases| Table::new(id, &self.frame.title(what), "µs", cases);
@@ -105,15 +106,15 @@ impl Pipeline {
 
     fn race(
         &self,
-        crew: &mut Crew,
-        course: &Course,
+        workers: &mut Workers,
+        checked: &CheckedGraph,
         targets: [Option<Target>; 4],
     ) -> Result<Vec<Case>> {
-        let enter = |route| course.enter(crew, route, Wait::Spin, Duration::ZERO);
+        let enter = |route| checked.open_warm(workers, route, Wait::Spin, Duration::ZERO);
         let sessions = Self::ROUTES.into_iter().map(enter).collect::<Result<Vec<_>>>()?;
         let results =
-            alternate(&sessions, self.rounds, |session| course.run(crew, session, self.count))?;
-        crew.ask_all(|| Command::CloseAll)?;
+            alternate(&sessions, self.rounds, |session| checked.run(workers, session, self.count))?;
+        workers.ask_all(|| Command::CloseAll)?;
         let figures =
             Self::ROUTES.iter().zip(&results).zip(targets).map(|((route, rounds), target)| {
                 (route.name(), latencies(rounds, median), target.and_then(|t| self.frame.target(t)))
@@ -140,12 +141,13 @@ pub struct Paced {
 impl Paced {
     pub fn run(self, timeout: Duration) -> Result<Report> {
         let (place, gpu) = self.frame.device.pick()?;
-        let mut crew = Crew::start(NODES, timeout)?;
-        let course = Course::new(&mut crew, self.frame.chain(place, 2, true), 0)?;
+        let mut workers = Workers::start(NODES, timeout)?;
+        let checked = CheckedGraph::new(&mut workers, self.frame.chain(place, 2, true), 0)?;
         let period = Duration::from_secs(1) / self.rate;
-        let mut enter = |wait| course.enter(&mut crew, Route::Hazcat, wait, period);
+        let mut enter = |wait| checked.open_warm(&mut workers, Route::Hazcat, wait, period);
         let sessions = [enter(Wait::Sleep)?, enter(Wait::Spin)?];
-        let results = alternate(&sessions, self.rounds, |s| course.run(&mut crew, s, self.count))?;
+        let results =
+            alternate(&sessions, self.rounds, |s| checked.run(&mut workers, s, self.count))?;
         let (sleeping, spinning) = (&results[0], &results[1]);
 
         let target = |target| self.frame.target(target).filter(|_| self.rate == 30);

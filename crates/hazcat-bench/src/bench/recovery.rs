@@ -8,7 +8,7 @@ use rustix::process::{Pid, Signal, kill_process};
 use serde::{Deserialize, Serialize};
 
 use super::up_to;
-use crate::crew::{Crew, alternate};
+use crate::driver::{Workers, alternate};
 use crate::env::Env;
 use crate::os;
 use crate::protocol::{AnyPart, Outcome, Round};
@@ -35,13 +35,14 @@ impl Args {
     pub fn run(self, timeout: Duration) -> Result<Report> {
         let cases = [(16 << 10, 0), (24 << 20, 0), (24 << 20, self.heap << 20)];
         let times = alternate(&cases, self.rounds, |&(bytes, heap)| {
-            let mut crew = Crew::start(["publisher", "subscriber"], timeout)?;
-            let parts = [Part::Owner { bytes, holder: crew.process_id(1) }, Part::Holder { heap }];
+            let mut workers = Workers::start(["publisher", "subscriber"], timeout)?;
+            let parts =
+                [Part::Owner { bytes, holder: workers.process_id(1) }, Part::Holder { heap }];
             let mut session =
-                crew.open("Hazcat", |_| parts.map(AnyPart::new).into_iter().enumerate())?;
-            crew.run(&session, 0, false)?;
+                workers.open("Hazcat", |_| parts.map(AnyPart::new).into_iter().enumerate())?;
+            workers.run(&session, 0, false)?;
             session.split_off(1);
-            Ok(crew.run(&session, 0, false)?[0].samples[0] / 1e6)
+            Ok(workers.run(&session, 0, false)?[0].samples[0] / 1e6)
         })?;
         let table = |id, title, figures: fn(&Vec<f64>) -> Vec<f64>| {
             let cases = cases.iter().zip(&times).map(|(&(bytes, heap), times)| {

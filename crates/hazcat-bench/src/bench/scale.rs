@@ -8,7 +8,7 @@ use hazcat::{Publisher, Subscriber};
 use serde::{Deserialize, Serialize};
 
 use super::up_to;
-use crate::crew::{Crew, alternate};
+use crate::driver::{Workers, alternate};
 use crate::env::Env;
 use crate::os;
 use crate::protocol::{AnyPart, Command, Outcome, Round};
@@ -111,17 +111,18 @@ impl Args {
 }
 
 fn turn(parts: &[Part], timeout: Duration) -> Result<Turn> {
-    let mut crew = Crew::start(0..parts.len(), timeout)?;
-    let memory = |crew: &mut Crew| -> Result<f64> {
-        let replies = crew.ask_all(|| Command::Memory)?.into_iter();
+    let mut workers = Workers::start(0..parts.len(), timeout)?;
+    let memory = |workers: &mut Workers| -> Result<f64> {
+        let replies = workers.ask_all(|| Command::Memory)?.into_iter();
         Ok(replies.flat_map(|reply| reply.memory).map(|memory| memory.data() as f64).sum())
     };
-    let (before, start) = (memory(&mut crew)?, os::now());
-    let session = crew.open("Hazcat", |_| parts.iter().cloned().map(AnyPart::new).enumerate())?;
-    crew.run(&session, 0, false)?;
+    let (before, start) = (memory(&mut workers)?, os::now());
+    let session =
+        workers.open("Hazcat", |_| parts.iter().cloned().map(AnyPart::new).enumerate())?;
+    workers.run(&session, 0, false)?;
     Ok(Turn {
         nanoseconds: (os::now() - start) as f64,
-        bytes: memory(&mut crew)? - before,
+        bytes: memory(&mut workers)? - before,
         links: parts.iter().map(|part| part.subscribes.len() as f64).sum(),
     })
 }

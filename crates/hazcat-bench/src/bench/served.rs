@@ -10,11 +10,11 @@ use serde::{Deserialize, Serialize};
 
 use super::load::{self, Task};
 use super::pipeline::Frame;
-use super::{Course, up_to};
-use crate::crew::{Crew, Session, alternate};
+use super::{CheckedGraph, up_to};
+use crate::driver::{Session, Workers, alternate};
 use crate::env::Env;
+use crate::executor::{self, ExecutorKind, server};
 use crate::flow::{self, Alone, Route, SCENES};
-use crate::lane::{self, Way, server};
 use crate::place::Place;
 use crate::protocol::{AnyPart, Digest, Outcome};
 use crate::report::{Case, Report, Table, Target};
@@ -46,17 +46,17 @@ pub struct Args {
 impl Args {
     pub fn run(self, timeout: Duration) -> Result<Report> {
         let (place, gpu) = self.frame.device.pick()?;
-        let mut crew = Crew::start(["first filter", "second filter", "server"], timeout)?;
+        let mut workers = Workers::start(["first filter", "second filter", "server"], timeout)?;
         let server = AnyPart::new(server::Part { place, chains: None });
-        crew.open("the server", |_| [(SERVER, server)])?;
-        let mut tables = self.requests(&mut crew, place)?;
+        workers.open("the server", |_| [(SERVER, server)])?;
+        let mut tables = self.requests(&mut workers, place)?;
 
         let Frame { width, height, .. } = self.frame;
-        let case = self.filters(&mut crew, place, height, format!("{width}×{height}"))?;
+        let case = self.filters(&mut workers, place, height, format!("{width}×{height}"))?;
         let stretch = (SLOWER / (1e3 * case.figures[1].value.median)).min(8.0);
         let height = ((f64::from(height) * stretch) as u32).max(1);
         let label = format!("{width}×{height}, for about 436 µs a filter");
-        let cases = vec![case, self.filters(&mut crew, place, height, label)?];
+        let cases = vec![case, self.filters(&mut workers, place, height, label)?];
         tables.push(Table::new("served-filters", "Two filters, device to device", "µs", cases));
         let method = "Clients spin. A tiny request is an empty kernel, from its launch until it is \
             known to have ended; what the server adds is its p50 or p99 less the direct p50. The \
@@ -68,15 +68,15 @@ impl Args {
         Ok(Report::new(gpu, method, tables))
     }
 
-    fn requests(&self, crew: &mut Crew, place: Place) -> Result<Vec<Table>> {
+    fn requests(&self, workers: &mut Workers, place: Place) -> Result<Vec<Table>> {
         let mut open =
-            |label, at, way| crew.open(label, |it| [load::part(it, at, way, Task::Tiny)]);
+            |label, at, kind| workers.open(label, |it| [load::part(it, at, kind, Task::Tiny)]);
         let sessions = [
-            open("through the server", 0, Way::Served { chain: None, spins: true })?,
-            open("direct CUDA", SERVER, Way::Direct(place))?,
+            open("through the server", 0, ExecutorKind::Served { chain: None, spins: true })?,
+            open("direct CUDA", SERVER, ExecutorKind::Direct(place))?,
         ];
         let results = alternate(&sessions, self.rounds, |session| {
-            let samples = &crew.run(session, self.requests, false)?[0].samples;
+            let samples = &workers.run(session, self.requests, false)?[0].samples;
             Ok([median(samples) / 1e3, p99(samples) / 1e3])
         })?;
         let (mut whole, mut added) = (Vec::new(), Vec::new());
@@ -98,27 +98,33 @@ impl Args {
         ])
     }
 
-    fn filters(&self, crew: &mut Crew, place: Place, height: u32, label: String) -> Result<Case> {
+    fn filters(
+        &self,
+        workers: &mut Workers,
+        place: Place,
+        height: u32,
+        label: String,
+    ) -> Result<Case> {
         let (width, graph) =
             (self.frame.width, Frame { height, ..self.frame }.chain(place, 2, false));
-        let course = Course::new(crew, graph.clone(), 0)?;
-        let served = crew.open("two processes through the server", |topic| {
+        let checked = CheckedGraph::new(workers, graph.clone(), 0)?;
+        let served = workers.open("two processes through the server", |topic| {
             let part = |at| Part { topic: topic.into(), is_first: at == 0, width, height };
             [0, 1].map(|at| (at, AnyPart::new(part(at))))
         })?;
-        course.run(crew, &served, 3).context("while warming up")?;
+        checked.run(workers, &served, 3).context("while warming up")?;
         let alone = [(SERVER, AnyPart::new(Alone(graph)))];
-        let alone = crew.open("one hand-written process", |_| alone)?;
-        let mut direct = course.enter(crew, Route::Hazcat, Wait::Spin, Duration::ZERO)?;
+        let alone = workers.open("one hand-written process", |_| alone)?;
+        let mut direct = checked.open_warm(workers, Route::Hazcat, Wait::Spin, Duration::ZERO)?;
         direct.label = "two Cuda processes".into();
         let turn = |&(session, is_alone): &(&Session, bool)| {
             let samples = if is_alone {
                 // One frame at a time, since it would queue more back to back.
                 let frames =
-                    (0..self.count).map(|_| Ok(crew.run(session, 1, false)?[0].samples[0]));
+                    (0..self.count).map(|_| Ok(workers.run(session, 1, false)?[0].samples[0]));
                 frames.collect::<Result<_>>()?
             } else {
-                course.run(crew, session, self.count)?.remove(0).samples
+                checked.run(workers, session, self.count)?.remove(0).samples
             };
             Ok(median(&samples) / 1e3)
         };
@@ -148,7 +154,7 @@ enum Source<'a> {
 
 impl Part {
     pub fn open(self, env: &Env) -> Result<Box<dyn Role>> {
-        let (node, served) = (env.hazcat()?, lane::connect(env, None, true)?);
+        let (node, served) = (env.hazcat()?, executor::connect(env, None, true)?);
         let (shape, kernel) =
             (Shape::packed(self.width, self.height), served.load(filter::PTX, filter::KERNEL)?);
         let (bytes, client, config) = (shape.bytes(), served.clone(), filter::config(&shape));

@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::Result;
 
 use super::{Cpus, up_to};
-use crate::crew::{Crew, Session, alternate};
+use crate::driver::{Session, Workers, alternate};
 use crate::host::{self, Task};
 use crate::protocol::{AnyPart, Command};
 use crate::report::{Case, Report, Table, Target};
@@ -35,8 +35,8 @@ impl Throughput {
         let contenders =
             [Contender::Hazcat, Contender::Iceoryx, Contender::Socket, Contender::Bare];
         let cpus = self.cpus.pick()?;
-        let open = |crew: &mut Crew, contender: Contender| {
-            let session = crew.open(contender.name(), |prefix| {
+        let open = |workers: &mut Workers, contender: Contender| {
+            let session = workers.open(contender.name(), |prefix| {
                 let topic = Topic::new(prefix.into(), 64, Wait::Spin);
                 let topic = Topic { depth: self.depth, lossless: true, ..topic };
                 [
@@ -45,16 +45,19 @@ impl Throughput {
                 ]
             })?;
             // An iceoryx2 publisher waits only for a subscriber that has received from it before.
-            crew.run(&session, 1, false)?;
+            workers.run(&session, 1, false)?;
             let count =
                 if contender == Contender::Socket { self.count.div_ceil(4) } else { self.count };
             Ok((session, count))
         };
-        let rates = Crew::start(["publisher", "subscriber"], timeout)?.alternate_afresh(
-            self.rounds,
-            |crew| contenders.iter().map(|&contender| open(crew, contender)).collect(),
-            |crew, (session, count)| Ok(1e3 / crew.run(session, *count, false)?[1].samples[0]),
-        )?;
+        let rates =
+            Workers::start(["publisher", "subscriber"], timeout)?.alternate_afresh(
+                self.rounds,
+                |workers| contenders.iter().map(|&contender| open(workers, contender)).collect(),
+                |workers, (session, count)| {
+                    Ok(1e3 / workers.run(session, *count, false)?[1].samples[0])
+                },
+            )?;
         let figures = contenders.into_iter().zip(rates).map(|(contender, rates)| {
             let target = (contender == Contender::Iceoryx).then_some(Target::AtLeast(4.0));
             (contender.name(), rates, target)
@@ -87,9 +90,10 @@ impl Fanout {
 
     pub fn run(self, timeout: Duration) -> Result<Report> {
         let subscribers = (1..=32).map(|index| format!("subscriber {index}"));
-        let mut crew = Crew::start(["publisher".into()].into_iter().chain(subscribers), timeout)?;
-        let room = self.cases(&mut crew, self.count)?;
-        let full = self.cases(&mut crew, 8)?;
+        let mut workers =
+            Workers::start(["publisher".into()].into_iter().chain(subscribers), timeout)?;
+        let room = self.cases(&mut workers, self.count)?;
+        let full = self.cases(&mut workers, 8)?;
         let tables = vec![
             Table::new("fanout-room", "Loan and publish, 64 B, into queues with room", "ns", room),
             Table::new(
@@ -106,17 +110,17 @@ impl Fanout {
         Ok(Report::new(None, method, tables))
     }
 
-    fn cases(&self, crew: &mut Crew, depth: usize) -> Result<Vec<Case>> {
+    fn cases(&self, workers: &mut Workers, depth: usize) -> Result<Vec<Case>> {
         let cpus = self.cpus.pick()?;
-        let burst = |crew: &mut Crew, (publisher, subscribers): &(Session, Session)| {
-            let cost = crew.run(publisher, self.count as u64, false)?[0].samples[0];
-            crew.run(subscribers, self.count as u64, false)?;
+        let burst = |workers: &mut Workers, (publisher, subscribers): &(Session, Session)| {
+            let cost = workers.run(publisher, self.count as u64, false)?[0].samples[0];
+            workers.run(subscribers, self.count as u64, false)?;
             Ok(cost)
         };
         let mut sessions = Vec::new();
         for subscribers in Self::SUBSCRIBERS {
             for contender in Self::CONTENDERS {
-                let mut session = crew.open(contender.name(), |prefix| {
+                let mut session = workers.open(contender.name(), |prefix| {
                     let topic =
                         Topic { subscribers, depth, ..Topic::new(prefix.into(), 64, Wait::Spin) };
                     (0..=subscribers).map(move |at| match at {
@@ -126,12 +130,12 @@ impl Fanout {
                 })?;
                 let rest = session.split_off(1);
                 let pair = (session, rest);
-                (0..3).try_for_each(|_| burst(crew, &pair).map(drop))?;
+                (0..3).try_for_each(|_| burst(workers, &pair).map(drop))?;
                 sessions.push(pair);
             }
         }
-        let mut costs = alternate(&sessions, self.rounds, |pair| burst(crew, pair))?.into_iter();
-        crew.ask_all(|| Command::CloseAll)?;
+        let mut costs = alternate(&sessions, self.rounds, |pair| burst(workers, pair))?.into_iter();
+        workers.ask_all(|| Command::CloseAll)?;
         let case = |subscribers: usize| {
             let figures = Self::CONTENDERS.into_iter().zip(&mut costs).map(|(contender, costs)| {
                 let targeted = contender == Contender::Iceoryx && subscribers == 32;

@@ -7,7 +7,7 @@ use fastrand::Rng;
 use hazcat::paam::admission::{Bound, Callback, Chain};
 
 use super::up_to;
-use crate::lane::server::Assumed;
+use crate::executor::server::Assumed;
 use crate::report::{Case, Chart, Report, Table};
 
 /// The most that one chain uses of its period, on the CPU and the accelerator together.

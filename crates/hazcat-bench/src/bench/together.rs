@@ -14,14 +14,14 @@ use hazcat::domain::CpuRead;
 use serde::{Deserialize, Serialize};
 
 use super::{Device, up_to};
-use crate::crew::{Crew, Session};
+use crate::driver::{Session, Workers};
 use crate::env::Env;
 use crate::os;
 use crate::place::Place;
 use crate::protocol::{AnyPart, Outcome, Round};
+use crate::raw_cuda::kernel::{Kernel, ROW, STEP, step, sum};
+use crate::raw_cuda::{Buffer, Memory, RawCuda};
 use crate::report::{Case, Report, Table, Target, size};
-use crate::rig::kernel::{Kernel, ROW, STEP, step, sum};
-use crate::rig::{Buffer, Memory, Rig};
 use crate::role::{PATIENCE, Role, role};
 use crate::stats::median;
 
@@ -83,16 +83,16 @@ struct Job {
 impl Args {
     pub fn run(self, timeout: Duration) -> Result<Report> {
         let (place, gpu) = self.device.pick()?;
-        let mut crew = Crew::start(NODES, timeout)?;
+        let mut workers = Workers::start(NODES, timeout)?;
         let (mut tables, mut baselines) = (Vec::new(), Vec::new());
         for (name, is_cache) in [("cache", true), ("concurrent", false)] {
             let (mode, half) = (Mode::InPlace, 2 * self.rows * ROW);
             let mut job =
                 Job { is_cache, mode, place, half, shares: 1, cpu_passes: 1, gpu_passes: 1 };
-            let trial = open(&mut crew, "calibration", job, &[(GPU, Task::Calibrate)])?;
-            let passes = crew.run(&trial, self.millis, false)?.remove(0).samples;
+            let trial = open(&mut workers, "calibration", job, &[(GPU, Task::Calibrate)])?;
+            let passes = workers.run(&trial, self.millis, false)?.remove(0).samples;
             (job.cpu_passes, job.gpu_passes) = (passes[0] as u32, passes[1] as u32);
-            let (cases, baseline) = self.race(&mut crew, job, name)?;
+            let (cases, baseline) = self.race(&mut workers, job, name)?;
             let title = format!("The {name} benchmark");
             tables.push(Table::new(&format!("together-{name}"), &title, "ms", cases));
             baselines.push(baseline);
@@ -118,7 +118,7 @@ impl Args {
     }
 
     /// Hazcat beside the plain program, and the plain program in each mode.
-    fn race(&self, crew: &mut Crew, job: Job, name: &str) -> Result<(Vec<Case>, Case)> {
+    fn race(&self, workers: &mut Workers, job: Job, name: &str) -> Result<(Vec<Case>, Case)> {
         let modes =
             &[Mode::Copies, Mode::InPlace, Mode::Managed][..3 - usize::from(self.no_managed)];
         let mut entries = Vec::new();
@@ -129,12 +129,13 @@ impl Args {
             entries.extend(teams.iter().map(|&(nodes, shares)| (mode, nodes, shares)));
         }
         // How fast the GPU reaches a buffer in place differs by a sixth between two of a kind.
-        let open = |crew: &mut Crew| {
-            let enter = |&(mode, nodes, shares)| enter(crew, Job { mode, shares, ..job }, nodes);
+        let open = |workers: &mut Workers| {
+            let enter =
+                |&(mode, nodes, shares)| open_warm(workers, Job { mode, shares, ..job }, nodes);
             entries.iter().map(enter).collect()
         };
-        let times = crew.alternate_afresh(self.rounds, open, |crew, session| {
-            Ok(median(&crew.run(session, 1, false)?[0].samples) / 1e6)
+        let times = workers.alternate_afresh(self.rounds, open, |workers, session| {
+            Ok(median(&workers.run(session, 1, false)?[0].samples) / 1e6)
         })?;
         let of = |key| {
             let found = entries.iter().zip(&times).filter(|(entry, _)| **entry == key);
@@ -156,24 +157,24 @@ impl Args {
     }
 }
 
-fn open(crew: &mut Crew, label: &str, job: Job, tasks: &[(usize, Task)]) -> Result<Session> {
-    crew.open(label, |team| {
+fn open(workers: &mut Workers, label: &str, job: Job, tasks: &[(usize, Task)]) -> Result<Session> {
+    workers.open(label, |team| {
         let part = |task| AnyPart::new(Part { team: team.into(), task, job });
         tasks.iter().map(|&(at, task)| (at, part(task))).collect::<Vec<_>>()
     })
 }
 
 /// Opens a contender of so many processes, and warms it up.
-fn enter(crew: &mut Crew, job: Job, nodes: usize) -> Result<Session> {
+fn open_warm(workers: &mut Workers, job: Job, nodes: usize) -> Result<Session> {
     let mut tasks = vec![(GPU, Task::Plain)];
     if nodes > 1 {
         let cpus = if nodes == 2 { 0 } else { job.shares };
-        let workers = (CPU..CPU + cpus).chain(GPU..GPU + job.shares);
+        let indices = (CPU..CPU + cpus).chain(GPU..GPU + job.shares);
         tasks = vec![(0, Task::Lend { cpus })];
-        tasks.extend(workers.map(|at| (at, Task::Work(at))));
+        tasks.extend(indices.map(|at| (at, Task::Work(at))));
     }
-    let session = open(crew, &format!("{nodes} nodes, {}", job.mode.name()), job, &tasks)?;
-    crew.run(&session, 1, false)?;
+    let session = open(workers, &format!("{nodes} nodes, {}", job.mode.name()), job, &tasks)?;
+    workers.run(&session, 1, false)?;
     Ok(session)
 }
 
@@ -218,7 +219,7 @@ impl Job {
     /// # Safety
     /// They must be whole rows that fit `scratch`, and be left alone until the work is done.
     unsafe fn on_gpu(&self, gpu: &GpuSide, address: u64, len: usize) -> Result<()> {
-        let GpuSide { rig, scratch } = gpu;
+        let GpuSide { raw, scratch } = gpu;
         let (rows, passes) = ((len / ROW) as u32, self.gpu_passes);
         let kernel = |words| match self.is_cache {
             true => Kernel::Reduce { words, rows, passes },
@@ -226,10 +227,10 @@ impl Job {
         };
         // SAFETY: the caller's promise. Only this stream uses `scratch`.
         unsafe {
-            let Some(scratch) = scratch else { return rig.launch(kernel(address)) };
-            rig.upload(address as _, scratch.address, len)?;
-            rig.launch(kernel(scratch.address))?;
-            rig.download(scratch.address, address as _, len)
+            let Some(scratch) = scratch else { return raw.launch(kernel(address)) };
+            raw.upload(address as _, scratch.address, len)?;
+            raw.launch(kernel(scratch.address))?;
+            raw.download(scratch.address, address as _, len)
         }
     }
 
@@ -263,16 +264,16 @@ impl Job {
 }
 
 struct GpuSide {
-    rig: Rc<Rig>,
+    raw: Rc<RawCuda>,
     /// Device memory, if the job copies.
     scratch: Option<Buffer>,
 }
 
 impl GpuSide {
     fn new(env: &Env, job: &Job) -> Result<Self> {
-        let rig = Rig::shared(env, job.place)?;
-        let scratch = (job.mode == Mode::Copies).then(|| rig.allocate(Memory::Device, job.half));
-        Ok(Self { scratch: scratch.transpose()?, rig })
+        let raw = RawCuda::shared(env, job.place)?;
+        let scratch = (job.mode == Mode::Copies).then(|| raw.allocate(Memory::Device, job.half));
+        Ok(Self { scratch: scratch.transpose()?, raw })
     }
 }
 
@@ -285,7 +286,7 @@ impl Part {
             Task::Work(at) if at < GPU => self.work(env, at, &Host, None),
             Task::Work(at) => {
                 let side = Some(GpuSide::new(env, &self.job)?);
-                match &Rig::shared(env, self.job.place)?.gpu {
+                match &RawCuda::shared(env, self.job.place)?.gpu {
                     Some(gpu) => self.work(env, at, gpu.pinned()?, side),
                     None => self.work(env, at, &Host, side),
                 }
@@ -355,7 +356,7 @@ impl Part {
 fn plain(env: &Env, job: Job) -> Result<Box<dyn Role>> {
     let gpu = GpuSide::new(env, &job)?;
     let memory = if job.mode == Mode::Managed { Memory::Managed } else { Memory::Pinned };
-    let mut buffer = gpu.rig.allocate(memory, 2 * job.half)?;
+    let mut buffer = gpu.raw.allocate(memory, 2 * job.half)?;
     Ok(job.timed(move |before, after| {
         // SAFETY: the CPU can reach it, and keeps off the GPU's half while work is queued.
         let words = unsafe { buffer.words() };
@@ -375,7 +376,7 @@ fn plain(env: &Env, job: Job) -> Result<Box<dyn Role>> {
         // SAFETY: it is a half, and is not used again until the stream has finished.
         unsafe { job.on_gpu(&gpu, address, theirs.len()) }?;
         (!job.is_cache).then(&mut on_cpu);
-        gpu.rig.finish()?;
+        gpu.raw.finish()?;
         let time = os::now() - start;
         ensure!(*words == *after, "the result is wrong");
         Ok(time)
@@ -384,7 +385,7 @@ fn plain(env: &Env, job: Job) -> Result<Box<dyn Role>> {
 
 fn calibrate(env: &Env, job: Job) -> Result<Box<dyn Role>> {
     let gpu = GpuSide::new(env, &job)?;
-    let mut buffer = gpu.rig.allocate(Memory::Pinned, job.half)?;
+    let mut buffer = gpu.raw.allocate(Memory::Pinned, job.half)?;
     Ok(role(move |Round { count, .. }| {
         let (goal, address) = (Duration::from_millis(count), buffer.address);
         // SAFETY: the CPU can reach it, and each use is over before the next.
@@ -396,7 +397,7 @@ fn calibrate(env: &Env, job: Job) -> Result<Box<dyn Role>> {
         let on_gpu = super::calibrate(goal, |gpu_passes| {
             // SAFETY: it is a half, and is not used again until the stream has finished.
             unsafe { Job { gpu_passes, ..job }.on_gpu(&gpu, address, words.len()) }?;
-            gpu.rig.finish()
+            gpu.raw.finish()
         })?;
         Ok(Outcome::of(vec![on_cpu.into(), on_gpu.into()]))
     }))

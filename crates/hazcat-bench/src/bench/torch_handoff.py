@@ -87,7 +87,7 @@ class Producer:
 
 
 def main() -> None:
-    """Obey the driver until it hangs up."""
+    """Serve the driver until it hangs up."""
     device = sys.argv[1]
     context = torch.multiprocessing.get_context("spawn")
     messages: SimpleQueue[Message] = context.SimpleQueue()

@@ -13,7 +13,7 @@ use cudarc::driver::sys;
 
 use super::Processor;
 use super::gpu::{Buffer, Gpu, Span};
-use super::ports::{Inlet, Outlet, Read, Write};
+use super::ports::{InputPort, OutputPort, Read, Write};
 use crate::env::Env;
 use crate::os;
 use crate::transport::{Receiver, Sender, Topic, bare::Bare, socket};
@@ -65,21 +65,21 @@ impl<P> Copying<P> {
     }
 }
 
-impl<R: Receiver> Inlet<Span> for Copying<R> {
+impl<R: Receiver> InputPort<Span> for Copying<R> {
     fn take(&mut self, read: Read<'_, Span>) -> Result<()> {
         self.port.receive(|bytes| {
             if let Some(done) = &mut self.registered {
                 Registered::cover(done, bytes)?;
             }
             // SAFETY: the message is held until `read` returns, and `read` synchronises: it is a
-            // sink's, or it ends in one of this file's outlets.
+            // sink's, or it ends in one of this file's outputs.
             unsafe { self.gpu.upload(bytes, self.buffer.borrow_mut()) }?;
             read(self.buffer.borrow())
         })
     }
 }
 
-impl<S: Sender> Outlet<Span> for Copying<S> {
+impl<S: Sender> OutputPort<Span> for Copying<S> {
     fn give(&mut self, write: Write<'_, Span>) -> Result<()> {
         // Launched first, so that the loan costs nothing: the kernel runs meanwhile.
         write(self.buffer.borrow_mut())?;
@@ -185,13 +185,13 @@ impl Drop for Shared {
     }
 }
 
-impl Inlet<Span> for Shared {
+impl InputPort<Span> for Shared {
     fn take(&mut self, read: Read<'_, Span>) -> Result<()> {
         self.flag.receive(|_| read(&self.span))
     }
 }
 
-impl Outlet<Span> for Shared {
+impl OutputPort<Span> for Shared {
     fn give(&mut self, write: Write<'_, Span>) -> Result<()> {
         write(&mut self.span)?;
         self.gpu.finish()?;

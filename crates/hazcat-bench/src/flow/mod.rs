@@ -26,7 +26,7 @@ use self::cpu::Cpu;
 use self::gpu::Gpu;
 use self::graph::{Graph, Work};
 pub use self::ports::Route;
-use self::ports::{Inlet, Outlet};
+use self::ports::{InputPort, OutputPort};
 use crate::env::Env;
 use crate::os;
 use crate::place::Place;
@@ -87,8 +87,8 @@ impl Part {
 
     pub fn open(self, env: &Env) -> Result<Box<dyn Role>> {
         match self.graph.nodes[self.index].place {
-            Place::Cpu => self.open_on(env, Rc::new(Cpu), ports::host_inlet, ports::host_outlet),
-            Place::Gpu => self.open_on(env, Gpu::shared(env)?, ports::gpu_inlet, ports::gpu_outlet),
+            Place::Cpu => self.open_on(env, Rc::new(Cpu), ports::host_input, ports::host_output),
+            Place::Gpu => self.open_on(env, Gpu::shared(env)?, ports::gpu_input, ports::gpu_output),
         }
     }
 
@@ -96,65 +96,75 @@ impl Part {
         self,
         env: &Env,
         processor: Rc<P>,
-        inlet: impl Fn(&Env, &Self, usize) -> Result<Box<dyn Inlet<P::Buffer>>>,
-        outlet: impl Fn(&Env, &Self) -> Result<Box<dyn Outlet<P::Buffer>>>,
+        input_port: impl Fn(&Env, &Self, usize) -> Result<Box<dyn InputPort<P::Buffer>>>,
+        output_port: impl Fn(&Env, &Self) -> Result<Box<dyn OutputPort<P::Buffer>>>,
     ) -> Result<Box<dyn Role>> {
         let node = &self.graph.nodes[self.index];
-        let inlets =
-            node.inputs.iter().map(|&from| inlet(env, &self, from)).collect::<Result<_>>()?;
+        let input_ports =
+            node.inputs.iter().map(|&from| input_port(env, &self, from)).collect::<Result<_>>()?;
         let source = env.directory.join(format!("{}_source", self.prefix));
         let sinks = self.graph.sinks();
-        let duty = if self.index == 0 {
-            Duty::Source {
-                outlet: outlet(env, &self)?,
+        let position = if self.index == 0 {
+            Position::Source {
+                output_port: output_port(env, &self)?,
                 scenes: scenes(&*processor, node.bytes)?,
                 reports: UnixDatagram::bind(&source)?,
             }
         } else if sinks.contains(&self.index) {
             let result = processor.store(vec![0; node.bytes])?;
-            Duty::Sink { result, reports: UnixDatagram::unbound()?, source }
+            Position::Sink { result, reports: UnixDatagram::unbound()?, source }
         } else {
-            Duty::Between { outlet: outlet(env, &self)? }
+            Position::Between { output_port: output_port(env, &self)? }
         };
         let (work, sinks) = (node.work, sinks.len());
         Ok(Box::new(Stage {
-            inlets,
-            duty,
+            input_ports,
+            position,
             processor,
             work,
             sinks,
             part: self,
             frame: 0,
-            chores: 0,
+            uncounted_cpu: 0,
         }))
     }
 }
 
-enum Duty<P: Processor> {
-    Source { outlet: Box<dyn Outlet<P::Buffer>>, scenes: Vec<P::Owned>, reports: UnixDatagram },
-    Between { outlet: Box<dyn Outlet<P::Buffer>> },
-    Sink { result: P::Owned, reports: UnixDatagram, source: PathBuf },
+enum Position<P: Processor> {
+    Source {
+        output_port: Box<dyn OutputPort<P::Buffer>>,
+        scenes: Vec<P::Owned>,
+        reports: UnixDatagram,
+    },
+    Between {
+        output_port: Box<dyn OutputPort<P::Buffer>>,
+    },
+    Sink {
+        result: P::Owned,
+        reports: UnixDatagram,
+        source: PathBuf,
+    },
 }
 
 struct Stage<P: Processor> {
-    inlets: Vec<Box<dyn Inlet<P::Buffer>>>,
-    duty: Duty<P>,
+    input_ports: Vec<Box<dyn InputPort<P::Buffer>>>,
+    position: Position<P>,
     processor: Rc<P>,
     work: Work,
     sinks: usize,
     part: Part,
     frame: usize,
     /// CPU time spent on writing a camera's frames and on checksums, which is not the node's.
-    chores: u64,
+    uncounted_cpu: u64,
 }
 
-/// Receives from each inlet in turn, and holds all the messages while `then` runs.
+/// Receives from each input in turn, and holds all the messages while `then` runs.
 fn gather<B: ?Sized>(
-    inlets: &mut [Box<dyn Inlet<B>>],
+    input_ports: &mut [Box<dyn InputPort<B>>],
     held: &[&B],
     then: &mut dyn FnMut(&[&B]) -> Result<()>,
 ) -> Result<()> {
-    match inlets.split_first_mut() {
+    match input_ports.split_first_mut() {
         Some((first, rest)) => {
             first.take(&mut |next| gather(rest, &[held, &[next]].concat(), then))
         }
@@ -162,9 +172,9 @@ fn gather<B: ?Sized>(
     }
 }
 
-fn chore<R>(spent: &mut u64, chore: impl FnOnce() -> R) -> R {
+fn uncounted<R>(spent: &mut u64, uncounted: impl FnOnce() -> R) -> R {
     let before = os::thread_cpu();
-    let result = chore();
+    let result = uncounted();
     *spent += os::thread_cpu() - before;
     result
 }
@@ -172,18 +182,18 @@ fn chore<R>(spent: &mut u64, chore: impl FnOnce() -> R) -> R {
 impl<P: Processor> Stage<P> {
     /// Does this node's share of one frame. A frame that is not `timed` is always checked.
     fn step(&mut self, timed: bool, outcome: &mut Outcome) -> Result<()> {
-        let Self { inlets, processor, work, sinks, chores, .. } = self;
+        let Self { input_ports, processor, work, sinks, uncounted_cpu, .. } = self;
         let scene = self.frame % SCENES;
         self.frame += 1;
-        match &mut self.duty {
-            Duty::Source { outlet, scenes, reports } => {
+        match &mut self.position {
+            Position::Source { output_port, scenes, reports } => {
                 let mut start = os::now();
-                outlet.give(&mut |output| {
+                output_port.give(&mut |output| {
                     let mut produce = || processor.work(*work, &[scenes[scene].borrow()], output);
                     if *work != Work::Relay {
                         return produce();
                     }
-                    chore(chores, produce)?;
+                    uncounted(uncounted_cpu, produce)?;
                     start = os::now();
                     Ok(())
                 })?;
@@ -195,12 +205,12 @@ impl<P: Processor> Stage<P> {
                 }
                 outcome.samples.extend(timed.then_some((end - start) as f64));
             }
-            Duty::Between { outlet } => gather(inlets, &[], &mut |inputs| {
-                outlet.give(&mut |output| processor.work(*work, inputs, output))
+            Position::Between { output_port } => gather(input_ports, &[], &mut |inputs| {
+                output_port.give(&mut |output| processor.work(*work, inputs, output))
             })?,
-            Duty::Sink { result, reports, source } => {
+            Position::Sink { result, reports, source } => {
                 let mut end = 0;
-                gather(inlets, &[], &mut |inputs| {
+                gather(input_ports, &[], &mut |inputs| {
                     let result = if *work == Work::Relay {
                         inputs[0]
                     } else {
@@ -211,7 +221,7 @@ impl<P: Processor> Stage<P> {
                     end = os::now();
                     // One sink's checksum would slow down the others while their clocks run.
                     if !timed || *sinks == 1 {
-                        let sum = chore(chores, || processor.digest(result))?;
+                        let sum = uncounted(uncounted_cpu, || processor.digest(result))?;
                         outcome.digests.push(Digest { node: self.part.index, scene, sum });
                     }
                     Ok(())
@@ -229,7 +239,7 @@ impl<P: Processor> Role for Stage<P> {
         let mut due = os::now();
         // The first frame finds every node ready and the caches full of the previous contender.
         self.step(false, &mut outcome)?;
-        self.chores = 0;
+        self.uncounted_cpu = 0;
         let (start, cpu) = (os::now(), os::process_cpu());
         for _ in 0..round.count {
             if self.part.index == 0 {
@@ -238,7 +248,7 @@ impl<P: Processor> Role for Stage<P> {
             }
             self.step(true, &mut outcome)?;
         }
-        let cpu = (os::process_cpu() - cpu).saturating_sub(self.chores);
+        let cpu = (os::process_cpu() - cpu).saturating_sub(self.uncounted_cpu);
         outcome.cpu = cpu as f64 / (os::now() - start).max(1) as f64;
         Ok(outcome)
     }

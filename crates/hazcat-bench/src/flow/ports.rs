@@ -43,23 +43,23 @@ impl Route {
 pub type Read<'a, B> = &'a mut dyn FnMut(&B) -> Result<()>;
 pub type Write<'a, B> = &'a mut dyn FnMut(&mut B) -> Result<()>;
 
-pub trait Inlet<B: ?Sized> {
+pub trait InputPort<B: ?Sized> {
     /// Waits for a message and holds it while `read` runs.
     fn take(&mut self, read: Read<'_, B>) -> Result<()>;
 }
 
-pub trait Outlet<B: ?Sized> {
+pub trait OutputPort<B: ?Sized> {
     /// Publishes what `write` makes, or what the work that it queues will make.
     fn give(&mut self, write: Write<'_, B>) -> Result<()>;
 }
 
-impl<R: Receiver> Inlet<[u8]> for R {
+impl<R: Receiver> InputPort<[u8]> for R {
     fn take(&mut self, read: Read<'_, [u8]>) -> Result<()> {
         self.receive(read)
     }
 }
 
-impl<S: Sender> Outlet<[u8]> for S {
+impl<S: Sender> OutputPort<[u8]> for S {
     fn give(&mut self, write: Write<'_, [u8]>) -> Result<()> {
         self.send(write)
     }
@@ -72,7 +72,7 @@ struct OnDevice<P> {
     bytes: usize,
 }
 
-impl Inlet<Span> for OnDevice<Subscriber<[u8], Cuda>> {
+impl InputPort<Span> for OnDevice<Subscriber<[u8], Cuda>> {
     fn take(&mut self, read: Read<'_, Span>) -> Result<()> {
         let loan = self.port.recv()?;
         let (address, _in_use) = loan.device_ptr(&self.stream);
@@ -81,7 +81,7 @@ impl Inlet<Span> for OnDevice<Subscriber<[u8], Cuda>> {
     }
 }
 
-impl Outlet<Span> for OnDevice<Publisher<[u8], Cuda>> {
+impl OutputPort<Span> for OnDevice<Publisher<[u8], Cuda>> {
     fn give(&mut self, write: Write<'_, Span>) -> Result<()> {
         let mut loan = self.port.loan_slice(self.bytes)?;
         let (address, in_use) = loan.device_ptr_mut(&self.stream);
@@ -92,7 +92,7 @@ impl Outlet<Span> for OnDevice<Publisher<[u8], Cuda>> {
     }
 }
 
-pub fn host_inlet(env: &Env, part: &Part, from: usize) -> Result<Box<dyn Inlet<[u8]>>> {
+pub fn host_input(env: &Env, part: &Part, from: usize) -> Result<Box<dyn InputPort<[u8]>>> {
     let topic = &part.topic(from);
     Ok(match part.route {
         Route::Hazcat => Box::new(Hazcat::<[u8]>::receiver(env, topic)?),
@@ -103,7 +103,7 @@ pub fn host_inlet(env: &Env, part: &Part, from: usize) -> Result<Box<dyn Inlet<[
     })
 }
 
-pub fn host_outlet(env: &Env, part: &Part) -> Result<Box<dyn Outlet<[u8]>>> {
+pub fn host_output(env: &Env, part: &Part) -> Result<Box<dyn OutputPort<[u8]>>> {
     let topic = &part.topic(part.index);
     Ok(match part.route {
         Route::Hazcat => Box::new(Hazcat::<[u8]>::sender(env, topic)?),
@@ -114,7 +114,7 @@ pub fn host_outlet(env: &Env, part: &Part) -> Result<Box<dyn Outlet<[u8]>>> {
     })
 }
 
-pub fn gpu_inlet(env: &Env, part: &Part, from: usize) -> Result<Box<dyn Inlet<Span>>> {
+pub fn gpu_input(env: &Env, part: &Part, from: usize) -> Result<Box<dyn InputPort<Span>>> {
     let (topic, gpu) = (&part.topic(from), Gpu::shared(env)?);
     Ok(match part.route {
         Route::Hazcat => {
@@ -132,7 +132,7 @@ pub fn gpu_inlet(env: &Env, part: &Part, from: usize) -> Result<Box<dyn Inlet<Sp
     })
 }
 
-pub fn gpu_outlet(env: &Env, part: &Part) -> Result<Box<dyn Outlet<Span>>> {
+pub fn gpu_output(env: &Env, part: &Part) -> Result<Box<dyn OutputPort<Span>>> {
     let (topic, gpu) = (&part.topic(part.index), Gpu::shared(env)?);
     Ok(match part.route {
         Route::Hazcat => {

@@ -34,7 +34,7 @@ struct Counters {
 pub struct Bare {
     memory: *mut u8,
     topic: Topic,
-    bell: OwnedFd,
+    wake_fd: OwnedFd,
     /// How many messages this end has dealt with.
     next: u64,
     /// The other end's counter when it was last read.
@@ -46,10 +46,10 @@ impl Bare {
     pub fn create(peer: &UnixStream, topic: &Topic) -> Result<Self> {
         let file = memfd_create("bare", MemfdFlags::CLOEXEC)?;
         ftruncate(&file, Self::size(topic) as u64)?;
-        let bell = eventfd(0, EventfdFlags::CLOEXEC)?;
+        let wake_fd = eventfd(0, EventfdFlags::CLOEXEC)?;
         os::send_fd(peer, file.as_fd())?;
-        os::send_fd(peer, bell.as_fd())?;
-        Self::map(file, bell, topic)
+        os::send_fd(peer, wake_fd.as_fd())?;
+        Self::map(file, wake_fd, topic)
     }
 
     pub fn join(peer: &UnixStream, topic: &Topic) -> Result<Self> {
@@ -60,13 +60,13 @@ impl Bare {
         size_of::<Counters>() + topic.depth.next_power_of_two() * topic.bytes
     }
 
-    fn map(file: OwnedFd, bell: OwnedFd, topic: &Topic) -> Result<Self> {
+    fn map(file: OwnedFd, wake_fd: OwnedFd, topic: &Topic) -> Result<Self> {
         let (access, flags) =
             (ProtFlags::READ | ProtFlags::WRITE, MapFlags::SHARED | MapFlags::POPULATE);
         // SAFETY: the kernel picks the address, so the mapping overlaps nothing.
         let memory = unsafe { mmap(ptr::null_mut(), Self::size(topic), access, flags, file, 0) }?;
         let topic = Topic { depth: topic.depth.next_power_of_two(), ..topic.clone() };
-        Ok(Self { memory: memory.cast(), topic, bell, next: 0, seen: 0 })
+        Ok(Self { memory: memory.cast(), topic, wake_fd, next: 0, seen: 0 })
     }
 
     fn counters(&self) -> &Counters {
@@ -115,7 +115,7 @@ impl Sender for Bare {
         // Release: pairs with the Acquire in `receive`; exposes the slot.
         self.counters().sent.0.store(self.next, Release);
         if self.topic.wait == Wait::Sleep {
-            rustix::io::write(&self.bell, &1u64.to_ne_bytes())?;
+            rustix::io::write(&self.wake_fd, &1u64.to_ne_bytes())?;
         }
         Ok(())
     }
@@ -126,7 +126,7 @@ impl Receiver for Bare {
     fn receive(&mut self, read: impl FnOnce(&[u8]) -> Result<()>) -> Result<()> {
         while self.next == self.seen {
             if self.topic.wait == Wait::Sleep {
-                rustix::io::read(&self.bell, &mut [0; 8])?;
+                rustix::io::read(&self.wake_fd, &mut [0; 8])?;
             }
             // Acquire: pairs with the Release in `send`.
             self.seen = self.counters().sent.0.load(Acquire);

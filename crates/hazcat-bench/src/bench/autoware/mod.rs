@@ -14,9 +14,9 @@ pub use self::node::Part;
 use self::plan::{Class, ESTIMATOR, PERIOD, PLANNER, Stage};
 use super::load::{self, MILLISECOND, Schedule, Task};
 use super::{Device, read_text, up_to};
-use crate::crew::Crew;
-use crate::lane::server::Assumed;
-use crate::lane::{Load, Way};
+use crate::driver::Workers;
+use crate::executor::server::Assumed;
+use crate::executor::{ExecutorKind, Load};
 use crate::place::Place;
 use crate::protocol::{AnyPart, Command, Round};
 use crate::report::{Case, Report, Table, Target, number};
@@ -72,22 +72,23 @@ impl Args {
             (!chain.callbacks.is_empty()).then_some(chain)
         });
         let others = ["best effort", "best effort", "server"];
-        let mut crew = Crew::start(names.iter().map(|it| &**it).chain(others), timeout)?;
+        let mut workers = Workers::start(names.iter().map(|it| &**it).chain(others), timeout)?;
         let chains = (self.assumed, chains.collect());
-        let (load, server) = load::serve(&mut crew, names.len() + 2, place, chains)?;
+        let (load, server) = load::serve(&mut workers, names.len() + 2, place, chains)?;
         let graph = Graph { names, stages, load };
 
-        let way = |class| Way::Served {
+        let kind = |class| ExecutorKind::Served {
             chain: CHAINS.contains(&class).then(|| format!("{class:?}")),
             spins: false,
         };
-        let alone = graph.run(&mut crew, "the hot path alone", false, self.millis, &way)?;
-        let served = graph.run(&mut crew, "through the server", true, self.millis, &way)?;
+        let alone = graph.run(&mut workers, "the hot path alone", false, self.millis, &kind)?;
+        let served = graph.run(&mut workers, "through the server", true, self.millis, &kind)?;
         let never = self.device.target(Some(Target::Never));
-        let counts = load::discipline(&mut crew, &server, never)?;
-        crew.ask_all(|| Command::CloseAll)?;
-        let direct =
-            graph.run(&mut crew, "direct CUDA", true, self.millis / 2, &|_| Way::Direct(place))?;
+        let counts = load::discipline(&mut workers, &server, never)?;
+        workers.ask_all(|| Command::CloseAll)?;
+        let direct = graph.run(&mut workers, "direct CUDA", true, self.millis / 2, &|_| {
+            ExecutorKind::Direct(place)
+        })?;
 
         let case = |label, figure: fn(&Seen) -> f64, entries: &[(&Seen, Option<Target>)]| {
             Case::new(
@@ -140,28 +141,29 @@ impl Args {
 impl Graph {
     fn run(
         &self,
-        crew: &mut Crew,
+        workers: &mut Workers,
         label: &'static str,
         is_whole: bool,
         millis: u64,
-        way: &dyn Fn(Class) -> Way,
+        kind: &dyn Fn(Class) -> ExecutorKind,
     ) -> Result<Seen> {
         let stages_of = |node| {
             let runs = |it: &&Stage| it.node == node && (is_whole || it.class == Class::HotPath);
-            let way =
-                |it: &Stage| if it.uses_gpu() { way(it.class) } else { Way::Direct(Place::Cpu) };
-            self.stages.iter().filter(runs).map(|it| (it.clone(), way(it))).collect()
+            let kind = |it: &Stage| {
+                if it.uses_gpu() { kind(it.class) } else { ExecutorKind::Direct(Place::Cpu) }
+            };
+            self.stages.iter().filter(runs).map(|it| (it.clone(), kind(it))).collect()
         };
         let (nodes, load) = (self.names.len(), self.load.times(WORK));
-        let session = crew.open(label, |prefix| {
+        let session = workers.open(label, |prefix| {
             let part = |at| Part { prefix: prefix.into(), stages: stages_of(at), load };
             let mut parts = Vec::from_iter((0..nodes).map(|at| (at, AnyPart::new(part(at)))));
             let best_effort =
-                |at| load::part(prefix, at, way(Class::Side), Task::BestEffort(self.load));
+                |at| load::part(prefix, at, kind(Class::Side), Task::BestEffort(self.load));
             parts.extend((nodes..nodes + 2).filter(|_| is_whole).map(best_effort));
             parts
         })?;
-        let outcomes = crew.run(&session, millis, false)?;
+        let outcomes = workers.run(&session, millis, false)?;
         let of = |name| {
             let found = self.names.iter().zip(&outcomes).filter(|(known, _)| *known == name);
             Vec::from_iter(found.flat_map(|(_, it)| &it.samples).map(|time| time / 1e6))

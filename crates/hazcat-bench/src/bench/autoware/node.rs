@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::plan::{ESTIMATOR, PLANNER, Stage};
 use crate::bench::load::Schedule;
 use crate::env::Env;
-use crate::lane::{BYTES, Lane, Load, Way, WithLane};
+use crate::executor::{BYTES, Executor, ExecutorKind, Load, WithExecutor};
 use crate::os;
 use crate::protocol::Outcome;
 use crate::role::{Role, role};
@@ -19,7 +19,7 @@ use crate::role::{Role, role};
 #[derive(Serialize, Deserialize)]
 pub struct Part {
     pub prefix: String,
-    pub stages: Vec<(Stage, Way)>,
+    pub stages: Vec<(Stage, ExecutorKind)>,
     pub load: Load,
 }
 
@@ -28,7 +28,7 @@ type Callback = Box<dyn FnMut(Schedule) -> Result<Vec<f64>> + Send>;
 
 impl Part {
     pub fn open(self, env: &Env) -> Result<Box<dyn Role>> {
-        let open = |(stage, way): &(Stage, Way)| way.open(env, (&self, stage));
+        let open = |(stage, kind): &(Stage, ExecutorKind)| kind.open(env, (&self, stage));
         let mut callbacks = self.stages.iter().map(open).collect::<Result<Vec<_>>>()?;
         Ok(role(move |round| {
             thread::scope(|scope| {
@@ -44,10 +44,10 @@ impl Part {
     }
 }
 
-impl WithLane for (&Part, &Stage) {
+impl WithExecutor for (&Part, &Stage) {
     type Output = Callback;
 
-    fn with(self, env: &Env, lane: impl Lane) -> Result<Callback> {
+    fn with(self, env: &Env, executor: impl Executor) -> Result<Callback> {
         let ((part, stage), node) = (self, env.hazcat()?);
         let topic = |index| format!("{}/stage{index}", part.prefix);
         let inputs =
@@ -60,9 +60,10 @@ impl WithLane for (&Part, &Stage) {
                 Ok(Vec::new())
             }));
         }
-        let inputs = inputs.map(|it| it.domain(lane.domain()).build()).collect::<Result<_, _>>()?;
-        let out = lane.publisher(env, &topic(stage.index))?;
-        let mut running = Running { stage: stage.clone(), load: part.load, inputs, out, lane };
+        let inputs =
+            inputs.map(|it| it.domain(executor.domain()).build()).collect::<Result<_, _>>()?;
+        let out = executor.publisher(env, &topic(stage.index))?;
+        let mut running = Running { stage: stage.clone(), load: part.load, inputs, out, executor };
         Ok(Box::new(move |schedule| running.run(schedule)))
     }
 }
@@ -84,15 +85,15 @@ fn gather<D>(inputs: &mut [Subscriber<[u8], D>], end: u64) -> Result<Option<Mess
     Ok(Some(messages))
 }
 
-struct Running<L: Lane> {
+struct Running<L: Executor> {
     stage: Stage,
     load: Load,
     inputs: Vec<Subscriber<[u8], L::Domain>>,
     out: Publisher<[u8], L::Domain>,
-    lane: L,
+    executor: L,
 }
 
-impl<L: Lane> Running<L> {
+impl<L: Executor> Running<L> {
     fn run(&mut self, schedule: Schedule) -> Result<Vec<f64>> {
         let mut samples = Vec::new();
         if let Some(period) = self.stage.period {
@@ -102,7 +103,7 @@ impl<L: Lane> Running<L> {
                 let _held = held.collect::<Result<Vec<_>, _>>()?;
                 self.work(release)?;
                 if self.stage.name == PLANNER {
-                    self.lane.finish()?;
+                    self.executor.finish()?;
                     samples.extend(
                         (release >= schedule.first).then(|| (os::now() - schedule.origin) as f64),
                     );
@@ -114,7 +115,7 @@ impl<L: Lane> Running<L> {
             let oldest = messages.iter().map(|it| it.header().stamp() as u64).min().unwrap_or(0);
             self.work(oldest)?;
             // As a callback that needs its result does, so that a backlog drops messages.
-            self.lane.finish()?;
+            self.executor.finish()?;
             if self.stage.name == ESTIMATOR && oldest >= schedule.first {
                 samples.push((os::now() - oldest) as f64);
             }
@@ -126,7 +127,7 @@ impl<L: Lane> Running<L> {
         let mut output = self.out.loan_slice(BYTES)?;
         output.header_mut().set_stamp(stamp as i64);
         if self.stage.uses_gpu() {
-            self.lane.launch(self.load, &mut output)?;
+            self.executor.launch(self.load, &mut output)?;
         }
         Ok(self.out.publish(output)?)
     }

@@ -11,7 +11,7 @@ use anyhow::Result;
 use self::file::Topology;
 pub use self::node::Part;
 use super::up_to;
-use crate::crew::{Crew, alternate};
+use crate::driver::{Workers, alternate};
 use crate::os::Memory;
 use crate::protocol::{AnyPart, Command, Outcome, Tally};
 use crate::report::{Case, Report, Table, Target};
@@ -113,16 +113,17 @@ impl Args {
         seed: u64,
         timeout: Duration,
     ) -> Result<Turn> {
-        let mut crew = Crew::start(&topology.nodes, timeout)?;
+        let mut workers = Workers::start(&topology.nodes, timeout)?;
         let part = |index| Part { contender, index, streams: topology.streams.clone(), seed };
         let parts = (0..topology.nodes.len()).map(|at| (at, AnyPart::new(part(at))));
-        let session = crew.open(contender.name(), |_| parts)?;
+        let session = workers.open(contender.name(), |_| parts)?;
         // Each of these sends at least one message on every topic, however slow.
         for _ in 0..3 {
-            crew.run(&session, self.duration.min(50), true)?;
+            workers.run(&session, self.duration.min(50), true)?;
         }
-        let nodes = crew.run(&session, self.duration, false)?;
-        let memory = crew.ask_all(|| Command::Memory)?.into_iter().flat_map(|reply| reply.memory);
+        let nodes = workers.run(&session, self.duration, false)?;
+        let memory =
+            workers.ask_all(|| Command::Memory)?.into_iter().flat_map(|reply| reply.memory);
         let latencies =
             nodes.iter().flat_map(|node| &node.samples).map(|time| time / 1e3).collect();
         Ok(Turn { nodes, latencies, memory: memory.collect() })

@@ -1,4 +1,4 @@
-//! A node's way to the GPU, through the accelerator [`server`] or directly, for synthetic work.
+//! What runs a node's synthetic GPU work: the accelerator [`server`], or the node itself.
 
 pub mod server;
 
@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::env::Env;
 use crate::place::Place;
-use crate::rig::kernel::blocks;
+use crate::raw_cuda::kernel::blocks;
 use crate::role::PATIENCE;
 
 const PTX: &str = include_str!("busy.ptx");
@@ -48,7 +48,7 @@ fn busy(Load { blocks, steps }: Load) {
     }
 }
 
-pub trait Lane: Send + 'static {
+pub trait Executor: Send + 'static {
     type Domain: Domain + Clone;
 
     fn domain(&self) -> &Self::Domain;
@@ -68,9 +68,9 @@ pub trait Lane: Send + 'static {
     }
 }
 
-/// Which [`Lane`] a worker is to open.
+/// Which [`Executor`] a worker is to open.
 #[derive(Clone, Serialize, Deserialize)]
-pub enum Way {
+pub enum ExecutorKind {
     Direct(Place),
     /// Without a chain, its work is best-effort.
     Served {
@@ -79,15 +79,15 @@ pub enum Way {
     },
 }
 
-/// What to do with a lane, whichever type it has.
-pub trait WithLane {
+/// What to do with an executor, whichever type it has.
+pub trait WithExecutor {
     type Output;
 
-    fn with(self, env: &Env, lane: impl Lane) -> Result<Self::Output>;
+    fn with(self, env: &Env, executor: impl Executor) -> Result<Self::Output>;
 }
 
-impl Way {
-    pub fn open<W: WithLane>(&self, env: &Env, user: W) -> Result<W::Output> {
+impl ExecutorKind {
+    pub fn open<W: WithExecutor>(&self, env: &Env, user: W) -> Result<W::Output> {
         match self {
             Self::Direct(Place::Cpu) => user.with(env, Host),
             Self::Direct(Place::Gpu) => {
@@ -111,7 +111,7 @@ pub fn connect(env: &Env, chain: Option<&str>, spins: bool) -> Result<Served> {
 }
 
 /// The CPU, in the GPU's place.
-impl Lane for Host {
+impl Executor for Host {
     type Domain = Self;
 
     fn domain(&self) -> &Self {
@@ -128,7 +128,7 @@ impl Lane for Host {
     }
 }
 
-impl Lane for (Cuda, CudaFunction) {
+impl Executor for (Cuda, CudaFunction) {
     type Domain = Cuda;
 
     fn domain(&self) -> &Cuda {
@@ -153,7 +153,7 @@ impl Lane for (Cuda, CudaFunction) {
     }
 }
 
-impl Lane for (Served, Kernel) {
+impl Executor for (Served, Kernel) {
     type Domain = Served;
 
     fn domain(&self) -> &Served {

@@ -16,7 +16,7 @@ use self::kernel::{Functions, Kernel};
 use crate::env::{Env, once};
 use crate::place::{Place, gpu_name};
 
-pub struct Rig {
+pub struct RawCuda {
     /// `None` where the CPU stands in.
     pub gpu: Option<Gpu>,
 }
@@ -88,7 +88,7 @@ impl Drop for Buffer {
     }
 }
 
-impl Rig {
+impl RawCuda {
     /// The worker's one stream on the GPU, or else the CPU's stand-in.
     pub fn shared(env: &Env, place: Place) -> Result<Rc<Self>> {
         match place {

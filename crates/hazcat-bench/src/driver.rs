@@ -1,6 +1,6 @@
 //! The driver's side of the worker processes.
 //!
-//! Every wait for a worker ends at a time-out, at its death or at Ctrl-C. Dropping the [`Crew`]
+//! Every wait for a worker ends at a time-out, at its death or at Ctrl-C. Dropping the [`Workers`]
 //! ends the workers and removes their files, and the kernel kills them if the driver dies first.
 
 use std::io::{self, BufRead, BufReader, Write};
@@ -61,7 +61,7 @@ impl Worker {
     }
 }
 
-/// One contender's endpoints, open in some of a crew's workers.
+/// One contender's endpoints, open in some of the workers.
 pub struct Session {
     id: usize,
     pub label: String,
@@ -76,8 +76,8 @@ impl Session {
 }
 
 /// Worker processes, and the temporary directory in which they meet.
-pub struct Crew {
-    workers: Vec<Worker>,
+pub struct Workers {
+    processes: Vec<Worker>,
     directory: TempDir,
     timeout: Duration,
     sessions: usize,
@@ -85,44 +85,46 @@ pub struct Crew {
     busy: bool,
 }
 
-impl Crew {
+impl Workers {
     /// Starts this program once for each name. A command may take up to `timeout`.
     pub fn start(names: impl IntoIterator<Item: ToString>, timeout: Duration) -> Result<Self> {
         catch_interrupts();
         let directory = tempfile::Builder::new().prefix("hazcat-bench-").tempdir();
         let directory = directory.context("cannot make a temporary directory; check TMPDIR")?;
-        let mut crew = Self { workers: Vec::new(), directory, timeout, sessions: 0, busy: false };
+        let mut workers =
+            Self { processes: Vec::new(), directory, timeout, sessions: 0, busy: false };
         for name in names {
             let mut command = process::Command::new(std::env::current_exe()?);
-            command.arg("worker").arg(crew.directory());
-            crew.hire(&name.to_string(), command)?;
+            command.arg("worker").arg(workers.directory());
+            workers.add(&name.to_string(), command)?;
         }
-        Ok(crew)
+        Ok(workers)
     }
 
     pub fn directory(&self) -> &Path {
         self.directory.path()
     }
 
-    /// A worker's process id, which stays its own until the crew is dropped, even if it dies.
+    /// A worker's process id, which stays its own until all are dropped, even if it dies.
     pub fn process_id(&self, worker: usize) -> i32 {
-        Pid::from_child(&self.workers[worker].child).as_raw_pid()
+        Pid::from_child(&self.processes[worker].child).as_raw_pid()
     }
 
     /// Adds a program that speaks the workers' protocol, and returns its index.
-    pub fn hire(&mut self, name: &str, mut command: process::Command) -> Result<usize> {
+    pub fn add(&mut self, name: &str, mut command: process::Command) -> Result<usize> {
         let (ours, theirs) = UnixStream::pair()?;
         ours.set_read_timeout(Some(self.timeout))?;
         ours.set_write_timeout(Some(self.timeout))?;
         // Its own process group keeps Ctrl-C for the driver, and lets us end its children too.
         command.stdin(OwnedFd::from(theirs)).stdout(io::stderr()).process_group(0);
         // A worker whose driver dies before this call finds its socket closed, and exits.
-        let tie = || Ok(rustix::process::set_parent_process_death_signal(Some(Signal::KILL))?);
-        // SAFETY: `tie` makes one system call and neither allocates nor locks.
-        let child = unsafe { command.pre_exec(tie) }.spawn();
+        let die_with_driver =
+            || Ok(rustix::process::set_parent_process_death_signal(Some(Signal::KILL))?);
+        // SAFETY: `die_with_driver` makes one system call and neither allocates nor locks.
+        let child = unsafe { command.pre_exec(die_with_driver) }.spawn();
         let child = child.with_context(|| format!("cannot start {:?}", command.get_program()))?;
-        self.workers.push(Worker { name: name.to_owned(), child, socket: BufReader::new(ours) });
-        Ok(self.workers.len() - 1)
+        self.processes.push(Worker { name: name.to_owned(), child, socket: BufReader::new(ours) });
+        Ok(self.processes.len() - 1)
     }
 
     /// Gives each listed worker its part. `parts` gets a prefix for topic names that no other
@@ -151,7 +153,7 @@ impl Crew {
 
     /// Gives every worker the same command.
     pub fn ask_all(&mut self, command: impl Fn() -> Command) -> Result<Vec<Outcome>> {
-        self.ask(&(0..self.workers.len()).map(|at| (at, command())).collect::<Vec<_>>())
+        self.ask(&(0..self.processes.len()).map(|at| (at, command())).collect::<Vec<_>>())
     }
 
     /// Like [`alternate`], with endpoints that `open` makes anew for each round.
@@ -176,7 +178,7 @@ impl Crew {
         self.busy = true;
         // Last first: a receiver is then ready before its sender starts.
         for (at, command) in commands.iter().rev() {
-            let worker = &mut self.workers[*at];
+            let worker = &mut self.processes[*at];
             let line = serde_json::to_string(command)? + "\n";
             let sent = worker.socket.get_mut().write_all(line.as_bytes());
             sent.with_context(|| format!("worker {:?} is gone", worker.name))?;
@@ -185,9 +187,9 @@ impl Crew {
         let mut outcomes: Vec<_> = commands.iter().map(|_| Outcome::default()).collect();
         let mut pending: Vec<_> = commands.iter().map(|(at, _)| *at).zip(&mut outcomes).collect();
         while !pending.is_empty() {
-            let workers: Vec<_> = pending.iter().map(|(at, _)| &self.workers[*at]).collect();
+            let workers: Vec<_> = pending.iter().map(|(at, _)| &self.processes[*at]).collect();
             let (at, outcome) = pending.remove(self.first_to_answer(&workers, deadline)?);
-            let worker = &mut self.workers[at];
+            let worker = &mut self.processes[at];
             *outcome = worker.reply().with_context(|| format!("in worker {:?}", worker.name))?;
         }
         self.busy = false;
@@ -216,30 +218,32 @@ impl Crew {
     }
 }
 
-impl Drop for Crew {
+impl Drop for Workers {
     fn drop(&mut self) {
         if !self.busy {
-            for worker in &self.workers {
+            for worker in &self.processes {
                 let _ = worker.socket.get_ref().shutdown(std::net::Shutdown::Write);
             }
             let deadline = Instant::now() + GRACE;
-            while !self.workers.iter().all(Worker::has_exited) && Instant::now() < deadline {
+            while !self.processes.iter().all(Worker::has_exited) && Instant::now() < deadline {
                 std::thread::sleep(Duration::from_millis(2));
             }
         }
-        for worker in &self.workers {
+        for worker in &self.processes {
             let _ =
                 rustix::process::kill_process_group(Pid::from_child(&worker.child), Signal::KILL);
         }
-        let mut litter = vec![iceoryx_prefix(self.directory.path())];
-        for worker in &mut self.workers {
+        let mut leftovers = vec![iceoryx_prefix(self.directory.path())];
+        for worker in &mut self.processes {
             let _ = worker.child.wait();
             // The CUDA driver leaves this behind a process that has shared events, as PyTorch does.
             let user = rustix::process::getuid().as_raw();
-            litter.push(format!("cuda.shm.{user:x}.{:x}.", worker.child.id()).into());
+            leftovers.push(format!("cuda.shm.{user:x}.{:x}.", worker.child.id()).into());
         }
         for entry in std::fs::read_dir("/dev/shm").into_iter().flatten().flatten() {
-            if litter.iter().any(|prefix| entry.file_name().as_encoded_bytes().starts_with(prefix))
+            if leftovers
+                .iter()
+                .any(|prefix| entry.file_name().as_encoded_bytes().starts_with(prefix))
             {
                 let _ = std::fs::remove_file(entry.path());
             }
