@@ -21,6 +21,7 @@ use tempfile::TempDir;
 use crate::env::iceoryx_prefix;
 use crate::os;
 use crate::protocol::{AnyPart, Command, Outcome, Reply, Round};
+use crate::transport::Contender;
 
 /// How long idle workers get to exit by themselves.
 const GRACE: Duration = Duration::from_secs(5);
@@ -37,6 +38,12 @@ fn catch_interrupts() {
         // SAFETY: the handler only stores to an atomic, which is async-signal-safe.
         unsafe { libc::signal(signal, note as *const () as libc::sighandler_t) };
     }
+}
+
+fn worker_command(program: &Path, directory: &Path) -> process::Command {
+    let mut command = process::Command::new(program);
+    command.arg("worker").arg(directory);
+    command
 }
 
 struct Worker {
@@ -78,6 +85,8 @@ impl Session {
 /// Worker processes, and the temporary directory in which they meet.
 pub struct Workers {
     processes: Vec<Worker>,
+    /// The index of the first process that has the released library, if any has.
+    first_released: usize,
     directory: TempDir,
     timeout: Duration,
     sessions: usize,
@@ -88,17 +97,48 @@ pub struct Workers {
 impl Workers {
     /// Starts this program once for each name. A command may take up to `timeout`.
     pub fn start(names: impl IntoIterator<Item: ToString>, timeout: Duration) -> Result<Self> {
+        Self::start_program(&std::env::current_exe()?, names, timeout)
+    }
+
+    /// The same for another build of this program.
+    pub fn start_program(
+        program: &Path,
+        names: impl IntoIterator<Item: ToString>,
+        timeout: Duration,
+    ) -> Result<Self> {
         catch_interrupts();
         let directory = tempfile::Builder::new().prefix("hazcat-bench-").tempdir();
         let directory = directory.context("cannot make a temporary directory; check TMPDIR")?;
-        let mut workers =
-            Self { processes: Vec::new(), directory, timeout, sessions: 0, busy: false };
+        let mut workers = Self {
+            processes: Vec::new(),
+            first_released: 0,
+            directory,
+            timeout,
+            sessions: 0,
+            busy: false,
+        };
         for name in names {
-            let mut command = process::Command::new(std::env::current_exe()?);
-            command.arg("worker").arg(workers.directory());
-            workers.add(&name.to_string(), command)?;
+            workers.add(&name.to_string(), worker_command(program, workers.directory()))?;
         }
         Ok(workers)
+    }
+
+    /// Starts `program` once for each worker so far, to play the parts of [`Contender::Released`].
+    pub fn add_released(&mut self, program: &Path) -> Result<()> {
+        // Their own directory keeps the two libraries' nodes from seeing each other.
+        let directory = self.directory().join("r");
+        std::fs::create_dir(&directory).with_context(|| format!("cannot create {directory:?}"))?;
+        self.first_released = self.processes.len();
+        for at in 0..self.first_released {
+            let name = format!("released {}", self.processes[at].name);
+            self.add(&name, worker_command(program, &directory))?;
+        }
+        Ok(())
+    }
+
+    /// The index of the process that is worker `at` for `contender`.
+    pub fn index_for(&self, contender: Contender, at: usize) -> usize {
+        if contender == Contender::Released { self.first_released + at } else { at }
     }
 
     pub fn directory(&self) -> &Path {
@@ -141,6 +181,21 @@ impl Workers {
         self.ask(&commands).with_context(|| format!("cannot set up {label}"))?;
         let workers = commands.iter().map(|(at, _)| *at).collect();
         Ok(Session { id: session, label: label.to_owned(), workers })
+    }
+
+    /// Like [`open`](Self::open), in the workers that have this contender's library.
+    pub fn open_as<I>(
+        &mut self,
+        contender: Contender,
+        parts: impl FnOnce(&str) -> I,
+    ) -> Result<Session>
+    where
+        I: IntoIterator<Item = (usize, AnyPart)>,
+    {
+        let first = self.index_for(contender, 0);
+        self.open(contender.name(), |prefix| {
+            parts(prefix).into_iter().map(move |(at, part)| (first + at, part))
+        })
     }
 
     /// Runs one round. The outcomes are in the order of the session's parts.

@@ -54,7 +54,7 @@ impl Part {
 
     fn open_sized<const N: usize>(self, env: &Env) -> Result<Box<dyn Role>> {
         match self.contender {
-            Contender::Hazcat => self.open_on::<Hazcat<[u8; N]>>(env),
+            Contender::Hazcat | Contender::Released => self.open_on::<Hazcat<[u8; N]>>(env),
             Contender::Iceoryx => self.open_on::<Iceoryx<[u8; N]>>(env),
             Contender::Socket => self.open_on::<Socket>(env),
             Contender::Bare => self.open_on::<Bare>(env),

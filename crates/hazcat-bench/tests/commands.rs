@@ -222,6 +222,36 @@ fn fanout() {
     Bench::new().measure("fanout --count 20", &[("fanout-room", 3, 2), ("fanout-full", 3, 2)]);
 }
 
+/// This build stands in for the released one, behind a script that counts its starts.
+#[test]
+fn the_released_library_is_one_more_contender() {
+    let bench = Bench::new();
+    let script =
+        format!("echo >>starts; exec '{}' worker \"$@\"", env!("CARGO_BIN_EXE_hazcat-bench"));
+    // A shell runs the file `worker`, since that is a worker's first argument.
+    fs::write(bench.file("worker"), script).unwrap();
+    fs::write(bench.file("t.json"), TOPOLOGY).unwrap();
+    for (arguments, workers, target) in [
+        ("polling --count 1", 2, "at_most"),
+        ("sleeping --count 2", 2, "at_most"),
+        ("throughput --count 10", 2, "at_least"),
+        ("fanout --count 2", 33, "at_most"),
+        ("calls --count 2", 2, "at_most"),
+        ("topology t.json --duration 50", 3, "at_most"),
+    ] {
+        fs::write(bench.file("starts"), "").unwrap();
+        let json = bench.print(&format!("{arguments} --rounds 1 --released /bin/sh --json"));
+        let report: Value = serde_json::from_str(&json).unwrap();
+        for case in list(&report["tables"][0]["cases"]) {
+            let released = &case["figures"][1];
+            assert_eq!(released["contender"], "released Hazcat");
+            assert_eq!(released["target"][target], if target == "at_most" { 1.05 } else { 0.95 });
+            assert!(released["ratio"]["median"].as_f64().unwrap() > 0.0);
+        }
+        assert_eq!(fs::read(bench.file("starts")).unwrap().len(), workers, "{arguments}");
+    }
+}
+
 #[test]
 fn topology_with_a_byte_order_mark_and_crlf() {
     let bench = Bench::new();
@@ -368,6 +398,7 @@ fn bad_input_is_explained() {
         ("topology cut.json", "at line 3"),
         ("topology utf16.json", "UTF-8"),
         ("show good.json", "is not what --json prints"),
+        ("calls --released ./missing", "scripts/bench-released"),
         ("polling --rounds 0", "--rounds"),
         ("polling --cpus 0,0", "two different CPUs"),
         ("polling --plot good.json", "cannot create"),

@@ -6,6 +6,7 @@ use anyhow::{Context, Result};
 use iceoryx2::prelude::Alignment;
 use serde::{Deserialize, Serialize};
 
+use super::released::{self, Released};
 use super::{Cpus, up_to};
 use crate::driver::Workers;
 use crate::env::Env;
@@ -18,8 +19,6 @@ use crate::{os, pattern};
 
 type Body = [u8; 64];
 
-const CONTENDERS: [Contender; 2] = [Contender::Hazcat, Contender::Iceoryx];
-
 #[derive(clap::Args)]
 pub struct Args {
     /// Turns for each contender
@@ -30,31 +29,34 @@ pub struct Args {
     count: u64,
     #[command(flatten)]
     cpus: Cpus,
+    #[command(flatten)]
+    released: Released,
 }
 
 impl Args {
     pub fn run(self, timeout: Duration) -> Result<Report> {
         let cpus = self.cpus.pick()?;
+        let contenders = self.released.contenders(&[Contender::Iceoryx]);
         let open = |workers: &mut Workers| {
             let session = |contender: Contender| {
-                workers.open(contender.name(), |name| {
+                workers.open_as(contender, |name| {
                     [0, 1].map(|at| {
                         let (name, is_server, cpu) = (name.to_owned(), at == 1, cpus[at]);
                         (at, AnyPart::new(Part { contender, name, is_server, cpu }))
                     })
                 })
             };
-            CONTENDERS.into_iter().map(session).collect()
+            contenders.iter().copied().map(session).collect()
         };
-        let mut workers = Workers::start(["client", "server"], timeout)?;
+        let mut workers = self.released.start(["client", "server"], timeout)?;
         let results = workers.alternate_afresh(self.rounds, open, |workers, session| {
             let samples = &workers.run(session, self.count, false)?[0].samples;
             Ok([median(samples), p99(samples)])
         })?;
         let case = |label, column: usize, target| {
-            let figures = CONTENDERS.iter().zip(&results).zip([None, target]);
-            let figures = figures.map(|((contender, rounds), target)| {
-                (contender.name(), rounds.iter().map(|round| round[column]).collect(), target)
+            let figures = contenders.iter().zip(&results).map(|(&contender, rounds)| {
+                let times = rounds.iter().map(|round| round[column]).collect();
+                (contender.name(), times, released::target(contender, target))
             });
             Case::new(label, figures)
         };
@@ -64,7 +66,7 @@ impl Args {
             iceoryx2's request-response is typed, takes no lock, does not initialise its loans, \
             and is sized for one client with one call in flight. Each round has fresh endpoints.";
         let table = Table::new("calls", "A 64 B call and response", "ns", cases);
-        Ok(Report::new(None, method, vec![table]))
+        Ok(Report::new(None, self.released.describe(method), vec![table]))
     }
 }
 

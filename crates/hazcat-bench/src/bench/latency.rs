@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 
+use super::released::{self, Released};
 use super::{Cpus, up_to};
 use crate::driver::Workers;
 use crate::host::{self, SIZES, Task};
@@ -12,8 +13,7 @@ use crate::report::{Case, Chart, Report, Table, Target, size};
 use crate::stats::{median, p99};
 use crate::transport::{Contender, Topic, Wait};
 
-const CONTENDERS: [Contender; 4] =
-    [Contender::Hazcat, Contender::Iceoryx, Contender::Socket, Contender::Bare];
+const PEERS: [Contender; 3] = [Contender::Iceoryx, Contender::Socket, Contender::Bare];
 
 const METHOD: &str = "Two pinned processes send one message back and forth, and a sample is half \
     of a round trip. Each way has a loan, a write of 64 bytes, a publish, a take, a check of those \
@@ -31,6 +31,7 @@ struct Setting {
 
 /// The p50 and the p99, in nanoseconds, of each round of each contender in each setting.
 fn measure(
+    released: &Released,
     settings: &[Setting],
     (wait, loan_ahead): (Wait, bool),
     (rounds, trips): (u64, u64),
@@ -40,10 +41,10 @@ fn measure(
     let open = |workers: &mut Workers| {
         let mut sessions = Vec::new();
         for &Setting { bytes, cpus, .. } in settings {
-            for contender in CONTENDERS {
+            for contender in released.contenders(&PEERS) {
                 // The floor has no pool, so a loan that is taken ahead needs a slot of its own.
                 let depth = 1 + usize::from(loan_ahead && contender == Contender::Bare);
-                let session = workers.open(contender.name(), |prefix| {
+                let session = workers.open_as(contender, |prefix| {
                     let topic = |name| Topic {
                         depth,
                         ..Topic::new(format!("{prefix}_{name}"), bytes, wait)
@@ -68,7 +69,7 @@ fn measure(
         first_round = false;
         Ok(sessions)
     };
-    Workers::start(["ping", "echo"], timeout)?.alternate_afresh(
+    released.start(["ping", "echo"], timeout)?.alternate_afresh(
         rounds,
         open,
         |workers, (session, trips)| {
@@ -80,19 +81,21 @@ fn measure(
 
 /// A case for each setting, from what `figure` picks out of a round.
 fn cases(
+    released: &Released,
     settings: &[Setting],
     results: &[Vec<[f64; 2]>],
     targeted: bool,
     figure: impl Fn(&[f64; 2]) -> f64,
 ) -> Vec<Case> {
+    let all = released.contenders(&PEERS);
     let case = |(setting, results): (&Setting, &[Vec<_>])| {
-        let contenders = CONTENDERS.iter().zip(results).map(|(&contender, rounds)| {
-            let target = (targeted && contender == Contender::Iceoryx).then_some(setting.target);
+        let contenders = all.iter().zip(results).map(|(&contender, rounds)| {
+            let target = released::target(contender, targeted.then_some(setting.target));
             (contender.name(), rounds.iter().map(&figure).collect(), target)
         });
         Case::new(&setting.label, contenders)
     };
-    settings.iter().zip(results.chunks(CONTENDERS.len())).map(case).collect()
+    settings.iter().zip(results.chunks(all.len())).map(case).collect()
 }
 
 #[derive(clap::Args)]
@@ -108,19 +111,27 @@ pub struct Polling {
     loan_ahead: bool,
     #[command(flatten)]
     cpus: Cpus,
+    #[command(flatten)]
+    released: Released,
 }
 
 impl Polling {
     pub fn run(self, timeout: Duration) -> Result<Report> {
         let (cpus, target) = (self.cpus.pick()?, Target::AtMost(0.5));
         let settings = SIZES.map(|bytes| Setting { label: size(bytes), bytes, cpus, target });
-        let results =
-            measure(&settings, (Wait::Spin, self.loan_ahead), (self.rounds, self.count), timeout)?;
+        let results = measure(
+            &self.released,
+            &settings,
+            (Wait::Spin, self.loan_ahead),
+            (self.rounds, self.count),
+            timeout,
+        )?;
         let table = |id, title, column: usize| {
-            let cases = cases(&settings, &results, true, |round| round[column]);
+            let cases = cases(&self.released, &settings, &results, true, |round| round[column]);
             Table::new(id, title, "ns", cases).drawn_as(Chart::Lines)
         };
-        let hazcat = settings.iter().zip(results.iter().step_by(CONTENDERS.len()));
+        let hazcat =
+            settings.iter().zip(results.iter().step_by(self.released.contenders(&PEERS).len()));
         let by_size = hazcat.map(|(setting, rounds)| {
             (setting.label.as_str(), rounds.iter().map(|round| round[0]).collect(), None)
         });
@@ -135,7 +146,7 @@ impl Polling {
             "{METHOD}{ahead} The socket copies every byte, and makes fewer trips a round: for the \
             largest sizes so few that its p99 is about its maximum."
         );
-        Ok(Report::new(None, method, tables))
+        Ok(Report::new(None, self.released.describe(&method), tables))
     }
 }
 
@@ -149,6 +160,8 @@ pub struct Sleeping {
     count: u64,
     #[command(flatten)]
     cpus: Cpus,
+    #[command(flatten)]
+    released: Released,
 }
 
 impl Sleeping {
@@ -163,19 +176,31 @@ impl Sleeping {
                     target: Target::AtMost(limit),
                 }
             });
-        let results = measure(&settings, (Wait::Sleep, false), (self.rounds, self.count), timeout)?;
+        let results = measure(
+            &self.released,
+            &settings,
+            (Wait::Sleep, false),
+            (self.rounds, self.count),
+            timeout,
+        )?;
         let table = |id, title, column: usize| {
             Table::new(
                 id,
                 title,
                 "µs",
-                cases(&settings, &results, column == 0, |round| round[column] / 1e3),
+                cases(&self.released, &settings, &results, column == 0, |round| {
+                    round[column] / 1e3
+                }),
             )
         };
         let tables = vec![
             table("sleeping-p50", "Sleeping latency, 64 B, p50", 0),
             table("sleeping-p99", "Sleeping latency, 64 B, p99", 1),
         ];
-        Ok(Report::new(None, format!("{METHOD} No receiver spins before it sleeps."), tables))
+        Ok(Report::new(
+            None,
+            self.released.describe(&format!("{METHOD} No receiver spins before it sleeps.")),
+            tables,
+        ))
     }
 }

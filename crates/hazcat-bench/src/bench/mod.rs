@@ -11,6 +11,7 @@ pub mod load;
 pub mod matrices;
 pub mod pipeline;
 pub mod recovery;
+mod released;
 pub mod scale;
 pub mod served;
 pub mod stream;

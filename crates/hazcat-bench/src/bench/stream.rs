@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 
+use super::released::{self, Released};
 use super::{Cpus, up_to};
 use crate::driver::{Session, Workers, alternate};
 use crate::host::{self, Task};
@@ -28,15 +29,17 @@ pub struct Throughput {
     depth: usize,
     #[command(flatten)]
     cpus: Cpus,
+    #[command(flatten)]
+    released: Released,
 }
 
 impl Throughput {
     pub fn run(self, timeout: Duration) -> Result<Report> {
         let contenders =
-            [Contender::Hazcat, Contender::Iceoryx, Contender::Socket, Contender::Bare];
+            self.released.contenders(&[Contender::Iceoryx, Contender::Socket, Contender::Bare]);
         let cpus = self.cpus.pick()?;
         let open = |workers: &mut Workers, contender: Contender| {
-            let session = workers.open(contender.name(), |prefix| {
+            let session = workers.open_as(contender, |prefix| {
                 let topic = Topic::new(prefix.into(), 64, Wait::Spin);
                 let topic = Topic { depth: self.depth, lossless: true, ..topic };
                 [
@@ -51,7 +54,7 @@ impl Throughput {
             Ok((session, count))
         };
         let rates =
-            Workers::start(["publisher", "subscriber"], timeout)?.alternate_afresh(
+            self.released.start(["publisher", "subscriber"], timeout)?.alternate_afresh(
                 self.rounds,
                 |workers| contenders.iter().map(|&contender| open(workers, contender)).collect(),
                 |workers, (session, count)| {
@@ -59,7 +62,11 @@ impl Throughput {
                 },
             )?;
         let figures = contenders.into_iter().zip(rates).map(|(contender, rates)| {
-            let target = (contender == Contender::Iceoryx).then_some(Target::AtLeast(4.0));
+            let target = match contender {
+                Contender::Iceoryx => Some(Target::AtLeast(4.0)),
+                Contender::Released => Some(released::RATE_TARGET),
+                _ => None,
+            };
             (contender.name(), rates, target)
         });
         let cases = vec![Case::new("", figures)];
@@ -68,7 +75,7 @@ impl Throughput {
         let method = "One pinned process publishes as fast as it can, and waits when the queue is \
             full. Another polls, and checks every byte and the order. The subscriber times the \
             last nine tenths of each round. Each round has fresh endpoints.";
-        Ok(Report::new(None, method, vec![table]))
+        Ok(Report::new(None, self.released.describe(method), vec![table]))
     }
 }
 
@@ -82,16 +89,17 @@ pub struct Fanout {
     count: usize,
     #[command(flatten)]
     cpus: Cpus,
+    #[command(flatten)]
+    released: Released,
 }
 
 impl Fanout {
     const SUBSCRIBERS: [usize; 3] = [1, 8, 32];
-    const CONTENDERS: [Contender; 2] = [Contender::Hazcat, Contender::Iceoryx];
 
     pub fn run(self, timeout: Duration) -> Result<Report> {
         let subscribers = (1..=32).map(|index| format!("subscriber {index}"));
         let mut workers =
-            Workers::start(["publisher".into()].into_iter().chain(subscribers), timeout)?;
+            self.released.start(["publisher".into()].into_iter().chain(subscribers), timeout)?;
         let room = self.cases(&mut workers, self.count)?;
         let full = self.cases(&mut workers, 8)?;
         let tables = vec![
@@ -107,11 +115,12 @@ impl Fanout {
             loan, write and publish. Each subscriber is a process, and is of the polling kind, so \
             nobody has to be woken. After the burst, on another core, each takes and checks all \
             that its queue holds: the whole burst, or the newest 8.";
-        Ok(Report::new(None, method, tables))
+        Ok(Report::new(None, self.released.describe(method), tables))
     }
 
     fn cases(&self, workers: &mut Workers, depth: usize) -> Result<Vec<Case>> {
         let cpus = self.cpus.pick()?;
+        let contenders = self.released.contenders(&[Contender::Iceoryx]);
         let burst = |workers: &mut Workers, (publisher, subscribers): &(Session, Session)| {
             let cost = workers.run(publisher, self.count as u64, false)?[0].samples[0];
             workers.run(subscribers, self.count as u64, false)?;
@@ -119,8 +128,8 @@ impl Fanout {
         };
         let mut sessions = Vec::new();
         for subscribers in Self::SUBSCRIBERS {
-            for contender in Self::CONTENDERS {
-                let mut session = workers.open(contender.name(), |prefix| {
+            for &contender in &contenders {
+                let mut session = workers.open_as(contender, |prefix| {
                     let topic =
                         Topic { subscribers, depth, ..Topic::new(prefix.into(), 64, Wait::Spin) };
                     (0..=subscribers).map(move |at| match at {
@@ -137,9 +146,9 @@ impl Fanout {
         let mut costs = alternate(&sessions, self.rounds, |pair| burst(workers, pair))?.into_iter();
         workers.ask_all(|| Command::CloseAll)?;
         let case = |subscribers: usize| {
-            let figures = Self::CONTENDERS.into_iter().zip(&mut costs).map(|(contender, costs)| {
-                let targeted = contender == Contender::Iceoryx && subscribers == 32;
-                (contender.name(), costs, targeted.then_some(Target::AtMost(0.1)))
+            let target = (subscribers == 32).then_some(Target::AtMost(0.1));
+            let figures = contenders.iter().zip(&mut costs).map(|(&contender, costs)| {
+                (contender.name(), costs, released::target(contender, target))
             });
             let plural = if subscribers == 1 { "" } else { "s" };
             Case::new(format!("{subscribers} subscriber{plural}"), figures)

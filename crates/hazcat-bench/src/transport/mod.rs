@@ -18,6 +18,8 @@ use crate::env::Env;
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Contender {
     Hazcat,
+    /// Hazcat, in workers that were built with the released library.
+    Released,
     Iceoryx,
     Socket,
     Bare,
@@ -27,6 +29,7 @@ impl Contender {
     pub fn name(self) -> &'static str {
         match self {
             Self::Hazcat => "Hazcat",
+            Self::Released => "released Hazcat",
             Self::Iceoryx => "iceoryx2",
             Self::Socket => "Unix socket",
             Self::Bare => "bare floor",

@@ -10,15 +10,14 @@ use anyhow::Result;
 
 use self::file::Topology;
 pub use self::node::Part;
+use super::released::{self, Released};
 use super::up_to;
-use crate::driver::{Workers, alternate};
+use crate::driver::alternate;
 use crate::os::Memory;
 use crate::protocol::{AnyPart, Command, Outcome, Tally};
 use crate::report::{Case, Report, Table, Target};
 use crate::stats::{mean, median, p99};
 use crate::transport::Contender;
-
-const CONTENDERS: [Contender; 2] = [Contender::Hazcat, Contender::Iceoryx];
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -30,6 +29,8 @@ pub struct Args {
     /// The length of a turn
     #[arg(long, value_name = "MS", default_value_t = 2000, value_parser = up_to::<u64>(86_400_000))]
     duration: u64,
+    #[command(flatten)]
+    released: Released,
 }
 
 /// One contender's turn.
@@ -50,22 +51,27 @@ impl Args {
     pub fn run(self, timeout: Duration) -> Result<Report> {
         let topology = Topology::read(&self.file)?;
         let timeout = timeout + Duration::from_millis(self.duration);
+        let contenders = self.released.contenders(&[Contender::Iceoryx]);
         let mut turns = 0;
-        let results = alternate(&CONTENDERS, self.rounds, |&contender| {
-            // Both contenders have the same phases in a round.
-            let seed = turns / CONTENDERS.len() as u64;
+        let results = alternate(&contenders, self.rounds, |&contender| {
+            // All contenders have the same phases in a round.
+            let seed = turns / contenders.len() as u64;
             turns += 1;
             self.turn(&topology, contender, seed, timeout)
         })?;
 
-        let case = |label: &str, targets: [Option<Target>; 2], figure: &dyn Fn(&Turn) -> f64| {
-            let contenders = CONTENDERS.iter().zip(&results).zip(targets);
-            let figures = contenders.map(|((contender, turns), target)| {
-                (contender.name(), turns.iter().map(figure).collect(), target)
+        // `target` gives the target for each contender.
+        let case = |label: &str,
+                    target: fn(Contender) -> Option<Target>,
+                    figure: &dyn Fn(&Turn) -> f64| {
+            let figures = contenders.iter().zip(&results).map(|(&contender, turns)| {
+                (contender.name(), turns.iter().map(figure).collect(), target(contender))
             });
             Case::new(label, figures)
         };
-        let (free, no_worse) = ([None; 2], [None, Some(Target::AtMost(1.0))]);
+        let free = |_| None;
+        let no_worse = |contender| released::target(contender, Some(Target::AtMost(1.0)));
+        let never = |contender| (contender == Contender::Hazcat).then_some(Target::Never);
         let latency = vec![
             case("mean", no_worse, &|turn| mean(&turn.latencies)),
             case("p50", no_worse, &|turn| median(&turn.latencies)),
@@ -75,7 +81,7 @@ impl Args {
             case("received", free, &|turn| turn.latencies.len() as f64),
             case("late", free, &|turn| turn.count(|tally| tally.late)),
             case("too late", free, &|turn| turn.count(|tally| tally.too_late)),
-            case("lost", [Some(Target::Never), None], &|turn| turn.count(|tally| tally.lost)),
+            case("lost", never, &|turn| turn.count(|tally| tally.lost)),
         ];
         let cpu = case("", no_worse, &|turn| turn.nodes.iter().map(|node| 100.0 * node.cpu).sum());
         let mebibytes = |bytes: u64| bytes as f64 / f64::from(1 << 20);
@@ -103,7 +109,7 @@ impl Args {
             topology.streams.len(),
             topology.streams.iter().map(|stream| stream.to.len()).sum::<usize>(),
         );
-        Ok(Report::new(None, method, tables))
+        Ok(Report::new(None, self.released.describe(&method), tables))
     }
 
     fn turn(
@@ -113,7 +119,7 @@ impl Args {
         seed: u64,
         timeout: Duration,
     ) -> Result<Turn> {
-        let mut workers = Workers::start(&topology.nodes, timeout)?;
+        let mut workers = self.released.start_for(contender, &topology.nodes, timeout)?;
         let part = |index| Part { contender, index, streams: topology.streams.clone(), seed };
         let parts = (0..topology.nodes.len()).map(|at| (at, AnyPart::new(part(at))));
         let session = workers.open(contender.name(), |_| parts)?;

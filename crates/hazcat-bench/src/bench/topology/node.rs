@@ -31,7 +31,7 @@ pub struct Part {
 impl Part {
     pub fn open(self, env: &Env) -> Result<Box<dyn Role>> {
         match self.contender {
-            Contender::Hazcat => self.open_on::<Hazcat<[u8]>>(env),
+            Contender::Hazcat | Contender::Released => self.open_on::<Hazcat<[u8]>>(env),
             Contender::Iceoryx => self.open_on::<Iceoryx<[u8]>>(env),
             other => bail!("{} cannot wait on several topics", other.name()),
         }
