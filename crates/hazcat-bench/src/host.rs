@@ -1,13 +1,15 @@
 //! The loops that workers run in the host benchmarks, the same for every contender.
 
 use anyhow::{Result, bail, ensure};
+use hazcat::{Image, Untyped};
 use serde::{Deserialize, Serialize};
 
 use crate::env::Env;
 use crate::protocol::{Outcome, Round};
 use crate::role::{Role, role};
-use crate::transport::{Contender, Receiver, Sender, Topic, Transport};
+use crate::transport::{Contender, Form, Receiver, Sender, Topic, Transport};
 use crate::transport::{bare::Bare, hazcat::Hazcat, iceoryx::Iceoryx, socket::Socket};
+use crate::transport::{hazcat_image::HazcatImage, iceoryx_image::IceoryxImage};
 use crate::{os, pattern};
 
 /// The sizes for which typed payloads are compiled in.
@@ -35,6 +37,7 @@ pub enum Task {
 #[derive(Serialize, Deserialize)]
 pub struct Part {
     pub contender: Contender,
+    pub form: Form,
     pub task: Task,
     pub topic: Topic,
     pub cpu: usize,
@@ -53,11 +56,22 @@ impl Part {
     }
 
     fn open_sized<const N: usize>(self, env: &Env) -> Result<Box<dyn Role>> {
-        match self.contender {
-            Contender::Hazcat | Contender::Released => self.open_on::<Hazcat<[u8; N]>>(env),
-            Contender::Iceoryx => self.open_on::<Iceoryx<[u8; N]>>(env),
-            Contender::Socket => self.open_on::<Socket>(env),
-            Contender::Bare => self.open_on::<Bare>(env),
+        match (self.contender, self.form) {
+            (Contender::Hazcat | Contender::Released, form) => match form {
+                Form::Array => self.open_on::<Hazcat<[u8; N]>>(env),
+                Form::Slice => self.open_on::<Hazcat<[u8]>>(env),
+                Form::Image => self.open_on::<HazcatImage<Image>>(env),
+                Form::Untyped => self.open_on::<HazcatImage<Untyped>>(env),
+            },
+            (Contender::Iceoryx, Form::Array | Form::Slice) => {
+                self.open_on::<Iceoryx<[u8; N]>>(env)
+            }
+            (Contender::Iceoryx, Form::Image | Form::Untyped) => {
+                self.open_on::<IceoryxImage<N>>(env)
+            }
+            (Contender::Socket, Form::Array | Form::Slice) => self.open_on::<Socket>(env),
+            (Contender::Bare, Form::Array | Form::Slice) => self.open_on::<Bare>(env),
+            (other, _) => bail!("{} carries no image headers", other.name()),
         }
     }
 

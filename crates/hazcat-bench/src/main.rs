@@ -67,7 +67,7 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Latency with a polling receiver, from 64 B to 24 MiB
+    /// Latency with a polling receiver, for images and plain bytes from 64 B to 24 MiB
     Polling(latency::Polling),
     /// Latency with a sleeping receiver, on two cores and on one
     Sleeping(latency::Sleeping),

@@ -40,7 +40,7 @@ impl AnyPart {
 pub struct Round {
     /// How many messages are measured. A topology runs for this many milliseconds.
     pub count: u64,
-    /// Whether to write and check every byte of host messages. Such a round is not timed.
+    /// Whether to write and check every byte of host messages, and not only the first 64.
     pub whole: bool,
     /// When the driver began the round, by [`os::now`].
     pub start: u64,

@@ -191,8 +191,22 @@ const PACED: [(&str, usize, usize); 2] = [("paced-latency", 2, 2), ("paced-cpu",
 
 #[test]
 fn polling() {
-    let shape = [("polling-p50", 5, 4), ("polling-p99", 5, 4), ("polling-sizes", 1, 5)];
+    let shape = [
+        ("polling-p50", 5, 2),
+        ("polling-p99", 5, 2),
+        ("polling-sizes", 1, 5),
+        ("polling-untyped-p50", 5, 2),
+        ("polling-untyped-p99", 5, 2),
+        ("polling-slice-p50", 5, 2),
+        ("polling-slice-p99", 5, 2),
+        ("polling-array-p50", 5, 4),
+        ("polling-array-p99", 5, 4),
+        ("polling-whole-p50", 2, 2),
+        ("polling-whole-p99", 2, 2),
+    ];
     let report = Bench::new().measure("polling --count 1", &shape);
+    assert!(report["method"].as_str().unwrap().contains("Only the first 64 bytes"));
+    assert!(report["tables"][0]["title"].as_str().unwrap().contains("Image with a frame id"));
     let iceoryx = &report["tables"][0]["cases"][4]["figures"][1];
     assert_eq!(iceoryx["target"]["at_most"], 0.5);
     assert_eq!(iceoryx["met"], iceoryx["ratio"]["median"].as_f64().unwrap() <= 0.5);
@@ -200,7 +214,8 @@ fn polling() {
 
 #[test]
 fn polling_with_loans_taken_ahead() {
-    let printed = Bench::new().print("polling --count 1 --rounds 1 --loan-ahead");
+    let printed =
+        Bench::new().print("polling --count 1 --rounds 1 --rows image,array --loan-ahead");
     assert!(
         printed.contains("| 24 MiB | Hazcat") && printed.contains("Targets met: "),
         "{printed}"
@@ -232,7 +247,7 @@ fn the_released_library_is_one_more_contender() {
     fs::write(bench.file("worker"), script).unwrap();
     fs::write(bench.file("t.json"), TOPOLOGY).unwrap();
     for (arguments, workers, target) in [
-        ("polling --count 1", 2, "at_most"),
+        ("polling --count 1 --rows image", 2, "at_most"),
         ("sleeping --count 2", 2, "at_most"),
         ("throughput --count 10", 2, "at_least"),
         ("fanout --count 2", 33, "at_most"),

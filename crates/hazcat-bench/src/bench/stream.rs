@@ -10,10 +10,10 @@ use crate::driver::{Session, Workers, alternate};
 use crate::host::{self, Task};
 use crate::protocol::{AnyPart, Command};
 use crate::report::{Case, Report, Table, Target};
-use crate::transport::{Contender, Topic, Wait};
+use crate::transport::{Contender, Form, Topic, Wait};
 
 fn part(contender: Contender, task: Task, topic: &Topic, cpu: usize) -> AnyPart {
-    AnyPart::new(host::Part { contender, task, topic: topic.clone(), cpu })
+    AnyPart::new(host::Part { contender, form: Form::Array, task, topic: topic.clone(), cpu })
 }
 
 #[derive(clap::Args)]

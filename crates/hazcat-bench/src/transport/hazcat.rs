@@ -4,7 +4,7 @@ use std::marker::PhantomData;
 use std::time::Duration;
 
 use anyhow::Result;
-use hazcat::{Domain, Host, Kind, LoanMut, Publisher, Subscriber, WaitSet};
+use hazcat::{Domain, Host, Kind, LoanMut, Publisher, PublisherBuilder, Subscriber, WaitSet};
 
 use super::{Handler, Multiplex, Receiver, Sender, Topic, Transport, Wait};
 use crate::env::Env;
@@ -12,13 +12,20 @@ use crate::env::Env;
 /// Longer than any round: the driver's time-out comes first.
 const PATIENCE: Duration = Duration::from_secs(24 * 60 * 60);
 
+pub fn publisher_builder<P: Kind + ?Sized>(
+    env: &Env,
+    topic: &Topic,
+) -> Result<PublisherBuilder<P>> {
+    let builder = env.hazcat()?.publisher::<P>(&topic.name);
+    Ok(if topic.lossless { builder.lossless(PATIENCE) } else { builder })
+}
+
 pub fn publisher<P, D>(env: &Env, topic: &Topic, domain: &D) -> Result<Publisher<P, D>>
 where
     P: Kind + ?Sized,
     D: Domain + Clone,
 {
-    let builder = env.hazcat()?.publisher::<P>(&topic.name).domain(domain);
-    Ok(if topic.lossless { builder.lossless(PATIENCE) } else { builder }.build()?)
+    Ok(publisher_builder(env, topic)?.domain(domain).build()?)
 }
 
 pub fn subscriber<P, D>(env: &Env, topic: &Topic, domain: &D) -> Result<Subscriber<P, D>>
@@ -32,7 +39,7 @@ where
     Ok(if topic.lossless { builder.lossless() } else { builder }.build()?)
 }
 
-/// A typed payload or a slice, whichever iceoryx2 has in the same benchmark.
+/// A typed payload or a slice.
 pub trait Payload: Kind {
     fn loan(publisher: &mut Publisher<Self>, bytes: usize) -> Result<LoanMut<Self>>;
     fn flat(body: &[Self::Element]) -> &[u8];

@@ -21,7 +21,7 @@ use iceoryx2::service::port_factory::{event, publish_subscribe, publisher};
 use super::{Handler, Multiplex, Receiver, Sender, Topic, Transport, Wait};
 use crate::env::Env;
 
-type Ipc = ipc::Service;
+pub(super) type Ipc = ipc::Service;
 type Factory<P> = publish_subscribe::PortFactory<Ipc, P, ()>;
 type PublisherBuilder<'a, P> = publisher::PortFactoryPublisher<'a, Ipc, P, ()>;
 
@@ -104,20 +104,28 @@ impl Payload for [u8] {
     }
 }
 
-fn service<P: Payload + ?Sized>(env: &Env, topic: &Topic) -> Result<Factory<P>> {
+/// A service with payloads `P` and user headers `H`, not yet opened.
+pub(super) fn service_builder<P, H>(env: &Env, topic: &Topic) -> Result<Builder<P, H, Ipc>>
+where
+    P: IceoryxSend + Debug + ?Sized,
+    H: ZeroCopySend + Debug,
+{
     let builder = env.iceoryx()?.service_builder(&topic.name.as_str().try_into()?);
-    P::service(
-        builder
-            .publish_subscribe::<P>()
-            .payload_alignment(Alignment::new(64).context("64 is a power of two")?)
-            .max_publishers(1)
-            .max_subscribers(topic.subscribers.max(1))
-            .max_nodes(topic.subscribers + 1)
-            .history_size(0)
-            .subscriber_max_buffer_size(topic.depth)
-            .subscriber_max_borrowed_samples(1)
-            .enable_safe_overflow(!topic.lossless),
-    )
+    Ok(builder
+        .publish_subscribe::<P>()
+        .user_header::<H>()
+        .payload_alignment(Alignment::new(64).context("64 is a power of two")?)
+        .max_publishers(1)
+        .max_subscribers(topic.subscribers.max(1))
+        .max_nodes(topic.subscribers + 1)
+        .history_size(0)
+        .subscriber_max_buffer_size(topic.depth)
+        .subscriber_max_borrowed_samples(1)
+        .enable_safe_overflow(!topic.lossless))
+}
+
+fn service<P: Payload + ?Sized>(env: &Env, topic: &Topic) -> Result<Factory<P>> {
+    P::service(service_builder(env, topic)?)
 }
 
 fn events(env: &Env, topic: &Topic) -> Result<Option<event::PortFactory<Ipc>>> {

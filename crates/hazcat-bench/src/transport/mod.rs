@@ -5,7 +5,10 @@
 
 pub mod bare;
 pub mod hazcat;
+pub mod hazcat_image;
 pub mod iceoryx;
+pub mod iceoryx_image;
+mod image;
 pub mod socket;
 
 use std::time::Duration;
@@ -35,6 +38,19 @@ impl Contender {
             Self::Bare => "bare floor",
         }
     }
+}
+
+/// What kind of message carries the bytes.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Form {
+    /// An array whose size is known when compiling, with no header.
+    Array,
+    /// For Hazcat a slice. The peers keep their arrays, with which they are fastest.
+    Slice,
+    /// An image with a stamp and a frame id.
+    Image,
+    /// The same image, which Hazcat sends and receives as `Untyped`.
+    Untyped,
 }
 
 /// How a receiver waits for a message.
