@@ -43,7 +43,9 @@ use anyhow::{Context, Result};
 use clap::{Parser, Subcommand, value_parser};
 
 use crate::bench::{autoware, calls, chains, control, matrices, served, sweeps, together};
-use crate::bench::{graphs, handoff, latency, pipeline, recovery, scale, stream, topology};
+use crate::bench::{
+    fanout, graphs, handoff, latency, pipeline, recovery, scale, throughput, topology,
+};
 use crate::report::Report;
 
 /// Benchmarks of Hazcat beside its peers, across real processes.
@@ -72,9 +74,9 @@ enum Command {
     /// Latency with a sleeping receiver, on two cores and on one
     Sleeping(latency::Sleeping),
     /// Lossless throughput of 64 B messages
-    Throughput(stream::Throughput),
-    /// The cost of publishing to 1, 8 and 32 subscribers
-    Fanout(stream::Fanout),
+    Throughput(throughput::Args),
+    /// The cost of publishing to 1, 8 and 32 subscribers that sleep, and to as many that do not
+    Fanout(fanout::Args),
     /// A robot's node graph from a file, such as iRobot's Mont Blanc
     Topology(topology::Args),
     /// How soon a killed subscriber's holds come back

@@ -6,15 +6,17 @@ use std::io::{IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
 use std::ops::Range;
 use std::os::fd::{BorrowedFd, OwnedFd};
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use rustix::io::Errno;
 use rustix::net::{
     RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
     SendAncillaryMessage, SendFlags,
 };
+use rustix::process::Pid;
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 use rustix::time::{ClockId, clock_gettime};
 use serde::{Deserialize, Serialize};
@@ -68,6 +70,39 @@ pub fn pinned<R>(cpu: usize, work: impl FnOnce() -> Result<R>) -> Result<R> {
     let result = work();
     sched_setaffinity(None, &before)?;
     result
+}
+
+/// Keeps every thread of this process on `cpu` from now on, with those that they start.
+pub fn confine_process(cpu: usize) -> Result<()> {
+    let mut only = CpuSet::new();
+    only.set(cpu);
+    for entry in fs::read_dir("/proc/self/task")? {
+        let thread = Pid::from_raw(entry?.file_name().to_string_lossy().parse()?);
+        match sched_setaffinity(thread, &only) {
+            // That thread has ended meanwhile.
+            Err(Errno::SRCH) => {}
+            result => result.with_context(|| format!("cannot pin to CPU {cpu}"))?,
+        }
+    }
+    Ok(())
+}
+
+/// The first thread of another process, as the scheduler sees it.
+pub struct MainThread(fs::File);
+
+impl MainThread {
+    pub fn of(process: i32) -> Result<Self> {
+        let path = format!("/proc/{process}/task/{process}/stat");
+        Ok(Self(fs::File::open(&path).with_context(|| format!("cannot open {path}"))?))
+    }
+
+    pub fn is_asleep(&self) -> Result<bool> {
+        // The state follows the name, which has at most 15 bytes and is in brackets.
+        let mut start = [0; 64];
+        self.0.read_at(&mut start, 0)?;
+        let name_end = start.iter().rposition(|&byte| byte == b')');
+        Ok(*name_end.and_then(|at| start.get(at + 2)).context("/proc gives no state")? == b'S')
+    }
 }
 
 pub fn send_fd(socket: &UnixStream, fd: BorrowedFd<'_>) -> Result<()> {

@@ -234,7 +234,14 @@ fn throughput() {
 
 #[test]
 fn fanout() {
-    Bench::new().measure("fanout --count 20", &[("fanout-room", 3, 2), ("fanout-full", 3, 2)]);
+    let ids = ["fanout-sleeping", "fanout-read", "fanout-room", "fanout-full"];
+    let report = Bench::new().measure("fanout --count 20 --wakes 3", &ids.map(|id| (id, 3, 2)));
+    let [sent, read] = [0, 1].map(|table| &report["tables"][table]["cases"][2]["figures"]);
+    assert_eq!(sent[1]["target"]["at_most"], 0.5);
+    for contender in [0, 1] {
+        let time = |figures: &Value| figures[contender]["value"]["median"].as_f64().unwrap();
+        assert!(time(sent) < time(read));
+    }
 }
 
 /// This build stands in for the released one, behind a script that counts its starts.
@@ -250,7 +257,7 @@ fn the_released_library_is_one_more_contender() {
         ("polling --count 1 --rows image", 2, "at_most"),
         ("sleeping --count 2", 2, "at_most"),
         ("throughput --count 10", 2, "at_least"),
-        ("fanout --count 2", 33, "at_most"),
+        ("fanout --count 2 --wakes 2", 33, "at_most"),
         ("calls --count 2", 2, "at_most"),
         ("topology t.json --duration 50", 3, "at_most"),
     ] {

@@ -4,6 +4,7 @@ pub mod autoware;
 pub mod calls;
 pub mod chains;
 pub mod control;
+pub mod fanout;
 pub mod graphs;
 pub mod handoff;
 pub mod latency;
@@ -14,8 +15,8 @@ pub mod recovery;
 mod released;
 pub mod scale;
 pub mod served;
-pub mod stream;
 pub mod sweeps;
+pub mod throughput;
 pub mod together;
 pub mod topology;
 

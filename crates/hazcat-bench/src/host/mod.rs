@@ -1,12 +1,16 @@
 //! The loops that workers run in the host benchmarks, the same for every contender.
 
+mod sleepers;
+
 use anyhow::{Result, bail, ensure};
 use hazcat::{Image, Untyped};
 use serde::{Deserialize, Serialize};
 
+use self::sleepers::{Receipts, Sleepers};
 use crate::env::Env;
 use crate::protocol::{Outcome, Round};
 use crate::role::{Role, role};
+use crate::stats::median;
 use crate::transport::{Contender, Form, Receiver, Sender, Topic, Transport};
 use crate::transport::{bare::Bare, hazcat::Hazcat, iceoryx::Iceoryx, socket::Socket};
 use crate::transport::{hazcat_image::HazcatImage, iceoryx_image::IceoryxImage};
@@ -32,6 +36,13 @@ pub enum Task {
     Consume,
     /// Takes what `Produce` sent before: as many of the newest messages as its queue holds.
     Drain,
+    /// Sends each message once these processes, which `Listen`, are all asleep. The two samples are
+    /// the median time of a send, and the median time until all have read the message.
+    Wake {
+        subscribers: Vec<i32>,
+    },
+    /// Takes each message that `Wake` sends. Its whole process stays on its CPU.
+    Listen,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -96,6 +107,16 @@ impl Part {
                 let mut input = reader(&topic)?;
                 pinned(cpu, move |round| consume(&mut input, round))
             }
+            Task::Wake { ref subscribers } => {
+                let (mut out, mut sleepers) =
+                    (writer(&topic)?, Sleepers::open(env, &topic, subscribers)?);
+                pinned(cpu, move |round| wake(&mut out, &mut sleepers, round))
+            }
+            Task::Listen => {
+                let (mut input, mut receipts) = (reader(&topic)?, Receipts::open(env, &topic)?);
+                os::confine_process(cpu)?;
+                pinned(cpu, move |round| listen(&mut input, &mut receipts, round))
+            }
             Task::Drain => {
                 let (mut input, depth) = (reader(&topic)?, topic.depth as u64);
                 pinned(cpu, move |round| {
@@ -153,7 +174,7 @@ impl<R: Receiver> Numbered<R> {
     }
 }
 
-/// How many round trips come before the measured ones, while both sides arrive and warm up.
+/// How many messages come before the measured ones, while both sides arrive and warm up.
 fn lead_in(round: Round) -> u64 {
     round.count.div_ceil(10)
 }
@@ -211,6 +232,40 @@ fn consume(input: &mut Numbered<impl Receiver>, round: Round) -> Result<Vec<f64>
     let untimed = round.count / 10;
     (0..untimed).try_for_each(|_| input.receive(round.whole))?;
     mean_time(round.count - untimed, || input.receive(round.whole))
+}
+
+fn wake(
+    out: &mut Numbered<impl Sender>,
+    sleepers: &mut Sleepers,
+    round: Round,
+) -> Result<Vec<f64>> {
+    let mut times = [Vec::new(), Vec::new()];
+    sleepers.await_receipts()?;
+    for _ in 0..lead_in(round) + round.count {
+        sleepers.await_sleep()?;
+        let start = os::now();
+        out.send(round.whole)?;
+        let sent = os::now();
+        sleepers.await_receipts()?;
+        let read = os::now();
+        times[0].push((sent - start) as f64);
+        times[1].push((read - start) as f64);
+    }
+    Ok(times.iter().map(|times| median(&times[lead_in(round) as usize..])).collect())
+}
+
+fn listen(
+    input: &mut Numbered<impl Receiver>,
+    receipts: &mut Receipts,
+    round: Round,
+) -> Result<Vec<f64>> {
+    // This receipt says that the next sleep is the transport's, and not a wait for the driver.
+    receipts.send()?;
+    for _ in 0..lead_in(round) + round.count {
+        input.receive(round.whole)?;
+        receipts.send()?;
+    }
+    Ok(Vec::new())
 }
 
 fn mean_time(count: u64, mut step: impl FnMut() -> Result<()>) -> Result<Vec<f64>> {
