@@ -44,7 +44,7 @@ use clap::{Parser, Subcommand, value_parser};
 
 use crate::bench::{autoware, calls, chains, control, matrices, served, sweeps, together};
 use crate::bench::{
-    fanout, graphs, handoff, latency, pipeline, recovery, scale, throughput, topology,
+    fanout, graphs, handoff, latency, pipeline, real_time, recovery, scale, throughput, topology,
 };
 use crate::report::Report;
 
@@ -77,6 +77,8 @@ enum Command {
     Throughput(throughput::Args),
     /// The cost of publishing to 1, 8 and 32 subscribers that sleep, and to as many that do not
     Fanout(fanout::Args),
+    /// A SCHED_FIFO publisher, with and without subscribers that join, stop and die
+    RealTime(real_time::Args),
     /// A robot's node graph from a file, such as iRobot's Mont Blanc
     Topology(topology::Args),
     /// How soon a killed subscriber's holds come back
@@ -129,6 +131,7 @@ fn run(cli: Cli) -> Result<()> {
         Command::Sleeping(args) => args.run(timeout),
         Command::Throughput(args) => args.run(timeout),
         Command::Fanout(args) => args.run(timeout),
+        Command::RealTime(args) => args.run(timeout),
         Command::Topology(args) => args.run(timeout),
         Command::Recovery(args) => args.run(timeout),
         Command::Scale(args) => args.run(timeout),

@@ -87,6 +87,23 @@ pub fn confine_process(cpu: usize) -> Result<()> {
     Ok(())
 }
 
+/// Gives this thread, and no other, the policy SCHED_FIFO with this priority.
+pub fn make_real_time(priority: i32) -> Result<()> {
+    // SAFETY: `sched_param` is a C struct of integers, for which zeros are valid.
+    let mut parameters: libc::sched_param = unsafe { std::mem::zeroed() };
+    parameters.sched_priority = priority;
+    // SAFETY: the thread is this one, so it exists, and `parameters` outlives the call.
+    let error =
+        unsafe { libc::pthread_setschedparam(libc::pthread_self(), libc::SCHED_FIFO, &parameters) };
+    ensure!(
+        error == 0,
+        "cannot use SCHED_FIFO at priority {priority}: {}; run as root, or with CAP_SYS_NICE, or \
+        with `ulimit -r` at {priority} or more, in a cgroup that allows real-time threads",
+        std::io::Error::from_raw_os_error(error)
+    );
+    Ok(())
+}
+
 /// The first thread of another process, as the scheduler sees it.
 pub struct MainThread(fs::File);
 

@@ -30,6 +30,11 @@ pub fn write(bytes: &mut [u8], number: u64, whole: bool) {
     }
 }
 
+/// The number that [`write()`] marked `bytes` with, unless they are damaged.
+pub fn number(bytes: &[u8]) -> u64 {
+    bytes.first_chunk().map_or(0, |word| u64::from_le_bytes(*word) >> 4)
+}
+
 /// Fails unless `bytes` are as [`write()`] left them.
 #[inline]
 pub fn check(bytes: &[u8], number: u64, whole: bool) -> Result<()> {

@@ -14,7 +14,8 @@ use anyhow::{Context, Result};
 use serde::de::DeserializeOwned;
 
 use crate::bench::{
-    autoware, calls, control, load, matrices, recovery, scale, served, together, topology,
+    autoware, calls, control, load, matrices, real_time, recovery, scale, served, together,
+    topology,
 };
 use crate::env::Env;
 use crate::executor::server;
@@ -43,6 +44,8 @@ fn open(part: &AnyPart, env: &Env) -> Opened {
         .or_else(|| open_as(part, env, control::Part::open))
         .or_else(|| open_as(part, env, load::Part::open))
         .or_else(|| open_as(part, env, matrices::Part::open))
+        .or_else(|| open_as(part, env, real_time::PublisherPart::open))
+        .or_else(|| open_as(part, env, real_time::SubscriberPart::open))
         .or_else(|| open_as(part, env, recovery::Part::open))
         .or_else(|| open_as(part, env, scale::Part::open))
         .or_else(|| open_as(part, env, served::Part::open))

@@ -2,11 +2,13 @@
 //! Nothing here depends on how fast anything is.
 
 use std::fs;
+use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Output, Stdio};
 use std::time::{Duration, Instant};
 
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::{Pid, Resource, Rlimit, Signal, kill_process, setrlimit};
+use rustix::thread::{CapabilitySet, remove_capability_from_bounding_set};
 use serde_json::Value;
 use tempfile::TempDir;
 
@@ -242,6 +244,41 @@ fn fanout() {
         let time = |figures: &Value| figures[contender]["value"]["median"].as_f64().unwrap();
         assert!(time(sent) < time(read));
     }
+}
+
+#[test]
+#[ignore = "needs root"]
+fn root_real_time() {
+    let shape = [("real-time-loan", 4, 2), ("real-time-publish", 4, 2), ("real-time-counts", 4, 2)];
+    let report =
+        Bench::new().measure_rounds("real-time --rounds 2 --count 1000 --rate 1000", &shape, 1);
+    let figure = |table: usize, case: usize, side: usize| {
+        &report["tables"][table]["cases"][case]["figures"][side]
+    };
+    let value = |table, case, side| figure(table, case, side)["rounds"][0].as_f64().unwrap();
+    for (table, side) in [(0, 0), (0, 1), (1, 0), (1, 1)] {
+        assert!([0, 1, 2, 3].map(|case| value(table, case, side)).is_sorted());
+    }
+    let [joins, stops, kills] = [0, 1, 2].map(|case| value(2, case, 0));
+    assert!(joins >= stops && stops >= kills && kills > 0.0, "{joins}, {stops}, {kills}");
+    assert_eq!([0, 1, 2].map(|case| value(2, case, 1)), [0.0; 3]);
+    assert!(figure(1, 2, 1)["target"].is_null(), "2,000 samples have no p99.99");
+}
+
+#[test]
+fn real_time_says_which_right_it_lacks() {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_hazcat-bench"));
+    let give_up_the_right = || {
+        // This fails for a user other than root, who has no such capability to lose.
+        let _ = remove_capability_from_bounding_set(CapabilitySet::SYS_NICE);
+        Ok(setrlimit(Resource::Rtprio, Rlimit { current: Some(0), maximum: Some(0) })?)
+    };
+    // SAFETY: the closure makes two system calls, and neither allocates nor locks.
+    unsafe { command.pre_exec(give_up_the_right) };
+    let output = command.args(["real-time", "--rounds", "1", "--count", "1"]).output().unwrap();
+    let error = String::from_utf8_lossy(&output.stderr);
+    assert!(!output.status.success() && output.stdout.is_empty(), "{error}");
+    assert!(error.contains("cannot use SCHED_FIFO") && error.contains("CAP_SYS_NICE"), "{error}");
 }
 
 /// This build stands in for the released one, behind a script that counts its starts.

@@ -11,6 +11,7 @@ pub mod latency;
 pub mod load;
 pub mod matrices;
 pub mod pipeline;
+pub mod real_time;
 pub mod recovery;
 mod released;
 pub mod scale;
