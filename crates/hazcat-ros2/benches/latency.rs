@@ -2,7 +2,8 @@
 //!
 //! The time runs from just before `publish` until the image leaves the subscriber's stream. Plain
 //! r2r gets its fastest path: bytes that are serialised beforehand, and are never deserialised.
-//! Contenders take turns, each time in a new network that has only loopback.
+//! Contenders take turns, each time in a new network that has only loopback. For another
+//! number of rounds, add `-- --rounds N`.
 
 use std::{
     env,
@@ -18,8 +19,10 @@ use hazcat::{Encoding, Image, ImageInfo, monotonic_now};
 use hazcat_ros2::NodeExt;
 use r2r::{QosProfile, WrappedTypesupport, sensor_msgs::msg};
 
-const ROUNDS: usize = 3;
+const ROUNDS: usize = 15;
 const FRAMES: usize = 40;
+/// Frames that come first, slowly and untimed, so that pools and a history of 10 have their memory.
+const WARM_UP: usize = 12;
 const PERIOD: Duration = Duration::from_nanos(1_000_000_000 / 30);
 /// An image that has not come so long after the last was published is lost.
 const GRACE: Duration = Duration::from_secs(4);
@@ -36,13 +39,14 @@ fn main() -> Result<()> {
         ["receive", "Hazcat"] => receive_loans(&node("viewer")?),
         ["receive", _] => receive_plain(node("viewer")?),
         ["round", contender] => round(contender),
-        _ => compare(),
+        ["--rounds", rounds, ..] => compare(rounds.parse().context("--rounds takes a number")?),
+        _ => compare(ROUNDS),
     }
 }
 
-fn compare() -> Result<()> {
+fn compare(rounds: usize) -> Result<()> {
     let mut times = CONTENDERS.map(|_| Vec::<f64>::new());
-    for _ in 0..ROUNDS {
+    for _ in 0..rounds {
         for (contender, times) in CONTENDERS.iter().zip(&mut times) {
             let directory = tempfile::tempdir()?;
             let set_up = r#"ip link set lo up && mount -t tmpfs tmpfs /dev/shm && exec "$@""#;
@@ -71,7 +75,7 @@ fn compare() -> Result<()> {
     println!("|---|---|---|---|---|---|");
     for (contender, own) in CONTENDERS.iter().zip(&times) {
         let [low, median, high, tail] = [25, 50, 75, 90].map(|percent| at(own, percent));
-        let (got, sent, ratio) = (own.len(), ROUNDS * FRAMES, median / at(&times[0], 50));
+        let (got, sent, ratio) = (own.len(), rounds * FRAMES, median / at(&times[0], 50));
         println!(
             "| {contender} | {median:.3} | {low:.3}–{high:.3} | {tail:.3} | {got} of {sent} | {ratio:.0} |"
         );
@@ -100,31 +104,38 @@ fn round(contender: &str) -> Result<()> {
     Ok(())
 }
 
-/// Gives a turn for each frame. Then it says so, and stays until it is killed, for DDS to repeat.
-fn pace() -> impl Iterator<Item = ()> {
-    let start = Instant::now() + 15 * PERIOD;
-    (0..=FRAMES as u32).map(move |frame| {
-        thread::sleep((start + frame * PERIOD).saturating_duration_since(Instant::now()));
-        if frame == FRAMES as u32 {
+/// Gives a turn for each frame, and whether it is timed. Then it says so, and stays until it is
+/// killed, for DDS to repeat.
+fn pace() -> impl Iterator<Item = bool> {
+    let mut due = Instant::now() + 15 * PERIOD;
+    (0..=WARM_UP + FRAMES).map(move |frame| {
+        thread::sleep(due.saturating_duration_since(Instant::now()));
+        if frame == WARM_UP + FRAMES {
             println!("sent");
             loop {
                 thread::park();
             }
         }
+        let timed = frame >= WARM_UP;
+        due = if timed { due + PERIOD } else { Instant::now() + 3 * PERIOD };
+        timed
     })
 }
 
-/// An image ends with the time at which it was published.
-fn stamp(image: &mut [u8]) {
+/// An image ends with the time at which it was published, or with zero if it is not timed.
+fn stamp(image: &mut [u8], timed: bool) {
     let end = image.len() - 16;
-    image[end..].copy_from_slice(&monotonic_now().as_nanos().to_ne_bytes());
+    let time = if timed { monotonic_now().as_nanos() } else { 0 };
+    image[end..].copy_from_slice(&time.to_ne_bytes());
 }
 
 fn report(image: &[u8]) -> Result<()> {
     let sent = u128::from_ne_bytes(*image.last_chunk().context("an image is empty")?);
     let took = monotonic_now().as_nanos() - sent;
     ensure!(image.len() >= (SIZE.0 * SIZE.1 * 3) as usize && image[image.len() / 2] == 7);
-    println!("{took}");
+    if sent != 0 {
+        println!("{took}");
+    }
     Ok(())
 }
 
@@ -133,10 +144,10 @@ fn send_loans(node: &r2r::Node) -> Result<()> {
     while out.subscriber_count() == 0 {
         thread::sleep(PERIOD);
     }
-    for () in pace() {
+    for timed in pace() {
         let mut image = out.loan_with(ImageInfo::new(SIZE.0, SIZE.1, Encoding::RGB8))?;
         image.data_mut().fill(7);
-        stamp(image.data_mut());
+        stamp(image.data_mut(), timed);
         out.publish(image)?;
     }
     Ok(())
@@ -159,8 +170,8 @@ fn send_plain(mut node: r2r::Node) -> Result<()> {
     while out.get_inter_process_subscription_count()? == 0 {
         thread::sleep(PERIOD);
     }
-    for () in pace() {
-        stamp(&mut image);
+    for timed in pace() {
+        stamp(&mut image, timed);
         out.publish_raw(&image)?;
     }
     Ok(())
