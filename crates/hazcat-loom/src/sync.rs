@@ -26,7 +26,7 @@ impl Words {
     }
 
     fn new(len: usize, sealed: bool) -> Self {
-        let word = |_| AtomicU64 { word: atomic::AtomicU64::new(0), used: false.into(), sealed };
+        let word = |_| AtomicU64 { sealed, ..AtomicU64::default() };
         Self((0..len).map(word).collect())
     }
 }
@@ -38,6 +38,7 @@ impl Deref for Words {
     }
 }
 
+#[derive(Default)]
 pub(crate) struct AtomicU64 {
     word: atomic::AtomicU64,
     /// Whether it may ever have been written.

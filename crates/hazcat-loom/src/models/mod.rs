@@ -1,6 +1,8 @@
 //! The models, and a publisher and a subscriber that use the queue as `hazcat-core` does.
 
 mod claim;
+mod combiner;
+mod holds;
 mod sleep;
 mod take;
 
@@ -9,7 +11,7 @@ use std::rc::Rc;
 use loom::{cell::UnsafeCell, model::Builder};
 
 use crate::{
-    queue::{Entry, Losses, Page, Reader, Ring, Terms, Writer},
+    queue::{Effort, Entry, Losses, Member, Page, Reader, Ring, Terms, Writer},
     sync::Words,
 };
 
@@ -17,10 +19,14 @@ const MAX_SLOTS: usize = 4;
 const BLOCKS: usize = 5;
 const FREED: u64 = u64::MAX;
 
-/// Runs a model with at most five preemptions, unless `LOOM_MAX_PREEMPTIONS` says otherwise.
 fn check(model: impl Fn() + Send + Sync + 'static) {
+    check_up_to(5, model);
+}
+
+/// Runs a model with at most so many preemptions, unless `LOOM_MAX_PREEMPTIONS` says otherwise.
+fn check_up_to(preemptions: usize, model: impl Fn() + Send + Sync + 'static) {
     let mut builder = Builder::new();
-    builder.preemption_bound.get_or_insert(5);
+    builder.preemption_bound.get_or_insert(preemptions);
     builder.check(model);
 }
 
@@ -62,7 +68,8 @@ fn entry_at(position: u64) -> Entry {
 }
 
 struct Publisher {
-    writer: Writer<u64, ()>,
+    /// Its records are blocks, and its readers are numbered from zero as they join.
+    writer: Writer<u64, usize>,
     ring: Ring,
     pool: Pool,
     freed: Vec<u64>,
@@ -75,20 +82,21 @@ impl Publisher {
         Self { writer, ring, pool: Pool::new(), freed: Vec::new() }
     }
 
-    /// A page with one hold, made apart from `join` so that any thread can join with it.
-    fn page() -> Page {
-        Page::new(Words::writable(Page::words(1)))
+    /// A page is made apart from `join`, so that any thread can join with it.
+    fn page(holds: usize) -> Page {
+        Page::new(Words::writable(Page::words(holds)))
     }
 
     fn join(&mut self, page: Page, terms: Terms) -> Subscriber {
-        let start = self.writer.join(page.clone(), terms, ());
+        let number = self.writer.members().len();
+        let start = self.writer.join(Member::new(page.clone(), terms, number));
         let reader = Reader::new(self.ring.clone(), page, terms.depth);
         assert_eq!(reader.cursor(), start, "the reader starts where it was not told to");
         Subscriber { reader, pool: self.pool.clone(), start, taken: 0, losses: Losses::default() }
     }
 
     fn subscribe(&mut self, terms: Terms) -> Subscriber {
-        self.join(Self::page(), terms)
+        self.join(Self::page(1), terms)
     }
 
     fn publish(&mut self) {
@@ -100,16 +108,32 @@ impl Publisher {
         self.writer.push(Some((&entry_at(position), position)));
     }
 
-    /// Writes over each block that comes free, as its next loan would.
     fn reclaim(&mut self) {
-        self.writer.reclaim(u64::MAX, |block| {
-            self.pool.write(block, FREED);
-            self.freed.push(block);
-        });
+        self.reclaim_with(Effort::Complete);
+    }
+
+    fn reclaim_with(&mut self, effort: Effort) {
+        self.writer.reclaim(u64::MAX, effort, free(&self.pool, &mut self.freed));
+    }
+
+    fn remove(&mut self, reader: usize) {
+        self.writer.remove(|&number| number == reader, free(&self.pool, &mut self.freed)).unwrap();
+    }
+
+    /// Withdraws the oldest message that seems not to be held, as `SendQueue::search` does.
+    fn evict(&mut self) -> Option<u64> {
+        self.writer.read_holds(free(&self.pool, &mut self.freed));
+        let (position, _) = self.writer.evictable(u64::MAX).next()?;
+        self.writer.withdraw(position);
+        Some(position)
     }
 
     /// After the race: every message is received or counted, and every block is freed once.
-    fn settle(&mut self, mut subscriber: Subscriber) {
+    fn settle(&mut self, subscriber: Subscriber) {
+        self.settle_with(subscriber, Self::reclaim);
+    }
+
+    fn settle_with(&mut self, mut subscriber: Subscriber, reclaim: impl FnOnce(&mut Self)) {
         assert_eq!(subscriber.reader.page.holds().count(), 0, "a hold was left set");
         while subscriber.receive().is_some() {}
         let Subscriber { start, taken, losses, .. } = subscriber;
@@ -119,9 +143,17 @@ impl Publisher {
             head - start,
             "a loss is uncounted"
         );
-        self.reclaim();
+        reclaim(self);
         self.freed.sort_unstable();
         assert_eq!(self.freed, Vec::from_iter(0..head - self.writer.history()), "a block leaked");
+    }
+}
+
+/// Writes over each block that comes free, as its next loan would.
+fn free(pool: &Pool, freed: &mut Vec<u64>) -> impl FnMut(u64) {
+    move |block| {
+        pool.write(block, FREED);
+        freed.push(block);
     }
 }
 
@@ -135,11 +167,11 @@ struct Subscriber {
 
 impl Subscriber {
     /// Holds the next message, if there is one, and returns its position.
-    fn take(&mut self) -> Option<u64> {
+    fn take(&mut self, hold: usize) -> Option<u64> {
         // A failed take has seen what made it fail, so a few tries are enough.
         for _ in 0..=BLOCKS {
             let found = self.reader.peek(&mut self.losses)?;
-            if self.reader.ring.take(&found, &self.reader.page, 0) {
+            if self.reader.ring.take(&found, &self.reader.page, hold) {
                 assert_eq!(found.entry, entry_at(found.position), "a torn entry was taken");
                 self.taken += 1;
                 self.reader.advance();
@@ -149,13 +181,13 @@ impl Subscriber {
         panic!("a take fails again and again");
     }
 
-    fn read_and_release(&self, position: u64) {
+    fn read_and_release(&self, position: u64, hold: usize) {
         assert_eq!(self.pool.read(position), position, "a held body was reused");
-        self.reader.page.release(0);
+        self.reader.page.release(hold);
     }
 
     fn receive(&mut self) -> Option<u64> {
-        self.take().inspect(|&position| self.read_and_release(position))
+        self.take(0).inspect(|&position| self.read_and_release(position, 0))
     }
 
     /// Tries for one message, as the other side of a [`race`].

@@ -2,18 +2,29 @@
 //! there is anything left for it to do.
 
 use std::{
+    mem,
     rc::Rc,
+    slice,
     sync::atomic::Ordering::{AcqRel, Relaxed},
 };
 
-use loom::sync::{Mutex, atomic::AtomicBool};
+use loom::{
+    sync::{
+        Mutex,
+        atomic::{AtomicBool, AtomicU64},
+    },
+    thread::{self, JoinHandle},
+};
 
-use super::{Pool, Publisher, Subscriber, check, depth, race};
-use crate::queue::Terms;
+use super::{Pool, Publisher, Subscriber, check, check_up_to, depth, race};
+use crate::{
+    queue::{Changed, SleepCount, Sleepers, Terms},
+    sync::Words,
+};
 
 const LOSSLESS: Terms = Terms { lossless: true, ..depth(1) };
 
-/// An eventfd, whose system calls order memory as a lock does.
+/// An eventfd, or one reader's edge-triggered watch of it. System calls order memory as a lock does.
 #[derive(Clone, Default)]
 struct Event(Rc<AtomicBool>);
 
@@ -31,58 +42,133 @@ impl Event {
     }
 }
 
-fn publish_and_wake(publisher: &mut Publisher, event: &Event) {
-    publisher.publish();
-    publisher.writer.wake(|()| event.notify());
+fn shared_count() -> SleepCount {
+    SleepCount::new(Words::writable(1), 0)
 }
 
-/// Receives until a look that follows an announcement finds nothing.
-fn receive_until_asleep(mut subscriber: Subscriber, event: &Event) -> Subscriber {
+/// What `Waker::wake` and `LinkReader::wake_sender` do. One write reaches every watch of an eventfd.
+fn wake(sleepers: &Sleepers, watches: &[Event]) {
+    if sleepers.need_waking(&Changed::now()) {
+        watches.iter().for_each(Event::notify);
+    }
+}
+
+/// Goes on until a look that follows an announcement finds nothing.
+fn look_until_asleep(count: &SleepCount, event: &Event, mut look: impl FnMut() -> bool) {
     loop {
         event.clear();
-        subscriber.reader.announce_sleep();
-        if subscriber.receive().is_none() {
-            return subscriber;
+        count.announce();
+        if !look() {
+            return;
         }
     }
 }
 
-/// Two messages, so that a ticket which was answered once must not pass for the next sleep's.
+/// Receives until it sleeps, as the other side of a [`race`], and returns how many it took.
+fn receiving(mut subscriber: Subscriber, count: SleepCount, event: Event) -> impl FnOnce() -> u64 {
+    move || {
+        look_until_asleep(&count, &event, || subscriber.receive().is_some());
+        subscriber.taken
+    }
+}
+
+/// Two messages, so that a count which was answered once must not pass for the next sleep's.
 #[test]
 fn reader_sleep_against_wake() {
     check(|| {
         let mut publisher = Publisher::new(4, 0);
         let subscriber = publisher.subscribe(depth(2));
-        publisher.writer.may_sleep(|()| true).unwrap();
-        let event = Event::default();
-        let theirs = event.clone();
-        let ((), subscriber) = race(
-            || (0..2).for_each(|_| publish_and_wake(&mut publisher, &event)),
-            move || receive_until_asleep(subscriber, &theirs),
-        );
-        assert!(subscriber.taken == 2 || event.is_set(), "the reader sleeps past a message");
+        let (count, event) = (shared_count(), Event::default());
+        let sleepers = Sleepers::new(count.clone());
+        let publish = || {
+            for _ in 0..2 {
+                publisher.publish();
+                wake(&sleepers, slice::from_ref(&event));
+            }
+        };
+        let ((), taken) = race(publish, receiving(subscriber, count, event.clone()));
+        assert!(taken == 2 || event.is_set(), "the reader sleeps past a message");
     });
 }
 
-/// The publisher's node gets the reader's event at any time: before the push, or long after.
+/// A reader of the first release sends an event of its own, which the publisher's node gets at any
+/// time: before the push, or long after.
 #[test]
 fn reader_sleep_against_wake_with_a_late_wake_event() {
     check(|| {
         let mut publisher = Publisher::new(2, 0);
         let subscriber = publisher.subscribe(depth(1));
-        let (publisher, event) = (Rc::new(Mutex::new(publisher)), Event::default());
-        let (node, nodes_event, theirs) = (publisher.clone(), event.clone(), event.clone());
-        // What `SendQueue::set_wake_event` does.
-        let wake_event = loom::thread::spawn(move || {
-            node.lock().unwrap().writer.may_sleep(|()| true).unwrap();
-            nodes_event.notify();
+        let (count, event) = (subscriber.reader.page.sleep_count(), Event::default());
+        let waker = Rc::new((Mutex::new(None), AtomicBool::new(false)));
+        // What `Waker::add_own_event` and its caller do.
+        let node = thread::spawn({
+            let (waker, count, event) = (waker.clone(), count.clone(), event.clone());
+            move || {
+                let (own_event, has_own_event) = &*waker;
+                *own_event.lock().unwrap() = Some(Sleepers::new(count));
+                has_own_event.store(true, Relaxed);
+                event.notify();
+            }
         });
-        let ((), subscriber) = race(
-            || publish_and_wake(&mut publisher.lock().unwrap(), &event),
-            move || receive_until_asleep(subscriber, &theirs),
-        );
-        wake_event.join().unwrap();
-        assert!(subscriber.taken == 1 || event.is_set(), "the reader sleeps past a message");
+        let publish = || {
+            let (own_event, has_own_event) = &*waker;
+            publisher.publish();
+            let changed = Changed::now();
+            if has_own_event.load(Relaxed)
+                && own_event.lock().unwrap().as_ref().is_some_and(|it| it.need_waking(&changed))
+            {
+                event.notify();
+            }
+        };
+        let ((), taken) = race(publish, receiving(subscriber, count, event.clone()));
+        node.join().unwrap();
+        assert!(taken == 1 || event.is_set(), "the reader sleeps past a message");
+    });
+}
+
+/// Starts a reader of a queue that is only a relaxed count of messages, which keeps a model of
+/// three threads small. It returns how many it had seen when it fell asleep.
+fn spawn_reader(sent: &Rc<AtomicU64>, count: &SleepCount, watch: &Event) -> JoinHandle<u64> {
+    let (sent, count, watch) = (sent.clone(), count.clone(), watch.clone());
+    thread::spawn(move || {
+        let mut seen = 0;
+        look_until_asleep(&count, &watch, || mem::replace(&mut seen, sent.load(Relaxed)) != seen);
+        seen
+    })
+}
+
+/// Neither reader's announcement may undo the other's, or pass for one that was answered.
+#[test]
+fn two_readers_share_a_sleep_count() {
+    check_up_to(4, || {
+        let (sent, count) = (Rc::default(), shared_count());
+        let (sleepers, watches) = (Sleepers::new(count.clone()), <[Event; 2]>::default());
+        let readers = watches.each_ref().map(|watch| spawn_reader(&sent, &count, watch));
+        for message in 1..=2 {
+            sent.store(message, Relaxed);
+            wake(&sleepers, &watches);
+        }
+        let seen = readers.map(|reader| reader.join().unwrap());
+        for (seen, watch) in seen.into_iter().zip(&watches) {
+            assert!(seen == 2 || watch.is_set(), "a reader sleeps past a message");
+        }
+    });
+}
+
+/// Two threads publish, and each may leave the waking to the other.
+#[test]
+fn two_threads_wake_one_reader() {
+    check_up_to(3, || {
+        let (sent, count, watch) = (Rc::<AtomicU64>::default(), shared_count(), Event::default());
+        let sleepers = Rc::new(Sleepers::new(count.clone()));
+        let reader = spawn_reader(&sent, &count, &watch);
+        let watches = [watch.clone()];
+        let publish = move || {
+            sent.fetch_add(1, Relaxed);
+            wake(&sleepers, &watches);
+        };
+        race(publish.clone(), publish);
+        assert!(reader.join().unwrap() == 2 || watch.is_set(), "the reader sleeps past a message");
     });
 }
 
@@ -92,28 +178,20 @@ fn writer_sleep_against_take() {
         let mut publisher = Publisher::new(2, 0);
         let mut subscriber = publisher.subscribe(LOSSLESS);
         publisher.publish();
-        let event = Event::default();
-        let theirs = event.clone();
+        let (count, event) = (publisher.ring.sleep_count(), Event::default());
+        let (sleepers, theirs) = (Sleepers::new(count.clone()), [event.clone()]);
         // Returns how many more it published before it fell asleep.
         let publish = || {
-            let mut published = 0;
-            loop {
-                event.clear();
-                publisher.writer.announce_sleep();
-                if !publisher.writer.has_room() {
-                    return published;
-                }
-                publisher.publish();
-                published += 1;
-            }
+            look_until_asleep(&count, &event, || {
+                publisher.writer.has_room().then(|| publisher.publish()).is_some()
+            });
+            publisher.writer.head() - 1
         };
         let receive = move || {
             for position in 0..2 {
                 let Some(got) = subscriber.receive() else { break };
                 assert_eq!(got, position, "a lossless reader was overtaken");
-                if subscriber.reader.writer_needs_waking() {
-                    theirs.notify();
-                }
+                wake(&sleepers, &theirs);
             }
             subscriber
         };

@@ -5,6 +5,7 @@ use std::rc::Rc;
 use loom::sync::Mutex;
 
 use super::{Publisher, check, depth, race};
+use crate::queue::Look;
 
 #[test]
 fn take_against_push() {
@@ -23,6 +24,24 @@ fn head_against_push() {
         let (ring, pool) = (publisher.ring.clone(), publisher.pool.clone());
         let below_head = move || (0..ring.head()).for_each(|at| assert_eq!(pool.read(at), at));
         race(|| (0..2).for_each(|_| publisher.publish()), below_head);
+    });
+}
+
+/// A reader that finds an entry in a new segment must know of the removals that made room for it.
+#[test]
+fn removals_against_push() {
+    check(|| {
+        let mut publisher = Publisher::new(2, 0);
+        let ring = publisher.ring.clone();
+        let publish = || {
+            publisher.ring.set_removals(1);
+            publisher.publish();
+        };
+        race(publish, move || {
+            if let Look::Found(_) = ring.look(0) {
+                assert_eq!(ring.removals(), 1, "a removed segment passes for a new one");
+            }
+        });
     });
 }
 
@@ -62,7 +81,7 @@ fn take_against_evict() {
         (0..2).for_each(|_| publisher.publish());
         let evict = || {
             // One hold cannot keep both.
-            assert!(publisher.writer.evict(u64::MAX));
+            assert!(publisher.evict().is_some());
             publisher.reclaim();
         };
         let ((), subscriber) = race(evict, subscriber.receiving());
@@ -129,9 +148,9 @@ fn release_and_reuse_of_a_hold_against_reclaim() {
         let mut publisher = Publisher::new(4, 0);
         let mut subscriber = publisher.subscribe(depth(2));
         (0..2).for_each(|_| publisher.publish());
-        assert_eq!(subscriber.take(), Some(0));
+        assert_eq!(subscriber.take(0), Some(0));
         let move_on = move || {
-            subscriber.read_and_release(0);
+            subscriber.read_and_release(0, 0);
             assert_eq!(subscriber.receive(), Some(1));
             subscriber
         };
@@ -147,7 +166,7 @@ fn join_against_reclaim() {
     check(|| {
         let mut publisher = Publisher::new(2, 1);
         publisher.publish();
-        let (publisher, page) = (Rc::new(Mutex::new(publisher)), Publisher::page());
+        let (publisher, page) = (Rc::new(Mutex::new(publisher)), Publisher::page(1));
         let node = publisher.clone();
         let publish = || {
             publisher.lock().unwrap().publish();
