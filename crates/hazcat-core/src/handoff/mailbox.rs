@@ -31,7 +31,7 @@ impl<T> Mailbox<T> {
     pub(crate) fn push(&self, item: T) {
         let _turn = self.pushing.lock();
         self.queue.push(item);
-        // Release: pairs with `is_empty`, so that whoever counts the item finds it in the queue.
+        // Release: pairs with `len`, so that whoever counts the item finds it in the queue.
         self.len.fetch_add(1, Release);
     }
 
@@ -45,8 +45,12 @@ impl<T> Mailbox<T> {
         self.queue.pop()
     }
 
-    pub(crate) fn is_empty(&self) -> bool {
+    pub(crate) fn len(&self) -> usize {
         // Acquire: pairs with `push`.
-        self.len.load(Acquire) == 0
+        self.len.load(Acquire)
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.len() == 0
     }
 }

@@ -155,7 +155,8 @@ impl Router {
             if let Some(sender) = sender {
                 let linked = theirs.and_then(|theirs| match theirs {
                     Some(theirs) if registration.serves(&theirs) => {
-                        sender.link(&connection, &theirs)
+                        // The process may exit as soon as it has published.
+                        sender.link(&connection, &theirs).inspect(|()| connection.flush_now())
                     }
                     _ => Ok(()),
                 });

@@ -107,6 +107,11 @@ impl Router {
                     sender.report_loss(sequence);
                 }
             }
+            Frame::Left(link) => {
+                if let Some(sender) = self.sender(link) {
+                    sender.notify_publisher();
+                }
+            }
             Frame::Refused { endpoint, reason } => {
                 if let Some(endpoint) = self.endpoint(endpoint) {
                     self.refuse(&endpoint.counters.refused, &peer, reason);

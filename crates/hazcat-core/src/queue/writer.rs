@@ -178,6 +178,8 @@ impl<R, P> Writer<R, P> {
         let back = if member.terms.history { self.history.min(member.terms.depth) } else { 0 };
         let start = self.claimed.saturating_sub(back).max(self.window.tail);
         member.page().set_cursor(start);
+        // `reclaim` may have moved the tail without telling, and this reader may look anywhere.
+        self.ring.set_window(self.window);
         self.clear_until = self.clear_until.min(member.limit());
         self.members.push(member);
         start

@@ -25,7 +25,7 @@ use crate::{
         fork::Origin,
     },
     queue::Page,
-    wire::{Arrivals, Connection, LinkOffer, Peer, Registration},
+    wire::{Arrivals, Connection, Frame, LinkOffer, Peer, Registration},
 };
 
 /// Whether a subscriber takes links from a node.
@@ -249,6 +249,9 @@ impl Links {
         for link in self.all() {
             link.page.set_cursor(Page::LEFT);
             link.notify_sender();
+            if link.offer.extensions.never_waits {
+                link.connection.send(&Frame::Left(link.offer.link), []);
+            }
             link.report_left();
         }
         self.take_news();

@@ -3,7 +3,6 @@
 use std::{
     os::fd::OwnedFd,
     sync::{Arc, atomic::Ordering::Relaxed},
-    time::Duration,
 };
 
 use super::{
@@ -12,14 +11,11 @@ use super::{
 use crate::{
     Result,
     domain::{Fence, Transfer},
-    os::{Guard, event::Deadline},
+    os::Guard,
     wire::{Frame, PoolKind},
 };
 
 type Fences = Vec<Box<dyn Fence>>;
-
-/// How long a message waits for another thread to send its descriptor.
-const DESCRIPTOR_TIMEOUT: Duration = Duration::from_secs(1);
 
 impl Sender {
     /// Gives a message its position now, and lets it into the ring once its descriptor is sent and
@@ -71,15 +67,11 @@ impl Sender {
 
     /// Sends every reader a descriptor that belongs to the message with this number.
     fn send_descriptor(&self, sequence: u64, fd: &Arc<OwnedFd>) {
-        let deadline = Deadline::after(DESCRIPTOR_TIMEOUT);
         for setup in self.queue_ids().map(|id| self.setup(id)) {
             for link in &setup.table.lock().links {
                 link.connection.queue(&Frame::Descriptor { link: link.id, sequence }, [fd.clone()]);
             }
-            for connection in setup.connections() {
-                connection.flush();
-                connection.wait_for_flush(deadline);
-            }
+            setup.flush_now();
         }
     }
 

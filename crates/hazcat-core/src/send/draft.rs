@@ -2,7 +2,10 @@
 
 use std::sync::Arc;
 
-use super::{CustomAllocator, Owner, QueueId, Sender, State, memory::Blocks, queue::LARGE};
+use super::{
+    CustomAllocator, Eviction, Owner, QueueId, Sender, State, memory::Blocks, publish::Prepared,
+    queue::LARGE,
+};
 use crate::{
     Header, Info, Result, domain::Body, limits, pool::Allocation, queue::Effort, wire::PoolKind,
 };
@@ -14,6 +17,8 @@ pub(crate) struct Draft {
     /// Where its frame id and info are encoded when it is published.
     pub(crate) metadata: Vec<u8>,
     pub(super) block: Option<Allocation>,
+    /// Where it will be downloaded to, if that was set aside with the loan.
+    pub(super) download: Option<Allocation>,
     /// The length that was asked for, whatever it has been cut to.
     pub(crate) lent: usize,
     /// The address of the slot that it will most likely go in, to prefetch.
@@ -30,6 +35,7 @@ impl Draft {
             body: Body::new(0, 0),
             metadata: Vec::with_capacity(512),
             block: None,
+            download: None,
             lent: 0,
             slot: 0,
             owner: None,
@@ -92,9 +98,27 @@ impl Sender {
         }
         self.report(&state);
         let (spare, slot) = (state.drafts.pop(), state.main.writer.upcoming(0));
+        let is_downloaded = self.eviction == Eviction::Never && self.must_promise_download(&state);
         drop(state);
         let mut draft = spare.unwrap_or_else(Draft::new);
         draft.renew(block.flatten(), len, slot);
+        if is_downloaded && size > 0 {
+            return self.reserve_download(draft);
+        }
+        Ok(draft)
+    }
+
+    /// A response cannot be sent a second time, so a full pool of downloads fails its loan.
+    #[cold]
+    fn reserve_download(self: &Arc<Self>, mut draft: Box<Draft>) -> Result<Box<Draft>> {
+        let wanted = (PoolKind::Bodies, self.block_len(draft.lent), self.align);
+        match self.make_room(QueueId::Downloads, wanted, None) {
+            Ok(block) => draft.download = Some(block),
+            Err(error) => {
+                self.update(|state| state.take_back(draft));
+                return Err(error);
+            }
+        }
         Ok(draft)
     }
 
@@ -104,19 +128,23 @@ impl Sender {
         if let Some(owner) = draft.owner.take() {
             return self.give_back(owner, fences);
         }
-        let free = |state: &mut State, mut draft: Box<Draft>| {
-            state.main.memory.free(Blocks { body: draft.block.take(), metadata: None });
-            state.drafts.push(draft);
-        };
         match fences {
             None => {
                 let mut state = self.state.lock();
-                free(&mut state, draft);
+                state.take_back(draft);
                 self.report(&state);
             }
             Some(fences) => self.after(fences, move |sender, _| {
-                sender.finish_job(|state| free(state, draft));
+                sender.finish_job(|state| state.take_back(draft));
             }),
         }
+    }
+}
+
+impl State {
+    fn take_back(&mut self, mut draft: Box<Draft>) {
+        self.main.memory.free(Blocks::new(draft.block.take(), None));
+        self.release(&mut Prepared { metadata: None, download: draft.download.take() });
+        self.drafts.push(draft);
     }
 }

@@ -142,7 +142,7 @@ impl Sender {
                 return Ok(self.state.lock().queue(id).memory.pool(kind).size() != size);
             }
         }
-        setup.flush();
+        setup.flush_now();
         self.put_in_pool(id);
         Ok(true)
     }

@@ -80,8 +80,12 @@ impl Sender {
             let (limit, history) = (state.main.memory.bodies.limit(), state.main.writer.history());
             drop(state);
             let pool = PoolSpec::new(DomainId::HOST, limit.min(limits::POOL));
-            let (setup, queue) =
-                Setup::new(self.owner.id, &self.domain, (pool, Strategy::default()), history)?;
+            let (setup, queue) = Setup::new(
+                (&self.owner, &self.sleep_pages),
+                &self.domain,
+                (pool, Strategy::default()),
+                history,
+            )?;
             let downloads = Box::new(Downloads::new(queue));
             self.downloads.get_or_init(|| setup);
             self.state.lock().downloads = Some(downloads);
@@ -129,7 +133,7 @@ impl Sender {
             fds.extend((!extensions.never_waits).then(|| event.0.clone()));
         }
         if receiver.supports(Features::SHARED_WAKE) {
-            let wake = setup.waker.shared(&self.sleep_pages, self.owner.node)?;
+            let wake = &setup.waker;
             extensions.sleep_count = Some(wake.index);
             fds.extend([wake.page.fd.clone(), wake.event.0.clone()]);
         }

@@ -122,7 +122,8 @@ impl Sender {
         let SenderSettings { domain, device, history, pool, strategy, reserve, .. } = settings;
         limits::check("a pool's limit", pool.len, 1, limits::POOL)?;
         limits::check("the bytes reserved in a pool", reserve, 0, pool.len)?;
-        let (setup, main) = Setup::new(owner.id, &domain, (pool, strategy), history as u64)?;
+        let (setup, main) =
+            Setup::new((&owner, &settings.sleep_pages), &domain, (pool, strategy), history as u64)?;
         let least = if device.is_some() { 256 } else { 64 };
         let (fault, drafts, waiters) = <_>::default();
         let state =

@@ -3,7 +3,7 @@
 use std::{hint, os::fd::OwnedFd, sync::Arc, time::Duration};
 
 use super::{
-    Draft, QueueId, Sender, State,
+    Draft, Eviction, QueueId, Sender, State,
     memory::{Blocks, MetadataRef},
 };
 use crate::{
@@ -34,10 +34,9 @@ pub(crate) struct Extras<'a> {
 }
 
 /// The memory that a message needs besides its body.
-#[derive(Default)]
 pub(super) struct Prepared {
     pub(super) metadata: Option<MetadataRef>,
-    /// Where it will be downloaded to, if a lossless subscriber waits for that.
+    /// Where it will be downloaded to, if somebody waits for that.
     pub(super) download: Option<Allocation>,
 }
 
@@ -77,7 +76,7 @@ impl Sender {
     ) -> Result<u64> {
         let draft = loan.as_mut().expect("publishing consumes the loan");
         let fences = self.device.as_ref().map(|device| draft.body.fences(&*device.domain));
-        let mut prepared = Prepared::default();
+        let mut prepared = Prepared { metadata: None, download: draft.download.take() };
         let state = self
             .prepare(draft, &mut prepared)
             .inspect_err(|_| self.update(|state| state.release(&mut prepared)))?;
@@ -117,8 +116,10 @@ impl Sender {
             }
             // A full pool then fails `publish`, which hands the loan back, and not the download,
             // which would lose it.
-            let is_promised = state.downloads.as_ref().is_some_and(|it| it.has_lossless_reader());
-            if is_promised && draft.body.len > 0 && prepared.download.is_none() {
+            if self.must_promise_download(&state)
+                && draft.body.len > 0
+                && prepared.download.is_none()
+            {
                 drop(state);
                 let wanted = (PoolKind::Bodies, self.block_len(draft.body.len), self.align);
                 prepared.download = Some(self.make_room(QueueId::Downloads, wanted, None)?);
@@ -126,6 +127,14 @@ impl Sender {
             }
             return Ok(state);
         }
+    }
+
+    /// Whether a message's download has a reader that must not lose it.
+    pub(super) fn must_promise_download(&self, state: &State) -> bool {
+        state.downloads.as_ref().is_some_and(|downloads| match self.eviction {
+            Eviction::Never => downloads.queue.readers() > 0,
+            _ => downloads.has_lossless_reader(),
+        })
     }
 
     /// Gives the draft the next position's number, and returns its entry.

@@ -2,7 +2,11 @@
 
 use std::{os::fd::OwnedFd, sync::Arc};
 
-use super::{memory::Memory, queue::SendQueue, wake::Waker};
+use super::{
+    memory::Memory,
+    queue::SendQueue,
+    wake::{SleepPages, Waker},
+};
 use crate::{
     Domain, DomainId, Host, Result,
     domain::PoolSpec,
@@ -13,7 +17,7 @@ use crate::{
     },
     pool::{Extent, Mapped, Mapper, Pool, Strategy, granularity},
     queue::{ClaimBoard, Page, Ring, Writer},
-    wire::{Connection, Features, Frame, LinkId, PoolKind},
+    wire::{Connection, Features, Frame, LinkId, PoolKind, Registration},
 };
 
 /// Slots beyond the deepest reader's, so that the ring is not always full.
@@ -86,14 +90,15 @@ impl Setup {
     /// A queue of the endpoint `owner`, whose bodies `domain` addresses. The pool's length is its
     /// limit.
     pub(super) fn new(
-        owner: u64,
+        (owner, sleep_pages): (&Registration, &SleepPages),
         domain: &Arc<dyn Domain>,
         (pool, strategy): (PoolSpec, Strategy),
         history: u64,
     ) -> Result<(Self, SendQueue)> {
         let slots = slots_for(history);
         let (words, backed) = (Ring::words(Ring::MAX_SLOTS), Ring::words(slots as usize));
-        let (words, ring_fd) = Words::create(("hazcat-ring", owner), words, backed, Peers::Read)?;
+        let (words, ring_fd) =
+            Words::create(("hazcat-ring", owner.id), words, backed, Peers::Read)?;
         let ring = Ring::new(words);
 
         let mut bodies = Pool::new(strategy, pool.len, granularity(&**domain, pool.memory));
@@ -105,7 +110,7 @@ impl Setup {
         let metadata = Pool::new(Strategy::default(), spec.len, granularity(&Host, spec.memory));
         let setup = Self {
             ring: ring.clone(),
-            waker: Waker::default(),
+            waker: Waker::new(sleep_pages, owner.node)?,
             mappers: [
                 Mapper::new(domain.clone(), PoolSpec { len: span, ..pool }),
                 Mapper::new(Arc::new(Host), spec),
@@ -123,7 +128,12 @@ impl Setup {
         self.connections().iter().for_each(|connection| connection.flush());
     }
 
-    pub(super) fn connections(&self) -> Vec<Arc<Connection>> {
+    /// Like `flush`, but it is in the peers' sockets afterwards, and so outlasts this process.
+    pub(super) fn flush_now(&self) {
+        self.connections().iter().for_each(|connection| connection.flush_now());
+    }
+
+    fn connections(&self) -> Vec<Arc<Connection>> {
         self.table.lock().links.iter().map(|link| link.connection.clone()).collect()
     }
 }

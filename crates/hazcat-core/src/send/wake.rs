@@ -7,7 +7,7 @@
 use std::{
     os::fd::OwnedFd,
     sync::{
-        Arc, OnceLock, Weak,
+        Arc, Weak,
         atomic::{AtomicBool, Ordering::Relaxed},
     },
 };
@@ -53,22 +53,17 @@ impl SleepPages {
     }
 }
 
-#[derive(Default)]
 pub(super) struct Waker {
-    /// Made for the first link, before that joins the ring under the sender's lock.
-    shared: OnceLock<SharedWake>,
+    /// The page of its sleep count, that count's index, and its event: what a link is sent.
+    pub(super) page: Arc<SleepPage>,
+    pub(super) index: u8,
+    pub(super) event: Event,
+    sleepers: Sleepers,
     /// Readers of the first release, each of which sends an event of its own. The list is replaced
     /// and never changed, so that it is used without its lock.
     own_events: Lock<Arc<[Arc<OwnEvent>]>>,
     /// Relaxed: see `add_own_event`.
     has_own_events: AtomicBool,
-}
-
-pub(super) struct SharedWake {
-    pub(super) page: Arc<SleepPage>,
-    pub(super) index: u8,
-    pub(super) event: Event,
-    sleepers: Sleepers,
 }
 
 struct OwnEvent {
@@ -78,25 +73,20 @@ struct OwnEvent {
 }
 
 impl Waker {
-    /// What to send with a link. Only one thread at a time may call this.
-    pub(super) fn shared(&self, pages: &SleepPages, node: u64) -> Result<&SharedWake> {
-        if let Some(shared) = self.shared.get() {
-            return Ok(shared);
-        }
+    pub(super) fn new(pages: &SleepPages, node: u64) -> Result<Self> {
         let (event, (page, index)) = (Event::new()?, pages.next(node)?);
         let count = SleepCount::new(page.words.clone(), index * LinkOffer::SLEEP_COUNT_STRIDE);
         let sleepers = Sleepers::new(count);
-        Ok(self.shared.get_or_init(|| SharedWake { page, index: index as u8, event, sleepers }))
+        let (own_events, has_own_events) = <_>::default();
+        Ok(Self { page, index: index as u8, event, sleepers, own_events, has_own_events })
     }
 
     /// To be called after the ring has changed, and without the sender's lock.
     #[inline(always)]
     pub(super) fn wake(&self) {
         let changed = Changed::now();
-        if let Some(shared) = self.shared.get()
-            && shared.sleepers.need_waking(&changed)
-        {
-            shared.event.notify();
+        if self.sleepers.need_waking(&changed) {
+            self.event.notify();
         }
         if self.has_own_events.load(Relaxed) {
             self.wake_own_events(&changed);

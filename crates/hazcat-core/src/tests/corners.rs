@@ -8,7 +8,7 @@ use std::{
 use crate::{
     Error, Node, Publisher,
     os::memory::{Peers, Words},
-    queue::{Effort, Entry, Member, Page, Reader, Ring, Terms, Writer},
+    queue::{Effort, Entry, Look, Member, Page, Reader, Ring, Terms, Writer},
     sim::Sim,
 };
 
@@ -137,4 +137,19 @@ fn a_reclaim_reads_a_bounded_number_of_holds_and_frees_everything_in_the_end() {
     }
     freed.sort_unstable();
     assert_eq!(freed, Vec::from_iter(0..HOLDS as u64));
+}
+
+#[test]
+fn a_reader_that_joins_late_cannot_take_an_entry_that_was_freed() {
+    let words = |len| Words::create(("test", 0), len, len, Peers::Write).unwrap().0;
+    let (ring, page) = (Ring::new(words(Ring::words(64))), Page::new(words(Page::words(1))));
+    let (mut writer, mut freed) = (Writer::new(ring.clone(), 64, 0), 0);
+    writer.claim();
+    writer.push(Some((&Entry::default(), ())));
+    writer.reclaim(u64::MAX, Effort::Complete, |()| freed += 1);
+    assert_eq!(freed, 1);
+
+    // Without a depth it may look at any position, as a subscriber does that seeks a peer's copy.
+    writer.join(Member::new(page.clone(), Terms { depth: 0, lossless: false, history: false }, ()));
+    assert!(!matches!(ring.look(0), Look::Found(found) if ring.take(&found, &page, 0)));
 }

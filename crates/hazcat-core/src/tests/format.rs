@@ -91,6 +91,7 @@ fn packets_keep_their_bytes() {
         Frame::Capabilities { features: Features::ALL, ros_domain: Some(8) },
         Frame::SegmentRemoved { link, offset: 8 },
         Frame::Unanswered { link, sequence: 8 },
+        Frame::Left(link),
     ];
     let expected = [
         "00060102016e022f740101015403753136016902020001016c017301640303030303030303030303\
@@ -111,6 +112,7 @@ fn packets_keep_their_bytes() {
         "0d3f0108",
         "0e060708",
         "0f060708",
+        "100607",
     ];
     let packets = frames.each_ref().map(Frame::encode);
     assert_eq!(packets.each_ref().map(|bytes| hex(bytes)), expected);

@@ -32,6 +32,8 @@ use crate::{
 
 /// Packets in an outbox beyond which its peer is taken to be stopped, and not just busy.
 const BACKLOG: usize = 128;
+/// The longest wait for another thread of this process to send a packet.
+const FLUSH_TIMEOUT: Duration = Duration::from_millis(100);
 
 /// Any thread may send, and none ever waits: what the socket has no room for stays in an outbox.
 pub(crate) struct Connection {
@@ -165,8 +167,10 @@ impl Connection {
         }
     }
 
-    /// Waits until no other thread is still sending what this one has flushed.
-    pub(crate) fn wait_for_flush(&self, deadline: Deadline) {
+    /// Like `flush`, but gives a thread that is sending already the time to send this too.
+    pub(crate) fn flush_now(&self) {
+        self.flush();
+        let deadline = Deadline::after(FLUSH_TIMEOUT);
         while self.sending.is_busy() && !deadline.passed() {
             thread::sleep(Duration::from_micros(20));
         }

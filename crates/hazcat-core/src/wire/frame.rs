@@ -56,11 +56,13 @@ pub(crate) enum Frame {
     SegmentRemoved { link: LinkId, offset: u64 },
     /// To a client's publisher of requests: the request with this number will get no response.
     Unanswered { link: LinkId, sequence: u64 },
+    /// To a sender that never waits for room, and so sent no event: the receiver takes no more.
+    Left(LinkId),
 }
 
 impl Frame {
     /// The number of variants. A packet starts with its variant's index.
-    const KNOWN: u8 = 16;
+    const KNOWN: u8 = 17;
 
     pub(crate) fn encode(&self) -> Vec<u8> {
         let extensions = match self {

@@ -19,6 +19,8 @@ use crate::{
 
 /// The most packets to read in one go, so that a peer that never stops sending holds up nobody.
 const MOST_PACKETS: usize = 4096;
+/// How many packets a subscriber reads ahead of the node's thread. Each may keep descriptors open.
+const MOST_UNHANDLED: usize = 16;
 
 /// The node at the other end.
 #[derive(Clone, Default)]
@@ -49,7 +51,7 @@ pub(crate) enum Progress {
     Read,
     /// There is nothing more for now.
     Drained,
-    /// Another thread is reading.
+    /// Another thread is reading, or has yet to handle what was read.
     Busy,
     /// The next packet is still in the socket, for want of descriptors or memory.
     Failed(Errno),
@@ -77,9 +79,13 @@ impl Connection {
         self.read_packet(&mut lock(&self.inbound), buffer)
     }
 
-    /// Reads until `has_come`, unless another thread is reading.
+    /// Reads until `has_come`, unless the node's thread is reading or has to catch up first.
     pub(crate) fn try_read_until(&self, has_come: impl Fn() -> bool) -> Progress {
-        try_lock(&self.inbound).map_or(Progress::Busy, |inbound| self.read_with(inbound, has_come))
+        let Some(inbound) = try_lock(&self.inbound) else { return Progress::Busy };
+        match self.read_with(inbound, || has_come() || self.incoming.len() >= MOST_UNHANDLED) {
+            Progress::Read if !has_come() => Progress::Busy,
+            progress => progress,
+        }
     }
 
     /// Like `try_read_until`, but waits for its turn.

@@ -205,10 +205,6 @@ pub fn spawn_until_asleep<'scope, T: Send + 'scope>(
     thread
 }
 
-pub fn runtime() -> tokio::runtime::Runtime {
-    tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap()
-}
-
 #[track_caller]
 pub fn next<T: Kind + ?Sized, D>(subscriber: &mut Subscriber<T, D>) -> Loan<T, D> {
     in_time(|| subscriber.recv_timeout(TIMEOUT)).unwrap().expect("no message came")

@@ -39,3 +39,7 @@ mod topics;
 mod unanswered;
 mod waiting;
 mod watching;
+
+fn runtime() -> tokio::runtime::Runtime {
+    tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap()
+}

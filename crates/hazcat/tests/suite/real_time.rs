@@ -291,7 +291,7 @@ fn waking_a_sleeper_takes_one_system_call_and_only_once() {
         publisher.line.expect("ready");
         sleeper.line.expect("about to sleep");
         eventually("it sleeps", || {
-            fs::read_to_string(&call).unwrap().starts_with(&format!("{} ", libc::SYS_ppoll))
+            fs::read_to_string(&call).unwrap().starts_with(&format!("{} ", libc::SYS_epoll_pwait))
         });
         // Stopped, so that it cannot go back to sleep between the two messages.
         sleeper.stop();

@@ -19,7 +19,7 @@ use rustix::process::Signal;
 
 use crate::{
     devices::{Device, on_every_device},
-    harness::{Line, TIMEOUT, World, eventually, in_time, pattern, runtime},
+    harness::{Line, TIMEOUT, World, eventually, in_time, pattern},
 };
 
 const NAME: &str = "/double";
@@ -144,7 +144,7 @@ fn threads_and_tasks_share_a_client<S: Subject + Sync>(open: fn() -> S) {
     };
     thread::scope(|scope| {
         [0, 1000, 2000].into_iter().for_each(|first| _ = scope.spawn(move || thread(first)));
-        runtime().block_on(async { tokio::join!(task(3000), task(4000), task(5000)) });
+        crate::runtime().block_on(async { tokio::join!(task(3000), task(4000), task(5000)) });
     });
 }
 
@@ -163,11 +163,11 @@ fn tasks_wait_for_a_server_and_hear_of_its_death() {
     let world = World::new();
     let role = world.role(|line| {
         let mut server = server(&world.node("server"));
-        double(runtime().block_on(server.recv_async()).unwrap());
+        double(crate::runtime().block_on(server.recv_async()).unwrap());
         line.hear();
     });
     let client = world.node("client").client::<u64, u64>(NAME).build().unwrap();
-    runtime().block_on(async {
+    crate::runtime().block_on(async {
         let (found, server) =
             tokio::join!(biased; client.wait_for_server_async(), async { role.spawn() });
         found.unwrap();

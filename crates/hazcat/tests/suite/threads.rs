@@ -15,7 +15,7 @@ use hazcat::{
 use rustix::process::{Resource, Rlimit, setrlimit};
 
 use crate::{
-    harness::{TIMEOUT, World, eventually, in_time, next, runtime, send, spawn_until_asleep},
+    harness::{TIMEOUT, World, eventually, in_time, next, send, spawn_until_asleep},
     user::{ORDINARY, User},
 };
 
@@ -235,7 +235,7 @@ fn a_shutdown_ends_every_kind_of_wait() {
             }),
             Box::new(|| {
                 let wait = async { tokio::time::timeout(TIMEOUT, in_task.recv_async()).await };
-                runtime().block_on(wait).unwrap().map(drop)
+                crate::runtime().block_on(wait).unwrap().map(drop)
             }),
             Box::new(|| Ok(lossless.publish(one_more)?)),
             Box::new(|| idle.recv_timeout(TIMEOUT).map(drop)),

@@ -9,7 +9,7 @@ use hazcat::{
 
 use crate::{
     gate::{Gate, Gated, accelerator_server, while_stopped},
-    harness::{TIMEOUT, World, in_time, next, runtime, send},
+    harness::{TIMEOUT, World, in_time, next, send},
 };
 
 const MOMENT: Duration = Duration::from_millis(10);
@@ -58,7 +58,7 @@ fn every_wait_ends<D: Domain + Clone, S: Subject>(
         assert_nothing(server.recv_timeout(MOMENT));
         assert!(matches!(call.wait(MOMENT), Err(Error::Timeout { .. })));
         let task = async { tokio::time::timeout(MOMENT, in_task.recv_async()).await };
-        assert!(runtime().block_on(task).is_err());
+        assert!(crate::runtime().block_on(task).is_err());
         // One of these may wait 100 ms for the segment. If all did, they would outlast the stall.
         iter::repeat_with(|| polled.try_recv()).take(1000).for_each(assert_nothing);
     });

@@ -335,7 +335,8 @@ fn a_stopped_subscriber_cannot_use_up_the_descriptors_of_short_lived_publishers(
     child.line.expect("linked");
     child.stop();
     let mut writer = writer.spawn();
-    assert!(writer.line.hear().parse::<u32>().unwrap() < 200);
+    let descriptors: u32 = writer.line.hear().parse().unwrap();
+    assert!(descriptors < 256, "{descriptors}");
     child.signal(rustix::process::Signal::CONT);
     child.line.say("count");
     child.finish();

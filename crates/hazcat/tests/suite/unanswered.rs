@@ -4,7 +4,7 @@ use std::{sync::mpsc, thread};
 
 use hazcat::{Call, Client, Domain, Error, Host, Server, sim::Sim};
 
-use crate::harness::{TIMEOUT, World, in_time, runtime, spawn_until_asleep};
+use crate::harness::{TIMEOUT, World, in_time, spawn_until_asleep};
 
 const NAME: &str = "/service";
 
@@ -76,7 +76,7 @@ fn a_server_in_another_process_that_drops_its_replies_ends_polls_and_tasks_alike
     let _server = careless.spawn();
     let client = world.node("client").client::<u64, u64>(NAME).build().unwrap();
     client.wait_for_server(TIMEOUT).unwrap();
-    let runtime = runtime();
+    let runtime = crate::runtime();
     // More than a client may have in flight, or a server may have unread responses for.
     for _ in 0..300 {
         let [mut polled, mut awaited] = [(); 2].map(|()| ask(&client));

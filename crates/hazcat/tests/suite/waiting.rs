@@ -6,7 +6,7 @@ use futures_util::{FutureExt, StreamExt};
 use hazcat::{Publisher, Subscriber, WaitSet, sim::Sim};
 use rustix::event::{PollFd, PollFlags, poll};
 
-use crate::harness::{Role, TIMEOUT, World, eventually, in_time, next, runtime, send_number};
+use crate::harness::{Role, TIMEOUT, World, eventually, in_time, next, send_number};
 
 const ROUNDS: u64 = 3000;
 
@@ -79,7 +79,7 @@ fn the_descriptor_misses_no_wake_up() {
 
 #[test]
 fn a_stream_misses_no_wake_up() {
-    let runtime = runtime();
+    let runtime = crate::runtime();
     play_ping_pong(Duration::ZERO, |pong| {
         let item = runtime.block_on(async { tokio::time::timeout(TIMEOUT, pong.next()).await });
         *item.unwrap().unwrap().unwrap()
@@ -143,7 +143,7 @@ fn async_waits_return_at_once_until_none_is_left_and_can_be_cancelled() {
     let (mut out, mut subscriber) = three_queued(&world);
     // A second runtime takes over from one that has shut down.
     for first in [0, 3] {
-        runtime().block_on(async {
+        crate::runtime().block_on(async {
             for number in first..first + 3 {
                 assert_eq!(*subscriber.recv_async().now_or_never().unwrap().unwrap(), number);
             }
@@ -164,7 +164,7 @@ fn a_cancelled_wait_loses_no_message_that_is_being_uploaded() {
     let (open, gate) = std::sync::mpsc::channel::<()>();
     device.copy_stream().run(move || _ = gate.recv()).unwrap();
     send_number(&mut out, 7);
-    let runtime = runtime();
+    let runtime = crate::runtime();
     runtime.block_on(async {
         assert!(subscriber.recv_async().now_or_never().is_none());
         drop(open);
@@ -178,7 +178,7 @@ fn a_cancelled_wait_loses_no_message_that_is_being_uploaded() {
 fn a_topic_that_is_never_empty_lets_other_tasks_run() {
     let world = World::new();
     let (mut out, mut subscriber) = three_queued(&world);
-    runtime().block_on(async {
+    crate::runtime().block_on(async {
         let flood = tokio::spawn(async move {
             for number in 0..100_000 {
                 send_number(&mut out, number);

@@ -164,7 +164,7 @@ fn frame(link: LinkId) -> BoxedStrategy<Vec<u8>> {
     let LinkId { sender, receiver } = link;
     let status = |endpoint: Registration| Box::new(endpoint.status(&Counters::default(), 0).into());
     let refusal = (text(), text()).prop_map(|(node, reason)| Refusal { node, reason }.into());
-    let bare = [Frame::Closed, Frame::WakeEvent, Frame::Released, |_| Frame::Survey];
+    let bare = [Frame::Closed, Frame::WakeEvent, Frame::Released, Frame::Left, |_| Frame::Survey];
     prop_oneof![
         registration()
             .prop_map(move |receiver| Frame::Subscribe { sender, receiver: Box::new(receiver) }),

@@ -9,9 +9,7 @@ use rustix::event::{PollFd, PollFlags, poll};
 use super::sandbox::hoard_descriptors;
 use crate::{
     gate::Gate,
-    harness::{
-        Line, TIMEOUT, World, eventually, in_time, next, runtime, send_number, spawn_until_asleep,
-    },
+    harness::{Line, TIMEOUT, World, eventually, in_time, next, send_number, spawn_until_asleep},
     intercept::intercepted_node,
 };
 
@@ -31,7 +29,7 @@ const WAITS: [fn(&mut Subscriber<u64>) -> u64; 4] = [
     },
     |input| {
         let wait = async { tokio::time::timeout(TIMEOUT, input.recv_async()).await };
-        *runtime().block_on(wait).unwrap().unwrap()
+        *crate::runtime().block_on(wait).unwrap().unwrap()
     },
 ];
 
