@@ -4,7 +4,7 @@
 use std::time::Duration;
 
 use hazcat_core::{
-    DomainId, Error, LoanMut, Result,
+    DomainId, Error, LoanMut, Node, Result,
     domain::{Access, Direction, PoolSpec},
 };
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
@@ -185,4 +185,9 @@ pub(crate) fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
             .map_err(|error| Error::invalid(format!("a call to the server is not valid: {error}"))),
         _ => Err(Error::invalid("the server and its client differ in version; build both alike")),
     }
+}
+
+/// A new node that meets whom `node` meets.
+pub(crate) fn sibling(node: &Node) -> Result<Node> {
+    Node::builder(node.name()).directory(node.directory()).ros_domain(node.ros_domain()).build()
 }

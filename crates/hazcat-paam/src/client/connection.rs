@@ -19,6 +19,9 @@ use crate::{
 /// when it has room.
 pub(super) const RETRY_INTERVAL: Duration = Duration::from_micros(100);
 
+/// How often to look whether a server that has left a call unanswered has ended.
+const END_CHECK: Duration = Duration::from_millis(1);
+
 pub(super) struct Connection {
     pub(super) server: String,
     client: Client<[u8], [u8]>,
@@ -38,10 +41,9 @@ impl Connection {
         spin: Duration,
         timeout: Duration,
     ) -> Result<Arc<Self>> {
-        // The connection needs its own node. Endpoints call their domain while they hold a lock,
-        // and their node's thread may be waiting for that lock. A call through the same node needs
-        // that thread, and would deadlock.
-        let node = Node::builder(node.name()).directory(node.directory()).build()?;
+        // The connection needs its own node. The thread of a `Served` endpoint's node may call its
+        // domain, and a call through that same node needs that thread.
+        let node = protocol::sibling(node)?;
         let faults = Mutex::new(node.subscriber(&protocol::fault_topic(&server)).build()?);
         let client = node.client(&protocol::service(&server)).spin(spin).build()?;
         let (unsent_frees, end_reason) = <_>::default();
@@ -141,8 +143,8 @@ impl Connection {
     /// Sends a set-up request, and waits for its result.
     pub(super) fn call<T: DeserializeOwned>(&self, setup: SetupRequest) -> Result<T> {
         let (request, began) = (Request::Setup(setup), Instant::now());
-        let response =
-            self.retry(began, || self.try_send(&request, None))?.wait(self.time_left(began));
+        let mut call = self.retry(began, || self.try_send(&request, None))?;
+        let response = wait_for_end(&mut call, self.time_left(began));
         match self.outcome(&response) {
             Some(outcome) => outcome.map_err(|reason| self.error(&reason)),
             None => Err(self.wait_error(response)),
@@ -196,5 +198,19 @@ impl Connection {
             unsent_frees.clear();
         }
         unsent_frees.is_empty()
+    }
+}
+
+/// Waits for a response, or for the server's end.
+///
+/// A server leaves requests unanswered while it is ending, and their work may run until it has. So
+/// an unanswered call has not ended.
+pub(super) fn wait_for_end(call: &mut Call<[u8]>, timeout: Duration) -> Result<Loan<[u8]>> {
+    let began = Instant::now();
+    loop {
+        match call.wait(timeout.saturating_sub(began.elapsed())) {
+            Err(Error::Unanswered { .. }) if began.elapsed() < timeout => thread::sleep(END_CHECK),
+            response => return response,
+        }
     }
 }

@@ -7,7 +7,7 @@ use std::{
 
 use hazcat_core::{Call, Loan, Result, domain::Fence};
 
-use super::connection::Connection;
+use super::connection::{Connection, wait_for_end};
 use crate::{lock, protocol::Request};
 
 /// A launch or a copy that has been sent. It has no time-out: its memory is in use until the server
@@ -62,7 +62,7 @@ impl PendingRequest {
     pub(super) fn wait(&self) -> Result<()> {
         let mut call = lock(&self.call);
         if !self.has_ended() {
-            let response = call.wait(Duration::MAX);
+            let response = wait_for_end(&mut call, Duration::MAX);
             self.record_outcome(&response);
             if !self.has_ended() {
                 response?;

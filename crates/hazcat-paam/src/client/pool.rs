@@ -19,7 +19,7 @@ use hazcat_core::{
     domain::{PoolSpec, Reservation, Segment},
 };
 
-use super::connection::Connection;
+use super::connection::{Connection, wait_for_end};
 use crate::{
     lock,
     protocol::{Request, Resource, SetupRequest},
@@ -76,7 +76,7 @@ impl Pool {
                 Ok(None)
             }
         })?;
-        let response = call.wait(connection.time_left(began));
+        let response = wait_for_end(&mut call, connection.time_left(began));
         let Some(outcome) = connection.outcome::<u64>(&response) else {
             self.abandon(call);
             return Err(connection.wait_error(response));

@@ -120,7 +120,7 @@ impl ServerBuilder {
         let (drop_queue, drop_receiver) = mpsc::channel();
         // The server needs its own node. A `Served` endpoint in this process can block its node's
         // thread while it waits for the server.
-        let node = Node::builder(self.node.name()).directory(self.node.directory()).build()?;
+        let node = protocol::sibling(&self.node)?;
         let fault = node.publisher(&protocol::fault_topic(&self.name)).build()?;
         let calls = node.server(&protocol::service(&self.name)).spin(self.spin).build()?;
         let dispatcher = Dispatcher::new(calls, fault, &accelerators, setup_jobs)?;
