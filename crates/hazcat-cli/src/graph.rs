@@ -61,7 +61,7 @@ struct Edge {
 
 impl Args {
     pub fn run(self) -> Result<()> {
-        let graph = Graph::of(&Node::new("hazcat_graph")?.survey()?, self.all);
+        let graph = Graph::of(&crate::topics::survey(&Node::new("hazcat_graph")?)?, self.all);
         match self.format {
             _ if self.json => output::print_json(&graph),
             Format::Dot => output::print(graph.dot()),

@@ -24,7 +24,7 @@ pub struct Args {
 
 impl Args {
     pub fn run(self) -> Result<()> {
-        let survey = Node::new("hazcat_info")?.survey()?;
+        let survey = crate::topics::survey(&Node::new("hazcat_info")?)?;
         let name = &self.topic;
         let topic = topics(&survey, true).into_iter().find(|topic| topic.name == name);
         let topic = topic

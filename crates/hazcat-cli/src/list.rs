@@ -25,7 +25,7 @@ pub struct Args {
 impl Args {
     pub fn run(self) -> Result<()> {
         let node = Node::new("hazcat_list")?;
-        let survey = node.survey()?;
+        let survey = crate::topics::survey(&node)?;
         let topics = topics(&survey, self.all);
         if self.json {
             return output::print_json(&topics.iter().map(Topic::json).collect::<Vec<_>>());

@@ -141,7 +141,7 @@ impl Args {
         }
         let end = monotonic_now();
         let has_late = recorder.left > 0 && taps.values().any(|tap| tap.published.is_some());
-        let last_survey = has_late.then(|| node.survey().ok()).flatten();
+        let last_survey = has_late.then(|| crate::topics::survey(&node).ok()).flatten();
         for pause in [Duration::ZERO, SETTLE] {
             std::thread::sleep(pause);
             taps.values_mut().try_for_each(|tap| recorder.take(tap, usize::MAX, end))?;

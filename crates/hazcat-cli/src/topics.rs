@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use hazcat::{DomainId, EndpointStatus, MessageType, NodeStatus, Role, Survey};
+use hazcat::{DomainId, EndpointStatus, MessageType, Node, NodeStatus, Role, Survey};
 use serde_json::{Value, json};
 
 /// Marks the subscribers that `top` makes on every topic, which are nobody's audience.
@@ -14,6 +14,18 @@ pub struct Topic<'a> {
     pub name: &'a str,
     pub publishers: Vec<Peer<'a>>,
     pub subscribers: Vec<Peer<'a>>,
+}
+
+/// Whether nodes in these ROS domains meet.
+pub fn meet(one: Option<u32>, other: Option<u32>) -> bool {
+    one.zip(other).is_none_or(|(one, other)| one == other)
+}
+
+/// A survey of the nodes that `node` can meet.
+pub fn survey(node: &Node) -> hazcat::Result<Survey> {
+    let mut survey = node.survey()?;
+    survey.nodes.retain(|other| meet(node.ros_domain(), other.ros_domain));
+    Ok(survey)
 }
 
 /// Whether it is the inner workings of a service or a bridge.

@@ -47,6 +47,13 @@ pub(crate) fn unique() -> String {
     r2r::uuid::Uuid::new_v4().simple().to_string()[..12].into()
 }
 
+/// A Hazcat node in this process's ROS domain. Unlike a native node's, that is 0 by default.
+pub(crate) fn hazcat_node(name: &str) -> Result<hazcat::Node> {
+    let builder = hazcat::Node::builder(name);
+    let is_chosen = std::env::var_os("ROS_DOMAIN_ID").is_some_and(|id| !id.is_empty());
+    Ok(if is_chosen { builder } else { builder.ros_domain(0) }.build()?)
+}
+
 fn sign_topic(participant: Participant) -> String {
     participant.iter().fold("/_ros2/p".into(), |name, byte| format!("{name}{byte:02x}"))
 }

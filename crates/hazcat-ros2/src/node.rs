@@ -99,7 +99,7 @@ fn gateway(name: &str, namespace: &str, logger: &str) -> Result<Arc<Gateway>> {
     let logger = logger.to_owned();
     let say = move |problem: &str| r2r::log_warn!(&logger, "{problem}");
     let gateway = Gateway::open(
-        hazcat::Node::new(&full_name)?,
+        crate::gateway::hazcat_node(&full_name)?,
         (&format!("{name}_hazcat"), namespace),
         true,
         say,

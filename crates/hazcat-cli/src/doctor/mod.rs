@@ -3,6 +3,7 @@
 mod elsewhere;
 mod machine;
 mod peers;
+mod ros_domains;
 
 use anyhow::{Result, ensure};
 use hazcat::Node;
@@ -96,9 +97,13 @@ impl Args {
             Ok((survey, node)) => {
                 machine::directory(node.directory(), &mut report)?;
                 peers::check(&survey, topic, &mut report);
+                ros_domains::check(&survey, topic, node.ros_domain(), &mut report);
                 elsewhere::check(node.directory(), &survey, topic, &mut report);
                 let mut endpoints = survey.endpoints(topic.unwrap_or_default());
                 wants_gpus |= endpoints.any(|(_, it)| it.domain.family() == "cuda");
+            }
+            Err(error @ hazcat::Error::Invalid { .. }) => {
+                report.add_error(Level::Problem, "ros-domain", &error, "unset ROS_DOMAIN_ID");
             }
             Err(error) => {
                 let cure = "set HAZCAT_DIR to a directory that this user can write";

@@ -8,7 +8,7 @@ use super::{
 };
 use crate::{
     output::{self, escape, plural},
-    topics::{Topic, topics, total},
+    topics::{Topic, meet, topics, total},
 };
 
 pub fn check(survey: &Survey, wanted: Option<&str>, report: &mut Report) {
@@ -98,9 +98,9 @@ fn check_topic(topic: &Topic<'_>, all: &[Topic<'_>], level: Level, report: &mut 
         if it.holds >= it.hold_limit {
             let message = format!("{who} holds all {} loans that it may of {name}", it.hold_limit);
             report.add(Problem, "holds", message, "drop loans sooner, or raise its `hold_limit`");
-        } else if !publishers.is_empty()
-            && !publishers.iter().any(|(_, from)| from.tags.matches(&it.tags))
-        {
+        } else if !publishers.iter().any(|(from, _)| meet(from.ros_domain, node.ros_domain)) {
+            // It has no publisher in its ROS domain, which another check reports.
+        } else if !publishers.iter().any(|(_, from)| from.tags.matches(&it.tags)) {
             let message = format!("the tags of {who} match those of no publisher of {name}");
             report.add(Warning, "tags", message, "compare them in `hazcat info --json`");
         } else if it.messages == 0 && published > 0 {

@@ -108,7 +108,7 @@ impl Sampler {
 
     fn survey(&mut self) -> Result<Sample> {
         let seconds = std::mem::replace(&mut self.surveyed, Instant::now()).elapsed().as_secs_f64();
-        let survey = self.node.survey()?;
+        let survey = crate::topics::survey(&self.node)?;
         let before = std::mem::replace(&mut self.before, counters(&survey));
         let endpoint = |(node, it): Peer<'_>| {
             let rate = |index: usize| {

@@ -161,3 +161,36 @@ fn gpu_features_are_listed() {
     let text = findings(World::new().command("doctor"), 0, "gpu");
     ["GPU 0 is ", "Pinned domain", "Mapped domain"].iter().for_each(|part| assert_has(&text, part));
 }
+
+#[test]
+fn another_ros_domain() {
+    let (world, topic) = (World::new(), unique());
+    let node = |name, id: u32| {
+        hazcat::Node::builder(name)
+            .directory(world.node.directory())
+            .ros_domain(id)
+            .build()
+            .unwrap()
+    };
+    let mut out = node("simulator", 1).publisher::<u8>(&topic).build().unwrap();
+    let _input = node("robot", 2).subscriber::<u8>(&topic).build().unwrap();
+    send(&mut out, 1u8);
+    let text = problem(&world, &topic, "ros-domain");
+    assert_has(&text, "node \"robot\" is in ROS domain 2");
+    assert_has(&text, "published only in ROS domain 1");
+    assert_eq!(problem(&world, &topic, "unread"), "");
+
+    let in_domain = |arguments: &str, id| {
+        let mut command = world.command(arguments);
+        command.env("ROS_DOMAIN_ID", id);
+        command
+    };
+    let doctor = format!("doctor {topic}");
+    assert_has(
+        &findings(in_domain(&doctor, "3"), 1, "ros-domain"),
+        "this shell is in ROS domain 3",
+    );
+    assert_has(&findings(in_domain(&doctor, "three"), 1, "ros-domain"), "ROS_DOMAIN_ID is");
+    let lists = |id| Run::start(&mut in_domain("list --json", id)).finish(0).json().to_string();
+    assert!(lists("1").contains(&topic) && !lists("3").contains(&topic));
+}

@@ -126,7 +126,7 @@ fn run(args: Args) -> Result<()> {
     for signal in [SIGINT, SIGTERM] {
         signal_hook::low_level::pipe::register(signal, alarm.try_clone()?)?;
     }
-    let node = hazcat::Node::new("hazcat_ros2")?;
+    let node = crate::gateway::hazcat_node("hazcat_ros2")?;
     let mut watcher = node.watch()?;
     // Each machine runs one, and ROS wants the names of nodes to differ.
     let name = format!("hazcat_ros2_{}", unique());

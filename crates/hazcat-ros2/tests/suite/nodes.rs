@@ -241,3 +241,38 @@ fn in_any_mix_each_subscriber_gets_each_message_once() {
         drop(bridges);
     });
 }
+
+#[test]
+fn nodes_keep_to_their_ros_domain_which_is_zero_by_default() {
+    isolated(|world| {
+        let subscriber_in = |domain: &'static str| {
+            world.role(move |line| {
+                // SAFETY: this process has started no other thread that could read it.
+                unsafe { std::env::set_var("ROS_DOMAIN_ID", domain) };
+                let input =
+                    r2r_node("robot").loan_subscriber::<Image>("image", QosProfile::default());
+                let mut input = input.build().unwrap();
+                line.say("ready");
+                line.expect("sent");
+                assert_eq!(input.try_recv().unwrap().is_some(), domain == "0");
+            })
+        };
+        let mut robots = ["0", "1"].map(subscriber_in).map(|role| role.spawn());
+        robots.iter_mut().for_each(|robot| robot.line.expect("ready"));
+        let native = hazcat::Node::builder("native").ros_domain(None).build().unwrap();
+        let mut native = native.subscriber::<Image>("image").build().unwrap();
+
+        // SAFETY: as above.
+        unsafe { std::env::remove_var("ROS_DOMAIN_ID") };
+        let frames = r2r_node("simulator").loan_publisher::<Image>("image", QosProfile::default());
+        let mut frames = frames.build().unwrap();
+        assert_eq!(frames.subscriber_count(), 2);
+        let frame = frames.loan_with(ImageInfo::new(1, 1, Encoding::MONO8)).unwrap();
+        frames.publish(frame).unwrap();
+        next(&mut native);
+        for mut robot in robots {
+            robot.line.say("sent");
+            robot.finish();
+        }
+    });
+}
