@@ -55,7 +55,7 @@ pub use {
     message::{
         DataType, Encoding, FieldAccessor, Header, Image, ImageInfo, Info, Kind, Message,
         MessageType, Number, Plane, PointCloud2, PointCloud2Info, PointField, Tensor, TensorInfo,
-        Untyped,
+        Untyped, as_bytes, as_bytes_mut,
     },
     node::{Node, NodeBuilder, Watcher},
     os::monotonic_now,

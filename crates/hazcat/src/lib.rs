@@ -88,6 +88,7 @@
 //! | Several processes on one buffer | [`Lender`], [`Worker`] |
 //! | A control loop of microseconds | [`control`] |
 //! | Counters, and who is there | [`Node::survey`], [`EndpointStatus`], [`Watcher`] |
+//! | The priority, cores and end of Hazcat's threads | [`threads`] |
 //! | Testing GPU code without a GPU | [`sim`] |
 //! | Another accelerator or allocator | [`domain`], [`Allocator`] |
 //!

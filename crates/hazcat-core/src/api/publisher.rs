@@ -139,7 +139,8 @@ impl<T: Kind + ?Sized, D> Publisher<T, D> {
     /// A message with this info, and a body of `len` elements: zeros or an earlier message.
     ///
     /// At its limit, the pool first evicts messages that nobody holds, which count as missed. Below
-    /// it, a pool without room grows, and [`reserve`](crate::PublisherBuilder::reserve) avoids that wait.
+    /// it, a loan without room waits for the pool to grow, which
+    /// [`reserve`](crate::PublisherBuilder::reserve) avoids.
     ///
     /// # Errors
     ///

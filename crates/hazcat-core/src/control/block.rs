@@ -12,7 +12,7 @@
 
 use std::{
     marker::PhantomData,
-    mem::MaybeUninit,
+    mem,
     os::fd::{BorrowedFd, OwnedFd},
     slice,
     sync::{
@@ -22,7 +22,7 @@ use std::{
 };
 
 use crate::{
-    Error, Message, Result,
+    Error, Message, Result, as_bytes, as_bytes_mut,
     domain::{CpuWrite, PoolSpec, flush_writes},
     limits,
     pool::{Extent, Mapped, Mapper, granularity},
@@ -101,9 +101,7 @@ impl<T: Message> Block<T> {
 
     #[inline]
     pub(super) fn write(&self, sequence: u32, sample: &T) {
-        // SAFETY: a `Message` has no padding, so all its bytes are initialised.
-        let bytes =
-            unsafe { slice::from_raw_parts((&raw const *sample).cast::<u8>(), size_of::<T>()) };
+        let bytes = as_bytes(slice::from_ref(sample));
         for (word, chunk) in self.words()[SAMPLE..].iter().zip(bytes.chunks(4)) {
             let mut data = [0; 4];
             data[..chunk.len()].copy_from_slice(chunk);
@@ -120,18 +118,16 @@ impl<T: Message> Block<T> {
         if sequence == last {
             return None;
         }
-        let mut sample = MaybeUninit::<T>::zeroed();
-        // SAFETY: these are the sample's own bytes, which are initialised.
-        let bytes =
-            unsafe { slice::from_raw_parts_mut(sample.as_mut_ptr().cast::<u8>(), size_of::<T>()) };
+        // SAFETY: any bytes are a valid `Message`.
+        let mut sample: T = unsafe { mem::zeroed() };
+        let bytes = as_bytes_mut(slice::from_mut(&mut sample));
         let mut is_whole = true;
         for (word, chunk) in words.iter().zip(bytes.chunks_mut(4)) {
             let word = word.load(Relaxed);
             is_whole &= (word >> 32) as u32 == sequence;
             chunk.copy_from_slice(&word.to_le_bytes()[..chunk.len()]);
         }
-        // SAFETY: any bytes are a valid `Message`.
-        is_whole.then(|| (sequence, unsafe { sample.assume_init() }))
+        is_whole.then_some((sequence, sample))
     }
 }
 

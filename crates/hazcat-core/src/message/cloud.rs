@@ -2,7 +2,7 @@
 
 use std::{marker::PhantomData, ops::Range, sync::Arc};
 
-use super::{DataType, Info, Kind, MessageType, Number, check_len, narrow, put, take};
+use super::{DataType, Info, Kind, MessageType, Number, as_bytes, check_len, narrow, put, take};
 use crate::{Error, Result};
 
 /// A point cloud: a [`PointCloud2Info`], and bytes.
@@ -191,8 +191,7 @@ impl<N: Number> FieldAccessor<N> {
                 "a cloud of {points} points in {len} bytes has no point {point}"
             ))
         })?;
-        // SAFETY: `place` is as long as an `N`, which has no padding to leave bytes uninitialised.
-        unsafe { bytes.as_mut_ptr().cast::<N>().write_unaligned(value) };
+        bytes.copy_from_slice(as_bytes(&[value]));
         if self.big_endian != cfg!(target_endian = "big") {
             bytes.reverse();
         }

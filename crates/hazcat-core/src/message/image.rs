@@ -1,11 +1,9 @@
 //! Images, with the encodings of ROS's `sensor_msgs/Image`.
 
-use std::{fmt, hash::Hash, str::FromStr};
-
-use arrayvec::{ArrayString, ArrayVec};
+use arrayvec::ArrayVec;
 use serde::{Deserialize, Serialize};
 
-use super::{Info, Kind, MessageType, check_len, narrow, put, take};
+use super::{Encoding, Info, Kind, MessageType, check_len, encoding::Chroma, narrow, put, take};
 use crate::{Error, Result, limits};
 
 /// An image: an [`ImageInfo`], and bytes.
@@ -71,7 +69,7 @@ impl ImageInfo {
     /// An image without padding, in this machine's byte order. With an unknown encoding, the step
     /// is zero.
     pub fn new(width: u32, height: u32, encoding: Encoding) -> Self {
-        let step = width.saturating_mul(encoding.format().map_or(0, |(pixel, _)| pixel));
+        let step = width.saturating_mul(encoding.format.map_or(0, |(pixel, _)| pixel));
         let big_endian = cfg!(target_endian = "big");
         Self { width, height, step, encoding, big_endian, planes: Planes::new() }
     }
@@ -102,7 +100,7 @@ impl ImageInfo {
     /// The encoding's planes, if the first has this step. Sizes saturate, and so fail `check`.
     fn packed(&self, step: u32) -> Planes {
         let half = self.height.div_ceil(2);
-        let chroma: &[(u32, u32)] = match self.encoding.format() {
+        let chroma: &[(u32, u32)] = match self.encoding.format {
             None => return Planes::new(),
             Some((_, Chroma::Inline)) => &[],
             Some((_, Chroma::Paired420)) => &[(step.saturating_add(step % 2), half)],
@@ -119,7 +117,21 @@ impl ImageInfo {
     }
 
     /// The bytes that the planes cover, once they are seen to suit the encoding.
+    #[inline]
     fn extent(&self) -> Result<usize> {
+        match self.encoding.format {
+            Some((pixel, Chroma::Inline))
+                if self.planes.is_empty()
+                    && u64::from(self.width) * u64::from(pixel) <= u64::from(self.step) =>
+            {
+                Ok(self.step as usize * self.height as usize)
+            }
+            _ => self.extent_of_planes(),
+        }
+    }
+
+    /// `extent` for any image: one of several planes, of an unknown encoding, or that is wrong.
+    fn extent_of_planes(&self) -> Result<usize> {
         let Self { width, height, encoding, .. } = self;
         if let Some(first) = self.planes.first().filter(|first| first.step != self.step) {
             return Err(Error::invalid(format!(
@@ -127,7 +139,7 @@ impl ImageInfo {
                 self.step, first.step
             )));
         }
-        if let Some((pixel, _)) = encoding.format() {
+        if let Some((pixel, _)) = encoding.format {
             let row = u64::from(*width) * u64::from(pixel);
             if u64::from(self.step) < row {
                 return Err(Error::invalid(format!(
@@ -160,14 +172,16 @@ impl Kind for Image {
         MessageType::new::<Self>("hazcat/Image")
     }
 
+    #[inline]
     fn len(info: &ImageInfo) -> Result<usize> {
-        if info.planes().len() == 0 {
+        if info.encoding.format.is_none() && info.planes.is_empty() {
             let name = &info.encoding;
             return Err(Error::invalid(format!("the size of {name} is unknown; use `loan_sized`")));
         }
         info.extent()
     }
 
+    #[inline]
     fn check(info: &ImageInfo, len: usize) -> Result<()> {
         let ImageInfo { width, height, step, encoding, .. } = info;
         check_len(format_args!("{width}x{height} {encoding}, step {step},"), info.extent()?, len)
@@ -179,6 +193,7 @@ impl Info for ImageInfo {
         "ImageInfo 1".into()
     }
 
+    #[inline]
     fn encode(&self, out: &mut Vec<u8>) {
         let Self { width, height, step, encoding, big_endian, planes } = self;
         put(&(width, height, step, encoding.name(), big_endian, planes), out);
@@ -186,119 +201,14 @@ impl Info for ImageInfo {
 
     fn decode(mut bytes: &[u8]) -> Result<Self> {
         let (width, height, step, name, big_endian, planes) = take(&mut bytes)?;
-        Ok(Self { width, height, step, encoding: Encoding::from_str(name)?, big_endian, planes })
-    }
-}
-
-/// The name of a pixel format. Any name can be [parsed](FromStr), and arrives unchanged.
-///
-/// Hazcat knows the sizes of the constants here, of ROS's other names (`bayer_rggb8`, `uyvy`,
-/// `nv24`, ...), of `yuv420` and `i420`, and of OpenCV's (`16UC1`, `32FC3`, ...).
-#[derive(Clone)]
-pub struct Encoding(Name);
-
-#[derive(Clone)]
-#[expect(clippy::large_enum_variant, reason = "a box would put the heap on the real-time path")]
-enum Name {
-    Constant(&'static str),
-    Parsed(ArrayString<{ limits::NAME }>),
-}
-
-/// Where colour is kept.
-#[derive(Clone, Copy)]
-enum Chroma {
-    Inline,
-    Paired420,
-    Paired444,
-    Apart420,
-}
-
-impl Encoding {
-    /// Red, green and blue, a byte each.
-    pub const RGB8: Self = Self(Name::Constant("rgb8"));
-    /// Blue, green and red, a byte each.
-    pub const BGR8: Self = Self(Name::Constant("bgr8"));
-    /// Red, green, blue and alpha, a byte each.
-    pub const RGBA8: Self = Self(Name::Constant("rgba8"));
-    /// Blue, green, red and alpha, a byte each.
-    pub const BGRA8: Self = Self(Name::Constant("bgra8"));
-    /// Grey, in one byte.
-    pub const MONO8: Self = Self(Name::Constant("mono8"));
-    /// Grey, in two bytes.
-    pub const MONO16: Self = Self(Name::Constant("mono16"));
-    /// A plane of brightness, then one of colour pairs at half the size.
-    pub const NV12: Self = Self(Name::Constant("nv12"));
-
-    /// The name.
-    pub fn name(&self) -> &str {
-        match &self.0 {
-            Name::Constant(name) => name,
-            Name::Parsed(name) => name,
-        }
+        Ok(Self { width, height, step, encoding: str::parse(name)?, big_endian, planes })
     }
 
-    /// The bytes of a pixel in the first plane, and what follows that plane.
-    fn format(&self) -> Option<(u32, Chroma)> {
-        let pixel = match self.name() {
-            "nv12" | "nv21" => return Some((1, Chroma::Paired420)),
-            "nv24" => return Some((1, Chroma::Paired444)),
-            "yuv420" | "i420" => return Some((1, Chroma::Apart420)),
-            "mono8" | "bayer_rggb8" | "bayer_bggr8" | "bayer_gbrg8" | "bayer_grbg8" => 1,
-            "mono16" | "bayer_rggb16" | "bayer_bggr16" | "bayer_gbrg16" | "bayer_grbg16" => 2,
-            "uyvy" | "yuyv" | "yuv422" | "yuv422_yuy2" => 2,
-            "rgb8" | "bgr8" => 3,
-            "rgba8" | "bgra8" => 4,
-            "rgb16" | "bgr16" => 6,
-            "rgba16" | "bgra16" => 8,
-            opencv => {
-                let (depth, channels) = opencv.split_once('C')?;
-                let bytes = match depth {
-                    "8U" | "8S" => 1,
-                    "16U" | "16S" | "16F" => 2,
-                    "32S" | "32F" => 4,
-                    "64F" => 8,
-                    _ => return None,
-                };
-                bytes * u32::from(channels.parse::<u16>().ok()?)
-            }
-        };
-        Some((pixel, Chroma::Inline))
-    }
-}
-
-impl FromStr for Encoding {
-    type Err = Error;
-
-    fn from_str(name: &str) -> Result<Self> {
-        limits::check("the bytes of an encoding's name", name.len(), 0, limits::NAME)?;
-        let mut text = ArrayString::new();
-        text.push_str(name);
-        Ok(Self(Name::Parsed(text)))
-    }
-}
-
-impl PartialEq for Encoding {
-    fn eq(&self, other: &Self) -> bool {
-        self.name() == other.name()
-    }
-}
-
-impl Eq for Encoding {}
-
-impl Hash for Encoding {
-    fn hash<H: std::hash::Hasher>(&self, state: &mut H) {
-        self.name().hash(state);
-    }
-}
-
-impl fmt::Display for Encoding {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.name().escape_debug().fmt(out)
-    }
-}
-
-impl fmt::Debug for Encoding {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Debug::fmt(self.name(), out)
+    fn decode_over(&mut self, mut bytes: &[u8]) -> Result<()> {
+        let (width, height, step, name, big_endian, planes) = take(&mut bytes)?;
+        let is_same = self.encoding.name() == name;
+        let encoding = if is_same { self.encoding.clone() } else { str::parse(name)? };
+        *self = Self { width, height, step, encoding, big_endian, planes };
+        Ok(())
     }
 }

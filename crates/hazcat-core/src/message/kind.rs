@@ -2,7 +2,7 @@
 
 use std::slice;
 
-use super::{Message, MessageType};
+use super::{Message, MessageType, as_bytes};
 use crate::{Error, Result};
 
 /// What a topic carries: small [`Info`] in host memory, and a body of plain elements in a domain.
@@ -106,11 +106,7 @@ impl<T: Message + Clone> Info for T {
     }
 
     fn encode(&self, out: &mut Vec<u8>) {
-        // SAFETY: a `Message` has no padding, so all its bytes are initialised, and no interior
-        // mutability, so they stay as they are.
-        out.extend(unsafe {
-            slice::from_raw_parts((&raw const *self).cast::<u8>(), size_of::<T>())
-        });
+        out.extend(as_bytes(slice::from_ref(self)));
     }
 
     fn decode(bytes: &[u8]) -> Result<Self> {

@@ -156,6 +156,7 @@ impl MessageType {
     }
 
     /// Whether a body of this type can have so many bytes.
+    #[inline]
     pub(crate) fn check_bytes(&self, len: usize) -> Result<()> {
         if !len.is_multiple_of(self.size) || (self.single && len != self.size) {
             return Err(Error::invalid(format!("{len} bytes are not a whole {self}")));

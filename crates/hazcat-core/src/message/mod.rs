@@ -1,6 +1,7 @@
 //! What a message is: a header, its kind's info, and a body.
 
 mod cloud;
+mod encoding;
 mod header;
 mod image;
 mod kind;
@@ -9,18 +10,22 @@ mod plain;
 mod tensor;
 
 pub use cloud::{FieldAccessor, PointCloud2, PointCloud2Info, PointField};
+pub use encoding::Encoding;
 pub use header::Header;
-pub use image::{Encoding, Image, ImageInfo, Plane};
+pub use image::{Image, ImageInfo, Plane};
 pub use kind::{Info, Kind, Untyped};
 pub use message_type::MessageType;
-pub use plain::{DataType, Message, Number};
+pub use plain::{DataType, Message, Number, as_bytes, as_bytes_mut};
 pub use tensor::{Tensor, TensorInfo};
+
+use std::fmt::Display;
 
 use serde::{Deserialize, Serialize};
 
 use crate::{Error, Result};
 
 /// Appends `value` in postcard's format, in which the built-in kinds' info travels.
+#[inline]
 fn put(value: &impl Serialize, out: &mut Vec<u8>) {
     *out = postcard::to_extend(value, std::mem::take(out)).expect("info has a known length");
 }
@@ -38,9 +43,12 @@ fn narrow(bytes: u128) -> Result<usize> {
     usize::try_from(bytes).map_err(|_| Error::invalid(format!("no body can have {bytes} bytes")))
 }
 
-fn check_len(what: impl std::fmt::Display, needed: usize, len: usize) -> Result<()> {
-    if len < needed {
-        return Err(Error::invalid(format!("{what} needs {needed} bytes, but the body has {len}")));
-    }
-    Ok(())
+#[inline]
+fn check_len(what: impl Display, needed: usize, len: usize) -> Result<()> {
+    if len < needed { Err(too_short(&what, needed, len)) } else { Ok(()) }
+}
+
+#[cold]
+fn too_short(what: &dyn Display, needed: usize, len: usize) -> Error {
+    Error::invalid(format!("{what} needs {needed} bytes, but the body has {len}"))
 }

@@ -1,5 +1,7 @@
 //! Plain data: types that mean the same in every process.
 
+use std::slice;
+
 use serde::{Deserialize, Serialize};
 
 /// A type whose bytes are the whole of its value, so that it can live in shared memory.
@@ -36,6 +38,21 @@ pub unsafe trait Message: Sized + Send + Sync + 'static {
     fn name() -> String {
         Self::layout()
     }
+}
+
+/// The bytes of some plain values. For one value, use [`slice::from_ref`].
+#[inline]
+pub fn as_bytes<T: Message>(values: &[T]) -> &[u8] {
+    // SAFETY: a `Message` has no padding, so all its bytes are initialised, and no interior
+    // mutability, so they stay as they are.
+    unsafe { slice::from_raw_parts(values.as_ptr().cast(), size_of_val(values)) }
+}
+
+/// The bytes of some plain values, to write.
+#[inline]
+pub fn as_bytes_mut<T: Message>(values: &mut [T]) -> &mut [u8] {
+    // SAFETY: as for `as_bytes`, and whatever is written there is a valid `Message`.
+    unsafe { slice::from_raw_parts_mut(values.as_mut_ptr().cast(), size_of_val(values)) }
 }
 
 // SAFETY: an array has its elements' bytes and no others.

@@ -1,8 +1,9 @@
 //! What the writer knows of its readers' holds, and the memory that waits for them.
 //!
 //! Readers may hold thousands of messages, so the writer reads only so many holds at a time. It
-//! keeps a copy of each, and does more work only for those that have changed. An entry that has left
-//! the ring can get no new hold, so it is free once every hold has been read since, and none names it.
+//! keeps a copy of each, and does more work only for those that have changed. An entry that has
+//! left the ring can get no new hold, so it is free once every hold has been read since, and none
+//! names it.
 
 use std::{
     collections::{HashMap, VecDeque, hash_map},

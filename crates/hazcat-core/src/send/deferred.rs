@@ -59,7 +59,9 @@ impl Sender {
             sender.work_ended(position, entry.sequence, outcome)
         });
         if is_early {
-            self.state.lock().downloads.iter_mut().for_each(|it| it.allow_early(position));
+            if let Some(downloads) = &mut self.state.lock().downloads {
+                downloads.allow_early(position);
+            }
             self.start_downloads();
         }
         Ok(entry.sequence)
@@ -121,7 +123,9 @@ impl Sender {
                     return self.after(vec![fence], |sender, outcome| {
                         let lost = sender.finish_job(|state| sender.download_ended(state, outcome));
                         sender.start_downloads();
-                        lost.into_iter().for_each(|sequence| sender.report_loss(sequence));
+                        if let Some(sequence) = lost {
+                            sender.report_loss(sequence);
+                        }
                     });
                 }
                 Err(error) => {

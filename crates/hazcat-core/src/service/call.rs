@@ -8,7 +8,8 @@ use crate::{Error, Host, Kind, Loan, Result, wait::SetupWait};
 /// A request that has been sent, from [`Client::send`](crate::Client::send).
 ///
 /// It ends in a response, in [`NoServer`](Error::NoServer) as soon as its server is gone, in
-/// [`Unanswered`](Error::Unanswered) if the server gives it up, or by being dropped. It may move to another thread, and outlive its client.
+/// [`Unanswered`](Error::Unanswered) if the server gives it up, or by being dropped. It may move
+/// to another thread, and outlive its client.
 #[must_use = "dropping a call discards its response"]
 pub struct Call<R: Kind + ?Sized, D = Host> {
     shared: Arc<Calls<R, D>>,

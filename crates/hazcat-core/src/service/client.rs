@@ -7,9 +7,9 @@ use crate::{Error, Host, Kind, Loan, LoanMut, PublishError, Publisher, Result, s
 
 /// Calls a service with requests of the kind `Q`, for responses of the kind `R`, in the domain `D`.
 ///
-/// Threads and tasks can share one, with up to [`limits::CALLS`](crate::limits::CALLS) calls in flight among them. It
-/// outlasts its server: when another starts, calls go to that. [`Server`](crate::Server) has an
-/// example.
+/// Threads and tasks can share one, with up to [`limits::CALLS`](crate::limits::CALLS) calls in
+/// flight among them. It outlasts its server: when another starts, calls go to that.
+/// [`Server`](crate::Server) has an example.
 pub struct Client<Q: Kind + ?Sized, R: Kind + ?Sized, D = Host> {
     requests: Arc<Publisher<Q, D>>,
     shared: Arc<Calls<R, D>>,
@@ -42,8 +42,8 @@ impl<Q: Kind + ?Sized, R: Kind + ?Sized, D> Client<Q, R, D> {
     ///
     /// # Errors
     ///
-    /// If [`limits::CALLS`](crate::limits::CALLS) calls are in flight or have not been read by the server, and as for
-    /// [`Publisher::publish`]. The error has the request.
+    /// If [`limits::CALLS`](crate::limits::CALLS) calls are in flight or have not been read by the
+    /// server, and as for [`Publisher::publish`]. The error has the request.
     #[inline]
     pub fn send(&self, request: LoanMut<Q, D>) -> Result<Call<R, D>, PublishError<Q, D>> {
         self.send_any(request, None)

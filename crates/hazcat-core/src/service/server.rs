@@ -23,9 +23,10 @@ const CROWD: usize = 32;
 
 /// Answers requests of the kind `Q` with responses of the kind `R`, both in the domain `D`.
 ///
-/// A service has one server and up to 254 clients, whose requests come in the order of their sending. Each has a pool of responses
-/// to itself, so none can hold up another. A client's death frees what it held at once, and its
-/// pool when the server next looks for a request. Dropping the server fails its clients' calls.
+/// A service has one server and up to 254 clients, whose requests come in the order of their
+/// sending. Each has a pool of responses to itself, so none can hold up another. A client's death
+/// frees what it held at once, and its pool when the server next looks for a request.
+/// Dropping the server fails its clients' calls.
 ///
 /// ```
 /// # use std::time::Duration;

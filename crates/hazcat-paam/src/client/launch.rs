@@ -6,7 +6,7 @@ use std::{
     thread,
 };
 
-use hazcat_core::{Error, Kind, Loan, LoanMut, Message, Result, domain::Body};
+use hazcat_core::{Error, Kind, Loan, LoanMut, Message, Result, as_bytes, domain::Body};
 
 use super::{Inner, Served, Stream, connection::RETRY_INTERVAL, pending::PendingRequest};
 use crate::{
@@ -97,9 +97,7 @@ impl<'a> LaunchBuilder<'a> {
 
     /// Adds a number or a plain struct.
     pub fn value<T: Message>(mut self, value: &T) -> Self {
-        // SAFETY: a `Message` has no padding, so all its bytes are initialised.
-        let bytes =
-            unsafe { slice::from_raw_parts((&raw const *value).cast::<u8>(), size_of::<T>()) };
+        let bytes = as_bytes(slice::from_ref(value));
         self.arguments.push(Argument::Value(bytes.into()));
         self
     }

@@ -1,9 +1,9 @@
 //! Reading and writing a served loan from the CPU, through a temporary buffer in host memory.
 
-use std::{fs::File, os::unix::fs::FileExt, slice, sync::Arc};
+use std::{fs::File, os::unix::fs::FileExt, sync::Arc};
 
 use hazcat_core::{
-    Domain, DomainId, Error, Kind, Loan, LoanMut, Result,
+    Domain, DomainId, Error, Kind, Loan, LoanMut, Result, as_bytes, as_bytes_mut,
     domain::{Body, Direction, PoolSpec, Transfer},
 };
 
@@ -23,9 +23,7 @@ impl Served {
         loan: &mut LoanMut<T, Self>,
         elements: &[T::Element],
     ) -> Result<()> {
-        // SAFETY: a `Message` has no padding, so all its bytes are initialised.
-        let bytes =
-            unsafe { slice::from_raw_parts(elements.as_ptr().cast(), size_of_val(elements)) };
+        let bytes = as_bytes(elements);
         self.with_staging_buffer((loan.domain(), loan.body()), bytes.len(), |file, host| {
             file.write_all_at(bytes, 0).map_err(Error::invalid)?;
             self.start_copy(Transfer::new(
@@ -48,10 +46,7 @@ impl Served {
         loan: &Loan<T, Self>,
         elements: &mut [T::Element],
     ) -> Result<()> {
-        // SAFETY: as above, and any bytes are a valid `Message`.
-        let bytes = unsafe {
-            slice::from_raw_parts_mut(elements.as_mut_ptr().cast(), size_of_val(elements))
-        };
+        let bytes = as_bytes_mut(elements);
         self.with_staging_buffer((loan.domain(), loan.body()), bytes.len(), |file, host| {
             self.start_copy(Transfer::new(
                 Direction::Download,

@@ -155,6 +155,8 @@ impl Carrier for Exporter {
 
     fn finish(mut self) {
         drain(&mut self);
-        self.outlet.iter().for_each(|outlet| outlet.publisher.linger(LINGER));
+        if let Some(outlet) = &self.outlet {
+            outlet.publisher.linger(LINGER);
+        }
     }
 }

@@ -81,13 +81,17 @@ proptest! {
     #[test]
     fn a_registration_round_trips_if_it_is_valid(endpoint in registration()) {
         let decoded = Registration::decode(&endpoint.encode()).ok();
-        decoded.iter().for_each(assert_usable);
+        if let Some(decoded) = &decoded {
+            assert_usable(decoded);
+        }
         prop_assert_eq!(decoded, endpoint.validate().is_ok().then_some(endpoint));
     }
 
     #[test]
     fn a_damaged_registration_is_refused_or_usable(endpoint in registration(), damage in damage()) {
-        Registration::decode(&damage.to(endpoint.encode())).iter().for_each(assert_usable);
+        if let Ok(decoded) = Registration::decode(&damage.to(endpoint.encode())) {
+            assert_usable(&decoded);
+        }
     }
 
     #[test]

@@ -155,7 +155,7 @@ impl Survivors {
         all.come_to_rest();
         all.tell_publishers("go");
         all.all_hear(false);
-        // A subscriber gives its fellows its doorbell when it first sleeps through a copy.
+        // So that their pools of copies have grown before the resources are counted.
         for (part, child) in &mut all.0 {
             if part.on_device && part.job == Job::ReadLossless {
                 settle(|| match ask(child, "uploads").parse::<u64>().unwrap() {
