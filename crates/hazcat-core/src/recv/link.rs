@@ -6,7 +6,7 @@ use std::{
         Arc,
         atomic::{
             AtomicBool,
-            Ordering::{Acquire, Release},
+            Ordering::{Acquire, Relaxed, Release},
         },
     },
 };
@@ -48,6 +48,8 @@ pub(crate) struct Link {
     mappers: [Mapper; 2],
     driver: Lock<DriverWork>,
     is_closed: AtomicBool,
+    /// Whether the node's thread is to wake the subscriber when it has read all that has come.
+    awaits_node: AtomicBool,
 }
 
 /// How the mapping of segments by a device's driver stands.
@@ -120,6 +122,7 @@ impl Link {
             arrivals,
             driver: Lock::default(),
             is_closed: AtomicBool::new(false),
+            awaits_node: AtomicBool::new(false),
         })
     }
 
@@ -190,6 +193,20 @@ impl Link {
         let _ = for_cpu.iter().try_for_each(|segment| self.map(segment));
         if !for_driver.is_empty() {
             self.map_on_worker();
+        }
+    }
+
+    /// Has the subscriber woken once the node's thread has handled all that has come.
+    pub(super) fn wake_when_caught_up(self: &Arc<Self>) {
+        // Relaxed: whoever finds it set is woken after it is cleared, and then looks again.
+        if !self.awaits_node.swap(true, Relaxed) {
+            let link = Arc::downgrade(self);
+            self.subscriber.node.run_when_caught_up(Box::new(move || {
+                if let Some(link) = link.upgrade() {
+                    link.awaits_node.store(false, Relaxed);
+                    link.subscriber.poller.notify();
+                }
+            }));
         }
     }
 

@@ -67,8 +67,6 @@ impl Segments {
         };
         let progress =
             if has_come() { Progress::Read } else { link.connection.try_read_until(has_come) };
-        let missing =
-            if progress == Progress::Busy { Unreachable::InSetup } else { Unreachable::Missing };
         // A second turn follows the mapping of a segment, or its replacement since the first.
         for _ in 0..3 {
             self.forget_removed(link, &is_lent);
@@ -93,7 +91,12 @@ impl Segments {
                 }
             }
         }
-        Err(missing)
+        if progress != Progress::Busy {
+            return Err(Unreachable::Missing);
+        }
+        // The segment may not be among what the node's thread is reading.
+        link.wake_when_caught_up();
+        Err(Unreachable::InSetup)
     }
 
     /// Lets go of the segments that the sender has removed. An honest sender removes none that a
