@@ -383,7 +383,8 @@ impl<S: Subject> Suite<S> {
                 next(&mut subscriber);
                 eventually(|| out.status().pool_used == 0);
             }
-            assert!(out.status().pool_size <= 4 * LEN as u64, "{:?}", out.status());
+            // Two are in flight and two are spare, and a step of growth may double that.
+            assert!(out.status().pool_size <= 8 * LEN as u64, "{:?}", out.status());
         }
     }
 

@@ -20,7 +20,7 @@ use std::{mem, time::Duration};
 use crate::{
     Error, Result,
     error::During,
-    limits,
+    limits, node,
     os::{
         event::Deadline,
         fork::Origin,
@@ -64,9 +64,9 @@ pub fn set_cores(cores: &[usize]) -> Result<()> {
 
 /// Shuts down every node and simulated device of the process, and joins all of Hazcat's threads.
 ///
-/// Pending device work is finished first. From now on, the calls of those nodes and their endpoints
-/// fail with [`Error::ShutDown`], blocked ones too. Loans stay valid, everything can be dropped as
-/// usual, and new nodes can be made.
+/// From now on, the calls of those nodes and their endpoints fail with [`Error::ShutDown`], blocked
+/// ones too. Loans stay valid, everything can be dropped as usual, and new nodes can be made.
+/// Messages that wait for a device are still delivered, unless that is an accelerator server.
 ///
 /// Threads also end by themselves, soon after all that they serve is dropped. Call this when none
 /// may be left, as before a library that contains Hazcat is unloaded.
@@ -76,6 +76,7 @@ pub fn set_cores(cores: &[usize]) -> Result<()> {
 /// [`Error::Timeout`] if a thread is still at work after `timeout`. Call it again to wait longer.
 pub fn shutdown(timeout: Duration) -> Result<()> {
     Origin::shut_down_all();
+    node::wake_all_endpoints();
     thread::stop_and_join(Deadline::after(timeout))
         .map_err(|name| Error::Timeout { service: format!("the thread {name}"), waited: timeout })
 }

@@ -249,7 +249,7 @@ impl<T: Kind + ?Sized, D> PublisherBuilder<T, D> {
     /// How the pool is divided. The default is a [`TlsfAllocator`](crate::TlsfAllocator).
     ///
     /// The allocator must be new: one that was [given segments](Allocator::add) makes `build` fail.
-    /// A pool with an allocator of your own grows only inside a loan, and never shrinks.
+    /// A pool with an allocator of your own never shrinks.
     pub fn allocator(mut self, allocator: impl Allocator) -> Self {
         (self.settings.strategy, self.settings.custom_allocator) = Strategy::of(allocator);
         self

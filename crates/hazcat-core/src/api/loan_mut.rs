@@ -1,11 +1,10 @@
 //! A message that is being written.
 
-use std::{fmt, marker::PhantomData, sync::Arc};
+use std::{fmt, marker::PhantomData, mem, sync::Arc};
 
 use crate::{
     Domain, Header, Host, Kind,
     domain::Body,
-    os::fork::Local,
     send::{Draft, Sender},
 };
 
@@ -27,11 +26,12 @@ use crate::{
 /// ```
 #[must_use = "a loan does nothing until it is published"]
 pub struct LoanMut<T: Kind + ?Sized, D = Host> {
-    pub(crate) lent: Local<Lent>,
+    pub(crate) lent: Lent,
     pub(crate) info: T::Info,
     _domain: PhantomData<fn(D)>,
 }
 
+/// Two words, so that it moves in registers.
 pub(crate) struct Lent {
     pub(crate) sender: Arc<Sender>,
     /// `None` once it is published.
@@ -41,7 +41,10 @@ pub(crate) struct Lent {
 impl Drop for Lent {
     #[inline]
     fn drop(&mut self) {
-        if let Some(draft) = self.draft.take() {
+        if self.sender.origin.is_inherited() {
+            // A child of `fork` must leave its parent's pool alone.
+            mem::forget((self.draft.take(), self.sender.clone()));
+        } else if let Some(draft) = self.draft.take() {
             self.sender.discard(draft);
         }
     }
@@ -49,13 +52,13 @@ impl Drop for Lent {
 
 impl<T: Kind + ?Sized, D> LoanMut<T, D> {
     #[inline]
-    pub(crate) fn new(lent: Local<Lent>, info: T::Info) -> Self {
+    pub(crate) fn new(lent: Lent, info: T::Info) -> Self {
         Self { lent, info, _domain: PhantomData }
     }
 
     /// A loan of memory that is not of the sender's pool.
     pub(crate) fn borrowed(sender: Arc<Sender>, draft: Box<Draft>, info: T::Info) -> Self {
-        Self::new(Local::new(Lent { sender, draft: Some(draft) }), info)
+        Self::new(Lent { sender, draft: Some(draft) }, info)
     }
 
     pub(crate) fn sender(&self) -> &Arc<Sender> {

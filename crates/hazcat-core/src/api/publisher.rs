@@ -50,7 +50,7 @@ pub struct Publisher<T: ?Sized, D = Host> {
 struct Inner {
     sender: Arc<Sender>,
     /// The next loan, made ahead by the last `publish`. Calls that have `&mut` take no lock for it.
-    next: Lock<Option<Local<Lent>>>,
+    next: Lock<Option<Lent>>,
     /// Only `status` locks it, and so never while a loan is made.
     custom_allocator: Option<Mutex<CustomAllocator>>,
     registered: Registered,
@@ -61,28 +61,30 @@ impl Inner {
     #[inline(always)]
     fn lend(
         sender: &Arc<Sender>,
-        (next, custom): (Option<Local<Lent>>, &mut Option<Mutex<CustomAllocator>>),
+        (next, custom): (Option<Lent>, &mut Option<Mutex<CustomAllocator>>),
         bytes: usize,
-    ) -> Result<Local<Lent>> {
-        let fits =
-            |next: &Local<Lent>| next.draft.as_ref().is_some_and(|draft| draft.lent == bytes);
-        next.filter(fits).map_or_else(|| Self::lend_new(sender, custom, bytes), Ok)
+    ) -> Result<Lent> {
+        match next {
+            Some(next) if next.draft.as_ref().is_some_and(|draft| draft.lent == bytes) => Ok(next),
+            unfit => Self::lend_new(sender, (unfit, custom), bytes),
+        }
     }
 
     #[inline(never)]
     fn lend_new(
         sender: &Arc<Sender>,
-        custom: &mut Option<Mutex<CustomAllocator>>,
+        (unfit, custom): (Option<Lent>, &mut Option<Mutex<CustomAllocator>>),
         bytes: usize,
-    ) -> Result<Local<Lent>> {
+    ) -> Result<Lent> {
+        drop(unfit);
         let custom = custom.as_mut().map(|it| it.get_mut().unwrap_or_else(PoisonError::into_inner));
-        Ok(Local::new(Lent { draft: Some(sender.loan(bytes, custom)?), sender: sender.clone() }))
+        Ok(Lent { draft: Some(sender.loan(bytes, custom)?), sender: sender.clone() })
     }
 }
 
 impl Drop for Inner {
     fn drop(&mut self) {
-        if let Err(error) = self.sender.flush() {
+        if let Err(error) = self.sender.flush_at_end() {
             tracing::warn!(topic = self.sender.owner.topic, %error, "a message was lost");
         }
     }
@@ -120,7 +122,10 @@ impl<T: Kind + ?Sized, D> Publisher<T, D> {
     ) -> Self {
         let (next, custom_allocator) = (Lock::default(), custom.map(Mutex::new));
         Self {
-            inner: Local::new(Inner { sender, next, custom_allocator, registered }),
+            inner: Local::made_at(
+                sender.origin,
+                Inner { sender, next, custom_allocator, registered },
+            ),
             _types: PhantomData,
         }
     }
@@ -146,7 +151,7 @@ impl<T: Kind + ?Sized, D> Publisher<T, D> {
     ///
     /// [`Error::PoolFull`], at once and naming the holders, if that leaves no room. Also if the
     /// info does not suit the length, or the machine or the device is out of memory.
-    #[inline]
+    #[inline(always)]
     pub fn loan_sized(&mut self, info: T::Info, len: usize) -> Result<LoanMut<T, D>> {
         let bytes = self.check_loan(&info, len)?;
         let Inner { sender, next, custom_allocator, .. } = &mut *self.inner;

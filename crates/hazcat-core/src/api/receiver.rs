@@ -214,6 +214,8 @@ impl<T: Kind + ?Sized> Receiver<T> {
         &mut self,
         look: impl Fn(&mut Self) -> Result<Option<F>>,
     ) -> Result<Option<F>> {
+        // Here, since the caller may just have cleared the wake-up of a shutdown.
+        self.links.origin.check()?;
         announce_and_look(self, Self::changes, Self::announce_sleep, look)
     }
 

@@ -56,7 +56,7 @@ impl<T: Kind + ?Sized, D> Subscriber<T, D> {
         Self {
             #[cfg(feature = "tokio")]
             reactor: Local::new(None),
-            receiver: Local::new(receiver),
+            receiver: Local::made_at(receiver.links.origin, receiver),
             spin,
             polled: AtomicBool::new(false),
             _domain: PhantomData,
@@ -257,7 +257,6 @@ impl<T: Kind + ?Sized> Waiter for MessageWait<'_, T> {
     }
 
     fn look_before_sleep(&mut self) -> Result<Option<Self::Found>> {
-        self.receiver.origin.check()?;
         let found = self.receiver.look_before_sleep(Receiver::poll)?;
         Ok(self.outcome(found))
     }

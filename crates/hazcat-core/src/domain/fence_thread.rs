@@ -108,8 +108,8 @@ impl FenceThread {
     /// The caller holds no lock.
     pub(crate) fn help(&self) {
         if self.thread.is_some()
-            && !self.jobs.must_stop.load(SeqCst)
             && let Some(mut polled) = try_lock(&self.jobs.polled)
+            && !self.jobs.must_stop.load(SeqCst)
         {
             self.jobs.poll(&mut polled);
         }
@@ -189,7 +189,10 @@ impl Jobs {
                 pause(quiet);
             }
         }
+        // Under the lock, or a job that `help` is running could wait for that very lock in `after`.
+        let polled = lock(&self.polled);
         self.has_stopped.store(true, SeqCst);
+        drop(polled);
         // SeqCst: pairs with the fence in `FenceThread::after`.
         fence(SeqCst);
         self.finish_all();

@@ -20,7 +20,8 @@ pub(crate) type Reactor = AsyncFd<Arc<Poller>>;
 impl<T: Kind + ?Sized, D> Subscriber<T, D> {
     /// Waits for the next message without blocking the thread.
     ///
-    /// It is cancel-safe: a future that is dropped, as by `select!`, has taken no message.
+    /// It is cancel-safe: a future that is dropped, as by `select!`, has taken no message. The
+    /// subscriber stays with the runtime on which it first waited, for as long as that lives.
     ///
     /// ```
     /// # let directory = tempfile::tempdir()?;

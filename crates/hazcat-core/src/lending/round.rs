@@ -11,8 +11,7 @@ use std::{
 
 use super::{Answer, Lender, Order};
 use crate::{
-    Call, Error, Host, Kind, LoanMut, Result, api::Lent, domain::CpuRead, os::fork::Local,
-    service::encoded, wire,
+    Call, Error, Host, Kind, LoanMut, Result, api::Lent, domain::CpuRead, service::encoded, wire,
 };
 
 /// How long a wait for one worker lasts before the others are looked at, in case one has died.
@@ -36,7 +35,7 @@ pub struct Round<'a, T: Kind + ?Sized, D = Host> {
 
 /// The loan of a round that failed. Unless all its calls are answered, its block is never freed.
 pub(super) struct Abandoned {
-    loan: Local<Lent>,
+    loan: Lent,
     /// Each with its worker.
     calls: Vec<(usize, Call<[u8]>)>,
 }

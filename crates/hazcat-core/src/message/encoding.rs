@@ -21,7 +21,7 @@ pub struct Encoding {
 #[derive(Clone)]
 enum Name {
     Constant(&'static str),
-    Short(ArrayString<32>),
+    Short(ArrayString<24>),
     /// Longer than any name in use.
     Long(Arc<str>),
 }

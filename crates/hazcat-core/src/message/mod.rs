@@ -27,7 +27,24 @@ use crate::{Error, Result};
 /// Appends `value` in postcard's format, in which the built-in kinds' info travels.
 #[inline]
 fn put(value: &impl Serialize, out: &mut Vec<u8>) {
-    *out = postcard::to_extend(value, std::mem::take(out)).expect("info has a known length");
+    postcard::serialize_with_flavor(value, Append(out)).expect("info has a known length");
+}
+
+/// Where postcard writes. Its pieces are of a few bytes, too short to be worth a call of `memcpy`.
+struct Append<'a>(&'a mut Vec<u8>);
+
+impl postcard::ser_flavors::Flavor for Append<'_> {
+    type Output = ();
+
+    #[inline(always)]
+    fn try_push(&mut self, byte: u8) -> postcard::Result<()> {
+        self.0.push(byte);
+        Ok(())
+    }
+
+    fn finalize(self) -> postcard::Result<()> {
+        Ok(())
+    }
 }
 
 /// Reads a value off the front of `bytes`.

@@ -66,23 +66,25 @@ impl Router {
         }
     }
 
-    /// Takes the node and the endpoints that it still has out of the directory, and wakes the calls
-    /// that wait on those.
-    pub(super) fn shut_down(&self) {
+    /// Wakes the calls that wait on its endpoints.
+    pub(super) fn wake_endpoints(&self) {
         for endpoint in self.all_endpoints() {
-            self.leave(&endpoint);
             if let Some(sender) = &endpoint.sender {
-                sender.close();
                 sender.notify_publisher();
             }
             if let Some(links) = &endpoint.links {
                 links.poller.notify();
             }
         }
+    }
+
+    /// Takes the node out of the directory, and ends the endpoints that it still has.
+    pub(super) fn shut_down(&self) {
+        self.all_endpoints().iter().for_each(|endpoint| self.end(endpoint));
         self.withdraw();
     }
 
-    /// Adds an endpoint. Even after an error it must be removed with `leave`.
+    /// Adds an endpoint. Even after an error it must be removed with `end`.
     pub(super) fn join(&self, endpoint: &Arc<Endpoint>, deadline: Deadline) -> Result<()> {
         // Without its socket, others would sweep the registration away as a dead node's.
         if self.restore_listener()? {
@@ -102,7 +104,19 @@ impl Router {
         Ok(())
     }
 
-    pub(super) fn leave(&self, endpoint: &Endpoint) {
+    /// Takes an endpoint off its topic, and tells its peers.
+    pub(super) fn end(&self, endpoint: &Endpoint) {
+        // First, so that nobody asks for a link after the others have ended.
+        self.leave(endpoint);
+        if let Some(sender) = &endpoint.sender {
+            sender.close();
+        }
+        if let Some(links) = &endpoint.links {
+            links.leave();
+        }
+    }
+
+    fn leave(&self, endpoint: &Endpoint) {
         *lock(&endpoint.has_left) = true;
         self.directory.unregister(&endpoint.registration);
         // The caller has it too, so it is not dropped under the lock.

@@ -68,13 +68,6 @@ impl Deref for Registered {
 
 impl Drop for Registered {
     fn drop(&mut self) {
-        // First, so that nobody asks for a link after the others have ended.
-        self.node.router().leave(&self.endpoint);
-        if let Some(sender) = &self.endpoint.sender {
-            sender.close();
-        }
-        if let Some(links) = &self.endpoint.links {
-            links.leave();
-        }
+        self.node.router().end(&self.endpoint);
     }
 }

@@ -5,7 +5,7 @@ use std::{
     mem::MaybeUninit,
     os::fd::RawFd,
     sync::{
-        Arc,
+        Arc, Weak,
         atomic::{AtomicBool, Ordering::Relaxed},
     },
     thread::Thread,
@@ -19,7 +19,9 @@ use crate::{
     Result,
     handoff::{Job, Mailbox, NodeThread},
     os::{
+        Lock,
         event::Deadline,
+        fork::PerProcess,
         thread::{self, Purpose},
     },
 };
@@ -29,6 +31,14 @@ const SETTLE: Duration = Duration::from_millis(50);
 
 /// The last descriptor under the usual `ulimit -n`.
 const LAST_DESCRIPTOR: RawFd = 1023;
+
+static RUNNING: PerProcess<Lock<Vec<Weak<Shared>>>> = PerProcess::new();
+
+/// Wakes every call that waits on an endpoint of this process, so that it notices a shutdown.
+pub(crate) fn wake_all_endpoints() {
+    let running = RUNNING.get().lock().clone();
+    running.iter().filter_map(Weak::upgrade).for_each(|shared| shared.router.wake_endpoints());
+}
 
 /// Keeps the thread running. Dropping it does not wait, since the thread itself may drop it.
 pub(crate) struct EventLoop(Arc<Shared>);
@@ -51,6 +61,9 @@ impl EventLoop {
         let (to_run, to_stop) = (shared.clone(), Arc::downgrade(&shared));
         let stop = move |_: &Thread| _ = to_stop.upgrade().map(|shared| shared.stop());
         thread::spawn("hazcat-node", Purpose::Node, stop, move || to_run.run())?;
+        let mut running = RUNNING.get().lock();
+        running.retain(|other| other.strong_count() > 0);
+        running.push(Arc::downgrade(&shared));
         Ok(Self(shared))
     }
 

@@ -24,6 +24,7 @@ use std::{
 };
 
 pub(crate) use endpoint::{Endpoint, Registered};
+pub(crate) use event_loop::wake_all_endpoints;
 pub use watcher::Watcher;
 
 use self::{directory::Directory, event_loop::EventLoop, router::Router};
@@ -35,7 +36,13 @@ use crate::{
     },
     handoff::NodeThread,
     name::check_name,
-    os::{self, event::Deadline, exit, fork::Local, lock},
+    os::{
+        self,
+        event::Deadline,
+        exit,
+        fork::{Local, Origin},
+        lock,
+    },
     send::SleepPages,
     wire::{Greeting, VERSION},
 };
@@ -109,13 +116,16 @@ impl NodeBuilder {
     /// number.
     pub fn build(self) -> Result<Node> {
         check_name(&self.name)?;
+        let origin = Origin::here();
         let ros_domain = self.ros_domain.map_or_else(ros_domain::from_environment, Ok)?;
         let greeting = Greeting { version: VERSION, node: os::random_id()?, name: self.name };
         let router = Router::new(greeting, ros_domain, Directory::choose(self.directory)?)?;
         let event_loop = Arc::new(EventLoop::start(router)?);
         event_loop.router().listen()?;
         let (fence_threads, sleep_pages) = <_>::default();
-        Ok(Node(Arc::new(Local::new(NodeInner { event_loop, fence_threads, sleep_pages }))))
+        let node = Node(Arc::new(Local::new(NodeInner { event_loop, fence_threads, sleep_pages })));
+        // A shutdown that began meanwhile has ended its thread.
+        origin.check().map(|()| node)
     }
 }
 

@@ -14,7 +14,8 @@ use std::{
         Mutex, MutexGuard, Once,
         atomic::{
             AtomicPtr, AtomicU64,
-            Ordering::{AcqRel, Acquire, Relaxed},
+            Ordering::{AcqRel, Acquire, Relaxed, SeqCst},
+            fence,
         },
     },
 };
@@ -75,6 +76,8 @@ impl Origin {
     /// Makes `check` fail for all that has been made so far.
     pub(crate) fn shut_down_all() {
         GENERATION.fetch_add(1 << 32, Relaxed);
+        // SeqCst: pairs with the fence of a take, as `LinkReader::lend` explains.
+        fence(SeqCst);
     }
 
     #[inline]
@@ -127,7 +130,13 @@ pub(crate) struct Local<T> {
 impl<T> Local<T> {
     #[inline]
     pub(crate) fn new(value: T) -> Self {
-        Self { value: ManuallyDrop::new(value), origin: Origin::here() }
+        Self::made_at(Origin::here(), value)
+    }
+
+    /// For a value that a shutdown ends together with something older.
+    #[inline]
+    pub(crate) fn made_at(origin: Origin, value: T) -> Self {
+        Self { value: ManuallyDrop::new(value), origin }
     }
 }
 

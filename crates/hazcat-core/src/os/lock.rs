@@ -120,7 +120,8 @@ fn hand_over(holder: &AtomicU32) {
 impl<T> Drop for Guard<'_, T> {
     #[inline(always)]
     fn drop(&mut self) {
-        // Release: pairs with the Acquire in `try_take`.
+        // Release: pairs with the Acquire in `try_take`. `Changed::after_unlock` relies on its being
+        // a read-modify-write.
         if self.lock.holder.compare_exchange(self.thread, 0, Release, Relaxed).is_err() {
             hand_over(&self.lock.holder);
         }

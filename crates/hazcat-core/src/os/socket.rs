@@ -109,6 +109,14 @@ impl Socket {
         }
     }
 
+    /// Whether some packet that was sent is still queued at the other end.
+    pub(crate) fn has_unread(&self) -> bool {
+        let mut bytes: libc::c_int = 0;
+        // SAFETY: this request, which sockets call `SIOCOUTQ`, writes one int.
+        unsafe { libc::ioctl(self.as_fd().as_raw_fd(), libc::TIOCOUTQ, &raw mut bytes) };
+        bytes > 0
+    }
+
     pub(crate) fn send(&self, bytes: &[u8], fds: &[Arc<OwnedFd>]) -> Result<(), Errno> {
         let fds: Vec<_> = fds.iter().map(AsFd::as_fd).collect();
         let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MAX_FDS))];

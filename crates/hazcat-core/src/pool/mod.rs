@@ -29,8 +29,10 @@ const FIRST_SEGMENT: usize = 128 * 1024;
 /// A pool doubles until it has this size, which takes some milliseconds to make. It then grows by
 /// this much, or by a sixteenth if that is more.
 const GROWTH_STEP: usize = 32 << 20;
-/// A pool is not trimmed below this size.
+/// A pool of up to this size is not trimmed.
 const ALWAYS_KEPT: usize = 4 << 20;
+/// Shorter segments are never trimmed, so that small messages do not move into a long one and keep it.
+const SMALL_SEGMENT: u64 = 256 * 1024;
 /// Growing by sixteenths, even the largest pool has fewer segments than this.
 pub(crate) const MAX_SEGMENTS: usize = 256;
 
@@ -168,6 +170,22 @@ impl Pool {
         len <= self.limit - self.size + unused as usize
     }
 
+    /// The same, once all blocks are freed but those at these offsets.
+    pub(crate) fn could_grow_by_shrinking(
+        &self,
+        len: usize,
+        kept: impl Iterator<Item = u64>,
+    ) -> bool {
+        let mut stay: Vec<Extent> = Vec::new();
+        for offset in kept {
+            let has_it = |segment: &Extent| segment.locate(offset, 1).is_some();
+            if !stay.iter().any(has_it) {
+                stay.extend(self.view.extents().find(has_it));
+            }
+        }
+        len as u64 <= self.limit as u64 - stay.iter().map(|segment| segment.len).sum::<u64>()
+    }
+
     /// Whether segments can be given back at all.
     pub(crate) fn can_shrink(&self) -> bool {
         self.may_shrink && !matches!(self.strategy, Strategy::Custom(_))
@@ -178,7 +196,7 @@ impl Pool {
     pub(crate) fn is_low(&mut self, len: usize) -> bool {
         // With a backlog, the next loan but one may come before a new segment is ready.
         let blocks = if self.used > len { 2 } else { 1 };
-        let wanted = self.used + (blocks * len).max(self.size.min(GROWTH_STEP) / 8);
+        let wanted = self.used + (blocks * len).max(self.used.min(GROWTH_STEP) / 8);
         self.demand = self.demand.max(wanted);
         wanted > self.size
     }
@@ -233,9 +251,10 @@ impl Pool {
 
     /// Takes out an unused segment that the traffic since the last trim has not needed.
     pub(crate) fn remove_excess(&mut self) -> Option<Extent> {
-        let (excess, reserved) =
-            (self.size.checked_sub(self.demand.max(ALWAYS_KEPT))?, self.reserved);
-        let goes = |segment: &Extent| segment.len <= excess as u64 && Some(*segment) != reserved;
+        let excess = self.size.checked_sub(self.demand).filter(|_| self.size > ALWAYS_KEPT)?;
+        let reserved = self.reserved;
+        let lens = SMALL_SEGMENT..=excess as u64;
+        let goes = |segment: &Extent| lens.contains(&segment.len) && Some(*segment) != reserved;
         let segment = self.unused_segments().rfind(goes)?;
         self.remove(segment);
         Some(segment)

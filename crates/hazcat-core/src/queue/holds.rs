@@ -55,6 +55,11 @@ impl<R> Holds<R> {
         self.held.contains_key(&position)
     }
 
+    /// What only holds keep.
+    pub(super) fn records(&self) -> impl Iterator<Item = &R> {
+        self.held.values().filter_map(|held| held.record.as_ref())
+    }
+
     /// Whether reading the holds again could free anything.
     #[inline]
     pub(super) fn is_empty(&self) -> bool {

@@ -138,7 +138,7 @@ impl Ring {
         self.max_slots
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn window(&self) -> Window {
         let word = self.words[WINDOW].load(Relaxed);
         // Acquire: pairs with `set_window`, so the slots that a wider ring moved are in place.
@@ -204,7 +204,7 @@ impl Ring {
         self.words[REMOVALS].store(count, Relaxed);
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn slot(&self, position: u64, slots: u64) -> Slot<'_> {
         let first = SLOTS + (position & (slots - 1)) as usize * SLOT_WORDS;
         Slot(self.words[first..].first_chunk().expect("`slots` is at most `max_slots`"))

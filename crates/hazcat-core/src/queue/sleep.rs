@@ -4,7 +4,10 @@
 //! changes the queue, fences, and reads the count. At least one sees what the other did, so no
 //! wake-up is lost, and no system call is made unless somebody may be asleep.
 
-use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{
+    Ordering::{Relaxed, SeqCst},
+    compiler_fence,
+};
 
 use crate::sync::{AtomicU64, Words, fence};
 
@@ -38,6 +41,17 @@ impl Changed {
         // SeqCst: pairs with the fence in `SleepCount::announce`.
         fence(SeqCst);
         Self(())
+    }
+
+    /// Like `now`, for a thread that has released a `Lock` since its changes.
+    #[inline(always)]
+    pub(crate) fn after_unlock() -> Self {
+        if cfg!(target_arch = "x86_64") {
+            // SeqCst: the release was a locked instruction, which is all that a fence is there.
+            compiler_fence(SeqCst);
+            return Self(());
+        }
+        Self::now()
     }
 }
 

@@ -231,7 +231,7 @@ impl<R, P> Writer<R, P> {
     }
 
     /// Fills the oldest claimed position. `None` leaves a gap, which readers count as a loss.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn push(&mut self, message: Option<(&Entry, R)>) {
         debug_assert!(self.head < self.claimed && !self.is_full());
         let slot = self.ring.slot(self.head, self.window.slots);
@@ -291,9 +291,43 @@ impl<R, P> Writer<R, P> {
     /// The entries below `end` that nobody held at the last reclaim and no lossless reader awaits,
     /// oldest first. Withdrawing one most likely frees its memory.
     pub(crate) fn evictable(&self, end: u64) -> impl Iterator<Item = (u64, &R)> {
+        self.evictable_from(self.window.tail, end)
+    }
+
+    /// The records of all other entries, in the ring or still held.
+    pub(crate) fn unevictable(&self, end: u64) -> impl Iterator<Item = &R> {
+        let end = self.end_of_unawaited(end);
+        let live = (self.window.tail..).zip(&self.live);
+        let live =
+            live.filter(move |(position, _)| *position >= end || self.holds.contains(*position));
+        let retired = self.retired.iter().map(|(_, record)| record);
+        live.filter_map(|(_, record)| record.as_ref()).chain(retired).chain(self.holds.records())
+    }
+
+    /// The first position that a lossless reader awaits, or `end` if that is lower.
+    fn end_of_unawaited(&self, end: u64) -> u64 {
         let lossless = self.members.iter().filter(|member| member.terms.lossless);
-        let end = lossless.map(|member| member.page().cursor()).fold(end, u64::min);
-        let entries = (self.window.tail..end).zip(&self.live);
+        lossless.map(|member| member.page().cursor()).fold(end, u64::min)
+    }
+
+    /// Withdraws evictable entries for as long as `wants_more` says, and returns how many.
+    pub(crate) fn evict(&mut self, end: u64, mut wants_more: impl FnMut(&R) -> bool) -> u64 {
+        let (mut start, mut count) = (self.window.tail, 0);
+        loop {
+            let Some((position, record)) = self.evictable_from(start, end).next() else { break };
+            let is_last = !wants_more(record);
+            self.withdraw(position);
+            (start, count) = (position + 1, count + 1);
+            if is_last {
+                break;
+            }
+        }
+        count
+    }
+
+    fn evictable_from(&self, start: u64, end: u64) -> impl Iterator<Item = (u64, &R)> {
+        let end = self.end_of_unawaited(end);
+        let entries = (start..end).zip(self.live.range((start - self.window.tail) as usize..));
         entries
             .filter_map(|(position, record)| Some((position, record.as_ref()?)))
             .filter(|(position, _)| !self.holds.contains(*position))

@@ -116,7 +116,7 @@ impl Link {
             row,
             sleep_count,
             room_event: Lock::new(room_event),
-            origin: Origin::here(),
+            origin: subscriber.origin,
             subscriber: subscriber.clone(),
             connection: connection.clone(),
             arrivals,

@@ -262,6 +262,10 @@ impl<T: Kind + ?Sized> LinkReader<T> {
         entry: &Entry,
         address: Option<u64>,
     ) -> Result<Share<T::Info>, Unreachable> {
+        // A shutdown leaves on the subscriber's behalf, and the writer then guards no new hold. The
+        // fence of the take pairs with the one in `Origin::shut_down_all`: either the writer sees
+        // the hold, or this sees the shutdown.
+        self.link.origin.check()?;
         let address = self.locate_body(entry, address)?;
         let (start, len) = self.locate_metadata(entry)?;
         // SAFETY: all `len` bytes are within one segment of host memory, which the link keeps
@@ -272,7 +276,10 @@ impl<T: Kind + ?Sized> LinkReader<T> {
             self.add_slot(T::Info::decode(split_metadata(&Vec::from(metadata))?.1)?);
         }
         let slot = &mut self.slots[index];
-        let held = Arc::get_mut(slot).expect("a free hold is shared with nobody");
+        debug_assert_eq!((Arc::strong_count(slot), Arc::weak_count(slot)), (1, 0));
+        // SAFETY: `free_hold` found this the only `Arc` and acquired the drop of the others, and no
+        // `Weak` is ever made. `Arc::get_mut` would check that again, with a locked instruction.
+        let held = unsafe { &mut *Arc::as_ptr(slot).cast_mut() };
         let is_same = held.metadata.len() == len && (len == 0 || held.metadata == metadata);
         if !is_same || held.checked_len != Some(entry.len) {
             parse_and_check::<T>(held, (!is_same).then_some(metadata), entry.len)?;
@@ -366,7 +373,10 @@ impl<T: Kind + ?Sized> LinkReader<T> {
 
 /// Whether an error is of this process's own making, such as a shortage, and so may pass.
 fn may_pass(error: &Error) -> bool {
-    matches!(error, Error::Os { .. } | Error::Device { .. } | Error::Timeout { .. })
+    matches!(
+        error,
+        Error::Os { .. } | Error::Device { .. } | Error::Timeout { .. } | Error::ShutDown
+    )
 }
 
 /// Whether some loan's body starts within these addresses.

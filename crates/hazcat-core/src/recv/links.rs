@@ -48,6 +48,7 @@ pub(crate) struct Links {
     pub(crate) node: Arc<dyn NodeThread>,
     /// Where the subscriber sleeps.
     pub(crate) poller: Arc<Poller>,
+    pub(crate) origin: Origin,
     /// Has the driver map segments.
     pub(super) worker: Worker,
     accepts: Option<PeerFilter>,
@@ -97,6 +98,7 @@ impl Links {
             device,
             node,
             poller,
+            origin: Origin::here(),
             worker: Worker::new("hazcat-map"),
             accepts,
             on_loss: OnceLock::new(),
@@ -163,12 +165,11 @@ impl Links {
 
     /// Waits until every sender that was asked has answered or died, or until the deadline.
     pub(crate) fn await_links(&self, deadline: Deadline) -> Result<()> {
-        let origin = Origin::here();
         loop {
             let mut shared = self.shared.lock();
             let (error, is_done) = (shared.news.error.take(), shared.awaited.is_empty());
             drop(shared);
-            error.map_or_else(|| origin.check(), Err)?;
+            error.map_or_else(|| self.origin.check(), Err)?;
             if is_done || deadline.passed() {
                 return Ok(());
             }

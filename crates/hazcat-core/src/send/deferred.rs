@@ -28,9 +28,13 @@ impl Sender {
         extras: Extras<'_>,
     ) -> Result<u64> {
         let draft = loan.as_mut().expect("publishing consumes the loan");
-        let entry = self
-            .number(&state, draft, (prepared.metadata, published), extras)
-            .inspect_err(|_| state.release(&mut prepared))?;
+        if let Err(error) = extras.announce(&state) {
+            state.release(&mut prepared);
+            // Before the fences are dropped, which calls their domain.
+            drop(state);
+            return Err(error);
+        }
+        let entry = self.number(&state, draft, (prepared.metadata, published), extras);
         let message = Some((entry, Blocks::new(draft.block.take(), prepared.metadata.take())));
         let State { main, downloads, drafts, .. } = &mut *state;
         let position =
@@ -70,7 +74,7 @@ impl Sender {
     /// Sends every reader a descriptor that belongs to the message with this number.
     fn send_descriptor(&self, sequence: u64, fd: &Arc<OwnedFd>) {
         for setup in self.queue_ids().map(|id| self.setup(id)) {
-            for link in &setup.table.lock().links {
+            for link in setup.table.lock().links.iter().filter(|link| !link.has_left()) {
                 link.connection.queue(&Frame::Descriptor { link: link.id, sequence }, [fd.clone()]);
             }
             setup.flush_now();

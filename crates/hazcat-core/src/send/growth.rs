@@ -26,6 +26,8 @@ use crate::{
 
 /// A segment is given back once the pool has done without it for one whole such period.
 const TRIM_PERIOD: Duration = Duration::from_secs(2);
+/// How long a removed segment's memory may take to come free, since other threads unmap it.
+const UNMAP_TIME: Duration = Duration::from_millis(500);
 
 enum Plan {
     /// Make a segment with these offsets, in this generation.
@@ -111,10 +113,16 @@ impl Sender {
     pub(super) fn grow(self: &Arc<Self>, id: QueueId, kind: PoolKind, len: usize) -> Result<bool> {
         while self.remove_segment(id, kind, |pool| pool.remove_to_fit(len)) {}
         let (wanted, least) = self.state.lock().queue(id).memory.pool(kind).next_segment(len);
-        match self.add_segment(id, kind, (wanted, least)) {
-            Err(_) if wanted > least => self.add_segment(id, kind, (least, least)),
-            outcome => outcome,
+        let mut outcome = self.add_segment(id, kind, (wanted, least));
+        if outcome.is_err() && wanted > least {
+            outcome = self.add_segment(id, kind, (least, least));
         }
+        let removed = self.setup(id).table.lock().last_removal;
+        while outcome.is_err() && removed.is_some_and(|time| time.elapsed() < UNMAP_TIME) {
+            std::thread::sleep(UNMAP_TIME / 100);
+            outcome = self.add_segment(id, kind, (least, least));
+        }
+        outcome
     }
 
     fn add_segment(
@@ -264,8 +272,12 @@ impl Sender {
         kind: PoolKind,
         choose: impl FnOnce(&mut Pool) -> Option<Extent>,
     ) -> bool {
-        let setup = self.setup(id);
+        let (setup, now) = (self.setup(id), Instant::now());
         let mut table = setup.table.lock();
+        // Readers are told nothing more once it is closed.
+        if table.is_closed {
+            return false;
+        }
         let mut state = self.state.lock();
         let Some(extent) = choose(state.queue(id).memory.pool(kind)) else { return false };
         self.report(&state);
@@ -273,8 +285,9 @@ impl Sender {
         let is_it = |segment: &mut Segment| (segment.kind, segment.extent) == (kind, extent);
         let segment = table.segments.extract_if(.., is_it).next();
         table.removals += 1;
+        table.last_removal = Some(now);
         table.generation += 1;
-        for link in table.links.iter().filter(|link| link.wants_bodies && !table.is_closed) {
+        for link in table.links.iter().filter(|link| link.wants_bodies) {
             link.connection
                 .queue(&Frame::SegmentRemoved { link: link.id, offset: extent.offset }, []);
         }
@@ -296,7 +309,10 @@ impl Sender {
     fn trim(self: &Arc<Self>) {
         for id in self.queue_ids() {
             self.update(|state| state.queue(id).reclaim(Effort::Complete));
-            while self.remove_segment(id, PoolKind::Bodies, Pool::remove_excess) {}
+            // A segment that waits in a socket is not freed, and its successor would wait there too.
+            if !self.setup(id).has_unread_frames() {
+                while self.remove_segment(id, PoolKind::Bodies, Pool::remove_excess) {}
+            }
         }
         let mut state = self.state.lock();
         state.queues().for_each(|queue| queue.memory.bodies.end_trim());

@@ -45,7 +45,7 @@ use crate::{
     limits,
     os::{Guard, Lock, event::Event, exit, fork::Origin},
     pool::Strategy,
-    queue::Effort,
+    queue::{Changed, Effort},
     wire::Registration,
 };
 
@@ -78,7 +78,7 @@ pub(crate) struct Sender {
     align: usize,
     eviction: Eviction,
     lossless: Option<(Duration, Event)>,
-    origin: Origin,
+    pub(crate) origin: Origin,
     state: Lock<State>,
     main: Setup,
     downloads: OnceLock<Setup>,
@@ -187,10 +187,9 @@ impl Sender {
         waiters.iter().for_each(Thread::unpark);
     }
 
-    #[inline(always)]
     fn serve(self: &Arc<Self>, id: QueueId, requests: queue::Requests) {
         if requests.wake {
-            self.setup(id).waker.wake();
+            self.setup(id).waker.wake(&Changed::now());
         }
         if let Some(request) = requests.growth {
             self.grow_ahead(id, request);
@@ -210,7 +209,7 @@ impl Sender {
     }
 
     pub(crate) fn readers(&self) -> usize {
-        self.state.lock().queues().map(|queue| queue.readers()).sum()
+        self.state.lock().readers()
     }
 
     /// Whether a subscriber that could get the message with this number has not left.
@@ -243,12 +242,17 @@ impl Sender {
 
     /// Waits until all that was published is in its rings.
     pub(crate) fn flush(&self) -> Result<()> {
-        let is_settled = |state: &State| {
-            state.main.is_settled() && state.downloads.as_ref().is_none_or(|it| it.is_settled())
-        };
-        self.wait_for_device(is_settled)?;
+        self.wait_for_device(State::is_settled)?;
         let fault = self.state.lock().fault.take();
         fault.map_or(Ok(()), Err)
+    }
+
+    /// `flush` for a publisher that is dropped. A response is not waited for once its client has left.
+    pub(crate) fn flush_at_end(&self) -> Result<()> {
+        if self.eviction != Eviction::Never {
+            return self.flush();
+        }
+        self.wait_for_device(|state| state.is_settled() || state.readers() == 0)
     }
 
     fn wait_for_device(&self, is_done: impl Fn(&State) -> bool) -> Result<()> {
@@ -283,6 +287,15 @@ impl State {
             QueueId::Main => &mut self.main,
             QueueId::Downloads => &mut self.downloads.as_mut().expect("only it has this id").queue,
         }
+    }
+
+    fn readers(&self) -> usize {
+        self.main.readers() + self.downloads.as_ref().map_or(0, |it| it.queue.readers())
+    }
+
+    /// Whether all that was published is in its rings.
+    fn is_settled(&self) -> bool {
+        self.main.is_settled() && self.downloads.as_ref().is_none_or(|it| it.is_settled())
     }
 
     /// Whether a message can be published without overtaking a lossless subscriber.

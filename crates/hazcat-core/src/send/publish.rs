@@ -14,7 +14,7 @@ use crate::{
         now_ns,
     },
     pool::Allocation,
-    queue::Entry,
+    queue::{Changed, Entry},
     wait::{Waiter, wait},
     wire::PoolKind,
 };
@@ -31,6 +31,15 @@ pub(crate) struct Extras<'a> {
     /// Told the message's number, and whether it has a reader, before any can see it. It may refuse
     /// the message. It runs under the sender's lock.
     pub(crate) on_numbered: Option<&'a dyn Fn(u64, bool) -> Result<()>>,
+}
+
+impl Extras<'_> {
+    /// Lets `on_numbered` see the message that is about to be numbered, or refuse it.
+    #[inline(always)]
+    pub(super) fn announce(self, state: &State) -> Result<()> {
+        let Some(on_numbered) = self.on_numbered else { return Ok(()) };
+        on_numbered(state.main.writer.claimed(), state.readers() > 0)
+    }
 }
 
 /// The memory that a message needs besides its body.
@@ -145,24 +154,19 @@ impl Sender {
         draft: &Draft,
         (metadata, published): (Option<MetadataRef>, u64),
         extras: Extras<'_>,
-    ) -> Result<Entry> {
+    ) -> Entry {
         let position = state.main.writer.claimed();
-        let sequence = extras.sequence.unwrap_or(position);
-        if let Some(on_numbered) = extras.on_numbered {
-            let downloads = state.downloads.as_ref().map_or(0, |it| it.queue.readers());
-            on_numbered(sequence, state.main.readers() + downloads > 0)?;
-        }
         self.counters.messages.set(position + 1);
         self.counters.last_published.set(published);
-        Ok(Entry {
+        Entry {
             body: draft.block.as_ref().map_or(0, |it| it.block.offset() as u64),
             len: draft.body.len as u64,
             metadata: metadata.map_or(0, |metadata| metadata.word),
             origin: self.owner.id,
-            sequence,
+            sequence: extras.sequence.unwrap_or(position),
             published,
             stamp: draft.header.stamp() as u64,
-        })
+        }
     }
 
     /// Publishes a message in host memory, with nothing pending before it.
@@ -175,9 +179,11 @@ impl Sender {
         extras: Extras<'_>,
     ) -> Result<u64> {
         let draft = loan.as_mut().expect("publishing consumes the loan");
-        let entry = self
-            .number(&state, draft, (metadata, published), extras)
-            .inspect_err(|_| state.main.memory.free(Blocks::new(None, metadata)))?;
+        if let Err(error) = extras.announce(&state) {
+            state.main.memory.free(Blocks::new(None, metadata));
+            return Err(error);
+        }
+        let entry = self.number(&state, draft, (metadata, published), extras);
         let main = &mut state.main;
         main.publish(&entry, Blocks::new(draft.block.take(), metadata));
 
@@ -189,9 +195,12 @@ impl Sender {
             None => state.drafts.extend(loan.take()),
         }
         self.report(&state);
-        let requests = state.main.take_requests();
+        let growth = state.main.take_requests().growth;
         drop(state);
-        self.serve(QueueId::Main, requests);
+        self.main.waker.wake(&Changed::after_unlock());
+        if let Some(request) = growth {
+            self.grow_ahead(QueueId::Main, request);
+        }
         Ok(entry.sequence)
     }
 

@@ -132,20 +132,26 @@ impl SendQueue {
                 return Search::AskAllocator;
             }
             let can_grow = may_grow && (pool.can_grow(len) || pool.can_grow_by_shrinking(len));
-            let Some(position) = self.next_to_evict((kind, len), eviction, (may_grow, can_grow))
+            // Its blocks are scattered, so this is the least that has to go.
+            let mut missing = (pool.used() + len).saturating_sub(pool.size());
+            let Some(end) = self.end_of_eviction((kind, len), eviction, (may_grow, can_grow))
             else {
                 return if can_grow { Search::Grow } else { Search::Full };
             };
-            self.writer.withdraw(position);
+            let count = self.writer.evict(end, |blocks| {
+                let body = blocks.body.as_ref().map_or(0, |body| body.block.size());
+                missing = missing.saturating_sub(body);
+                kind == PoolKind::Bodies && missing > 0
+            });
             if let Some(withdrawn) = withdrawn {
-                withdrawn.add(1);
+                withdrawn.add(count);
             }
             self.request_growth(kind, len);
         }
     }
 
-    /// The oldest message that may be evicted for a block of `len` bytes, if that can help.
-    fn next_to_evict(
+    /// The position up to which messages may be evicted for a block of `len` bytes, if that can help.
+    fn end_of_eviction(
         &mut self,
         (kind, len): (PoolKind, usize),
         eviction: Eviction,
@@ -171,11 +177,12 @@ impl SendQueue {
             (true, true) => frees((pool.used() + len).saturating_sub(pool.size())),
             // Emptied segments can be given back, to make one that is large enough.
             (false, false) if may_grow && pool.can_shrink() => {
-                frees((pool.used() + len).saturating_sub(pool.limit()))
+                let kept = self.writer.unevictable(end).filter_map(|blocks| blocks.body.as_ref());
+                pool.could_grow_by_shrinking(len, kept.map(|body| body.block.offset() as u64))
             }
             (false, _) => false,
         };
-        evictable().next().filter(|_| helps).map(|(position, _)| position)
+        (helps && evictable().next().is_some()).then_some(end)
     }
 
     /// Finds room for a copy, which must not wait for the pool to grow.

@@ -1,6 +1,6 @@
 //! What one queue's links and segments need, and no message does.
 
-use std::{os::fd::OwnedFd, sync::Arc};
+use std::{os::fd::OwnedFd, sync::Arc, time::Instant};
 
 use super::{
     memory::Memory,
@@ -44,6 +44,7 @@ pub(super) struct Table {
     pub(super) planned: Vec<(PoolKind, Extent)>,
     /// How many segments have been removed, of which readers are told.
     pub(super) removals: u64,
+    pub(super) last_removal: Option<Instant>,
     /// Changes whenever offsets come free: see [`Mapper::create`].
     pub(super) generation: u64,
     /// The nodes of the latest links, whether or not those have ended.
@@ -133,6 +134,11 @@ impl Setup {
         self.connections().iter().for_each(|connection| connection.flush_now());
     }
 
+    /// Whether some reader's node has yet to read what it was sent, as when it is stopped.
+    pub(super) fn has_unread_frames(&self) -> bool {
+        self.connections().iter().any(|connection| connection.has_unread())
+    }
+
     fn connections(&self) -> Vec<Arc<Connection>> {
         self.table.lock().links.iter().map(|link| link.connection.clone()).collect()
     }
@@ -147,9 +153,14 @@ impl Table {
 }
 
 impl LinkEnd {
+    /// Whether the link only stands for loans that have outlived their subscriber.
+    pub(super) fn has_left(&self) -> bool {
+        self.page.cursor() == Page::LEFT
+    }
+
     /// Queues a segment, unless this receiver has no use for it.
     pub(super) fn queue_segment(&self, Segment { kind, extent, fd, .. }: &Segment) {
-        if self.wants_bodies || *kind == PoolKind::Metadata {
+        if (self.wants_bodies || *kind == PoolKind::Metadata) && !self.has_left() {
             let frame = Frame::Segment { link: self.id, pool: *kind, extent: *extent };
             self.connection.queue(&frame, fd.clone());
         }

@@ -83,13 +83,12 @@ impl Waker {
 
     /// To be called after the ring has changed, and without the sender's lock.
     #[inline(always)]
-    pub(super) fn wake(&self) {
-        let changed = Changed::now();
-        if self.sleepers.need_waking(&changed) {
+    pub(super) fn wake(&self, changed: &Changed) {
+        if self.sleepers.need_waking(changed) {
             self.event.notify();
         }
         if self.has_own_events.load(Relaxed) {
-            self.wake_own_events(&changed);
+            self.wake_own_events(changed);
         }
     }
 

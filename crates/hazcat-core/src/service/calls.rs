@@ -92,7 +92,7 @@ impl<R: Kind + ?Sized, D> Calls<R, D> {
             requests,
             _publisher,
             table,
-            origin: Origin::here(),
+            origin: links.origin,
             spin: settings.spin,
             responses: Mutex::new(responses),
             is_awaited: AtomicBool::new(false),

@@ -4,6 +4,7 @@ use std::{
     any::Any,
     fmt,
     os::fd::OwnedFd,
+    panic::RefUnwindSafe,
     sync::{Arc, Mutex},
 };
 
@@ -38,6 +39,9 @@ impl RequestLink {
         self.0.send(&Frame::Unanswered { link: self.1, sequence }, []);
     }
 }
+
+// No user code can unwind through a change to a publisher, and a session has a mutex.
+impl<R: Kind + ?Sized, D> RefUnwindSafe for Caller<R, D> {}
 
 impl<R: Kind + ?Sized, D> Caller<R, D> {
     pub(super) fn new(responses: Publisher<R, D>, requests: Option<RequestLink>) -> Arc<Self> {
@@ -113,7 +117,7 @@ impl<R: Kind + ?Sized, D> Reply<R, D> {
 
 impl<R: Kind + ?Sized> Reply<R> {
     /// Like [`send`](Self::send), with a descriptor that a client on the host can
-    /// [take](Loan::take_descriptor) from the response.
+    /// [take](crate::Loan::take_descriptor) from the response.
     ///
     /// # Errors
     ///

@@ -247,6 +247,11 @@ impl Connection {
         self.unsent.load(Relaxed) == 0
     }
 
+    /// Whether the peer has yet to read some packet.
+    pub(crate) fn has_unread(&self) -> bool {
+        !self.is_flushed() || self.socket().is_some_and(|socket| socket.has_unread())
+    }
+
     /// Whether the socket has had no room for some packet that is still waiting.
     pub(crate) fn is_congested(&self) -> bool {
         self.is_congested.load(Relaxed)

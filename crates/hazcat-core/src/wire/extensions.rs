@@ -13,7 +13,7 @@ use crate::wire;
 pub(super) enum Tag {
     Features = 0,
     RosDomain = 1,
-    RequiredTag = 2,
+    Requirement = 2,
     SleepCount = 3,
     Removals = 4,
     NeverWaits = 5,

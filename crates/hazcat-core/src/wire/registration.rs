@@ -51,14 +51,14 @@ impl RegistrationExtensions {
         Extensions::default()
             .with(Tag::Features, Some(self.features).filter(|&it| it != Features::NONE))
             .with(Tag::RosDomain, self.ros_domain)
-            .with(Tag::RequiredTag, self.required_tag.as_ref())
+            .with(Tag::Requirement, self.required_tag.as_ref())
     }
 
     pub(super) fn read(list: &Extensions) -> Self {
         Self {
             features: list.get(Tag::Features).unwrap_or_default(),
             ros_domain: list.get(Tag::RosDomain),
-            required_tag: list.get(Tag::RequiredTag),
+            required_tag: list.get(Tag::Requirement),
         }
     }
 }

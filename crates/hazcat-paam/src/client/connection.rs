@@ -136,6 +136,8 @@ impl Connection {
                 }
             }
             Err(Error::NoServer { .. }) => Some(Err(self.end_reason().into())),
+            // Its node sends nothing more, so the server treats it as it does a dead client.
+            Err(error @ Error::ShutDown) => Some(Err(error.to_string())),
             Err(_) => None,
         }
     }

@@ -156,6 +156,7 @@ impl Dispatcher {
                 match next {
                     Ok(Some((request, reply))) => self.take(&request, reply),
                     Ok(None) => break,
+                    Err(Error::ShutDown) => return Ok(()),
                     Err(error) => {
                         tracing::warn!(%error, "a request could not be taken");
                         break;

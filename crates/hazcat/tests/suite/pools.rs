@@ -10,7 +10,7 @@ use std::{
 };
 
 use hazcat::{
-    Domain, Host, Kind, Node, Publisher, Role, Subscriber, conformance::Subject, sim::Sim,
+    Domain, Error, Host, Kind, Node, Publisher, Role, Subscriber, conformance::Subject, sim::Sim,
 };
 
 use crate::{
@@ -248,6 +248,62 @@ fn empty_segments_make_room_for_a_larger_upload() {
 #[test]
 fn empty_segments_make_room_for_a_larger_download() {
     messages_grow_up_to_the_limit(&Sim::new(0).unwrap(), &Host);
+}
+
+#[test]
+fn a_device_with_no_more_memory_than_the_pools_limit_suffices() {
+    let small = || Sim::builder(0).memory(16 * MIB).build().unwrap();
+    messages_grow_up_to_the_limit(&small(), &Host);
+    messages_grow_up_to_the_limit(&Host, &small());
+}
+
+#[test]
+fn the_segment_of_one_large_message_is_given_back() {
+    let world = World::new();
+    let mut output = world.node("writer").publisher("/t").build().unwrap();
+    send_blank(&mut output, 1, 64);
+    send_blank(&mut output, 1, 8 * MIB);
+    send_blank(&mut output, 1, 64);
+    eventually("it is given back", || pool_size(&output) < MIB);
+}
+
+#[test]
+fn a_loan_that_cannot_succeed_evicts_nothing() {
+    let world = World::new();
+    let node = world.node("node");
+    let mut output = node.publisher("/t").pool_limit(16 * MIB).reserve(8 * MIB).build().unwrap();
+    let mut input = node.subscriber::<[u8]>("/t").build().unwrap();
+    send_blank(&mut output, 6, 1024);
+    let _pins_the_segment = next(&mut input);
+    assert!(matches!(output.loan_slice(12 * MIB), Err(Error::PoolFull { .. })));
+    read_all(&mut input, 6);
+    assert_eq!(input.missed(), 0);
+}
+
+#[test]
+fn a_loan_that_outlives_its_subscriber_keeps_no_later_segment() {
+    let world = World::new();
+    let keeper = world.role(|line| {
+        let node = world.node("keeper");
+        let mut input = node.subscriber::<[u8]>("/t").build().unwrap();
+        let _kept = next(&mut input);
+        drop(input);
+        let descriptors = || fs::read_dir("/proc/self/fd").unwrap().count();
+        let before = descriptors();
+        line.say("left");
+        line.hear();
+        // This link comes over the same connection, behind any segments.
+        next(&mut node.subscriber::<[u8]>("/t").build().unwrap());
+        eventually("none is kept", || descriptors() <= before);
+    });
+    let output = world.node("writer").publisher("/t").pool_limit(4 * MIB).history(1);
+    let mut output = output.build().unwrap();
+    send_blank(&mut output, 1, 64);
+    let mut keeper = keeper.spawn();
+    keeper.line.expect("left");
+    (0..20).for_each(|step| send_blank(&mut output, 1, 2 * MIB + step * 4096));
+    keeper.line.say("count");
+    keeper.finish();
 }
 
 #[test]

@@ -10,11 +10,16 @@ use std::{
 };
 
 use hazcat::{
-    Error, Host, Publisher, Result, Subscriber, WaitSet, conformance::Subject, sim::Sim, threads,
+    Error, Host, Node, Publisher, Result, Subscriber, WaitSet,
+    conformance::Subject,
+    paam::{self, LaunchConfig, Sequential, Served},
+    sim::Sim,
+    threads,
 };
 use rustix::process::{Resource, Rlimit, setrlimit};
 
 use crate::{
+    gate::Gate,
     harness::{TIMEOUT, World, eventually, in_time, next, send, spawn_until_asleep},
     user::{ORDINARY, User},
 };
@@ -285,9 +290,87 @@ fn a_shutdown_keeps_its_time_out_when_a_kernel_does_not_end() {
         let (open, gate) = mpsc::channel::<()>();
         device.stream().run(move || _ = gate.recv()).unwrap();
         send(&device, &mut output, b"stuck");
-        assert!(threads::shutdown(Duration::from_millis(10)).is_err());
+        let mut silent = world.node("other").subscriber::<u64>("/silent").build().unwrap();
+        thread::scope(|scope| {
+            let waiter = spawn_until_asleep(scope, || in_time(|| silent.recv_timeout(TIMEOUT)));
+            assert!(threads::shutdown(Duration::from_millis(10)).is_err());
+            assert_shut_down(waiter.join().unwrap());
+        });
         drop(open);
         threads::shutdown(TIMEOUT).unwrap();
         await_no_threads();
+    });
+}
+
+#[test]
+fn peers_see_the_end_of_endpoints_that_were_shut_down_and_not_dropped() {
+    let world = World::new();
+    let peer = world.role(|line| {
+        let node = world.node("peer");
+        let _server = node.server::<u64, u64>("/service").build().unwrap();
+        let _input = node.subscriber::<[u8]>("/t").lossless().depth(1).build().unwrap();
+        line.say("ready");
+        line.hear();
+        threads::shutdown(TIMEOUT).unwrap();
+        line.hear();
+    });
+    let node = world.node("node");
+    let client = node.client::<u64, u64>("/service").build().unwrap();
+    let mut output = node.publisher("/t").lossless(TIMEOUT).build().unwrap();
+    let mut peer = peer.spawn();
+    peer.line.expect("ready");
+    let mut call = client.send(client.loan().unwrap()).unwrap();
+    peer.line.say("shut down");
+    assert!(matches!(in_time(|| call.wait(TIMEOUT)), Err(Error::NoServer { .. })));
+    (0..3).for_each(|_| send(&Host, &mut output, b"unread"));
+}
+
+#[test]
+fn a_node_that_is_built_during_a_shutdown_either_works_or_says_so() {
+    in_child(|world| {
+        for round in 0..100 {
+            let built = thread::scope(|scope| {
+                let builder = Node::builder("n").directory(world.directory());
+                let builder = scope.spawn(|| builder.build());
+                thread::sleep(Duration::from_micros(5 * round));
+                threads::shutdown(TIMEOUT).unwrap();
+                builder.join().unwrap()
+            });
+            match built.and_then(|node| node.publisher("/t").history(1).build()) {
+                Ok(mut output) => {
+                    send(&Host, &mut output, b"alive");
+                    next(&mut world.node("reader").subscriber::<[u8]>("/t").build().unwrap());
+                }
+                failed => assert_shut_down(failed),
+            }
+        }
+    });
+}
+
+#[test]
+fn a_shutdown_ends_an_accelerator_server_and_its_clients_pending_launch() {
+    in_child(|world| {
+        let (node, kernel) = (world.node("node"), Gate::default());
+        let to_pass = kernel.clone();
+        let cpu = Sequential::new(0).unwrap().operation("wait", move |_| to_pass.pass());
+        let server = paam::Server::builder(&node).accelerator("cpu", cpu).start().unwrap();
+        let served = Served::builder(&node).connect().unwrap();
+        let wait = served.operation("wait").unwrap();
+        let mut output = node.publisher::<[u8]>("/t").domain(&served).build().unwrap();
+        let mut loan = output.loan_slice(1).unwrap();
+        kernel.while_shut(|| {
+            let mut launch = served.launch_builder(&wait);
+            launch = launch.arg(&mut loan);
+            // SAFETY: the operation touches no memory.
+            unsafe { launch.launch(LaunchConfig::for_num_elems(1)) }.unwrap();
+            output.publish(loan).unwrap();
+            kernel.await_arrival();
+            // The simulated device's own thread cannot end yet.
+            let _ = threads::shutdown(Duration::from_millis(10));
+            drop(output);
+        });
+        threads::shutdown(TIMEOUT).unwrap();
+        eventually("the server stops", || threads_named("hazcat-dispatch").is_empty());
+        drop(server);
     });
 }

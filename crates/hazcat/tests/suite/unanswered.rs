@@ -4,7 +4,10 @@ use std::{sync::mpsc, thread};
 
 use hazcat::{Call, Client, Domain, Error, Host, Server, sim::Sim};
 
-use crate::harness::{TIMEOUT, World, in_time, spawn_until_asleep};
+use crate::{
+    gate::Gate,
+    harness::{TIMEOUT, World, in_time, spawn_until_asleep},
+};
 
 const NAME: &str = "/service";
 
@@ -156,5 +159,22 @@ fn a_fault_of_the_servers_device_that_loses_the_request_ends_its_call() {
     device.fault();
     assert_ended_by(ask(&client), || {
         assert!(matches!(server.recv_timeout(TIMEOUT), Err(Error::Device { .. })));
+    });
+}
+
+#[test]
+fn a_client_that_leaves_holds_up_no_server_whose_response_waits_for_a_device() {
+    let (world, device) = (World::new(), Sim::new(0).unwrap());
+    let (client, mut server) = ends(&world, &device, &device);
+    let call = ask(&client);
+    let (_, reply) = server.recv_timeout(TIMEOUT).unwrap().unwrap();
+    let response = reply.loan().unwrap();
+    drop((call, client));
+    let kernel = Gate::default();
+    kernel.while_shut(|| {
+        let kernel = kernel.clone();
+        device.stream().run(move || kernel.pass()).unwrap();
+        reply.send(response).unwrap();
+        drop(server);
     });
 }

@@ -74,14 +74,13 @@ mod tuple {
 
     pub trait Inputs {
         type Parts;
-        type Inputs;
-        fn into_inputs(self) -> Self::Inputs;
-        fn each(inputs: &Self::Inputs) -> impl Iterator<Item = &dyn AnyInput>;
-        fn with<R>(
-            inputs: &mut Self::Inputs,
-            work: impl FnOnce(&mut [&mut dyn AnyInput]) -> R,
-        ) -> R;
-        fn take_parts(inputs: &mut Self::Inputs) -> Option<Self::Parts>;
+        /// An `Input` for each. Released programs can name it in a bound, so the name stays.
+        type Lanes;
+        fn into_inputs(self) -> Self::Lanes;
+        fn each(inputs: &Self::Lanes) -> impl Iterator<Item = &dyn AnyInput>;
+        fn with<R>(inputs: &mut Self::Lanes, work: impl FnOnce(&mut [&mut dyn AnyInput]) -> R)
+        -> R;
+        fn take_parts(inputs: &mut Self::Lanes) -> Option<Self::Parts>;
     }
 }
 
@@ -98,24 +97,24 @@ macro_rules! tuples {
 
         impl<$($T: Kind + ?Sized, $D: 'static),*> tuple::Inputs for ($(Subscriber<$T, $D>),*) {
             type Parts = ($(Loan<$T, $D>),*);
-            type Inputs = ($(Input<$T, $D>),*);
+            type Lanes = ($(Input<$T, $D>),*);
 
-            fn into_inputs(self) -> Self::Inputs {
+            fn into_inputs(self) -> Self::Lanes {
                 ($(Input::new(self.$index)),*)
             }
 
-            fn each(inputs: &Self::Inputs) -> impl Iterator<Item = &dyn AnyInput> {
+            fn each(inputs: &Self::Lanes) -> impl Iterator<Item = &dyn AnyInput> {
                 [$(&inputs.$index as &dyn AnyInput),*].into_iter()
             }
 
             fn with<R>(
-                inputs: &mut Self::Inputs,
+                inputs: &mut Self::Lanes,
                 work: impl FnOnce(&mut [&mut dyn AnyInput]) -> R,
             ) -> R {
                 work(&mut [$(&mut inputs.$index),*])
             }
 
-            fn take_parts(inputs: &mut Self::Inputs) -> Option<Self::Parts> {
+            fn take_parts(inputs: &mut Self::Lanes) -> Option<Self::Parts> {
                 Some(($(inputs.$index.take_part()?),*))
             }
         }
@@ -227,7 +226,7 @@ impl<S: Subscribers> Synchronizer<S> {
 }
 
 struct Matcher<S: Subscribers> {
-    inputs: S::Inputs,
+    inputs: S::Lanes,
     /// In nanoseconds.
     tolerance: u64,
     /// An epoll instance that is readable while any input's descriptor is.
@@ -253,6 +252,8 @@ impl<S: Subscribers> sealed::Waitable for Matcher<S> {
                 return advance(inputs, self.tolerance);
             }
             inputs.iter().for_each(|input| input.clear());
+            // Again, since that may have cleared the wake-up of a shutdown.
+            inputs.iter().try_for_each(|input| input.check())?;
             let found = announce_and_look(
                 inputs,
                 |inputs| inputs.iter().map(|input| input.changes()).sum(),
