@@ -252,7 +252,7 @@ impl Router {
             Some((errno, _)) => self.report_shortage("send to a peer", errno),
         }
         let mut buffer = mem::take(&mut *self.spare_buffer.lock());
-        buffer.resize(wire::MAX_PACKET, 0);
+        wire::make_room_for_packet(&mut buffer);
         self.read(connection, &mut buffer);
         mem::swap(&mut buffer, &mut self.spare_buffer.lock());
     }

@@ -11,7 +11,9 @@ use std::{
 
 use rustix::io::Errno;
 
-use super::{Arrivals, Connection, Features, Frame, Greeting, LinkId, LinkOffer, MAX_PACKET};
+use super::{
+    Arrivals, Connection, Features, Frame, Greeting, LinkId, LinkOffer, make_room_for_packet,
+};
 use crate::{
     Error, Result,
     os::{lock, socket::Received, try_lock},
@@ -103,7 +105,7 @@ impl Connection {
             if progress != Progress::Read || has_come() {
                 break;
             }
-            buffer.resize(MAX_PACKET, 0);
+            make_room_for_packet(&mut buffer);
             progress = self.read_packet(&mut inbound, &mut buffer);
         }
         drop(inbound);

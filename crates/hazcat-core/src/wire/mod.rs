@@ -33,6 +33,13 @@ pub(crate) const VERSION: u32 = 1;
 /// Room for the longest layout, with names and refusals beside it.
 pub(crate) const MAX_PACKET: usize = 2 * limits::INFO;
 
+/// Unlike `resize`, this touches no page, so the buffer takes only the memory that packets fill.
+pub(crate) fn make_room_for_packet(buffer: &mut Vec<u8>) {
+    if buffer.len() < MAX_PACKET {
+        *buffer = vec![0; MAX_PACKET];
+    }
+}
+
 const MAGIC: &[u8; 8] = b"hazcat\r\n";
 
 /// The magic, the version (4 bytes) and the node's identity (8), little-endian, then its name.
