@@ -62,7 +62,7 @@ impl<'a> Array<'a> {
     pub(crate) fn read(from: &mut Reader<'a>, size: usize) -> Result<Self> {
         let dimensions = (0..from.count()?)
             .map(|_| from.bytes().and_then(|_label| Ok((from.count()?, from.count()?))))
-            .collect::<Result<_>>()?;
+            .collect::<Result<_, _>>()?;
         let (offset, count) = (from.count()?, from.count()?);
         let values = from.values(count, size)?.get(offset * size..).ok_or_else(|| {
             Error::invalid(format!("the array's offset is {offset}, but it has {count} values"))

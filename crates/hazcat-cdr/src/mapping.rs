@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use hazcat_core::{
     DataType, Error, Header, Image, Info, Kind, Loan, LoanMut, MessageType, Number, PointCloud2,
-    Publisher, Result, Tensor, TensorInfo, Untyped,
+    Publisher, Result, Tensor, TensorInfo, Untyped, schema::Schema,
 };
 
 use crate::{
@@ -94,7 +94,10 @@ enum Form {
     Tensor(DataType),
     Slice(DataType),
     Number(DataType),
-    Serialized,
+    /// A record that has a header fills Hazcat's own.
+    Serialized {
+        has_header: bool,
+    },
     WholeTensor,
     Generated(Box<Generated>),
 }
@@ -107,7 +110,8 @@ impl Mapping {
     /// If there is none.
     pub fn new(hazcat: &MessageType, ros_type: &str) -> Result<Self> {
         let mut all = Self::built_in().chain([Self::serialized(ros_type)]);
-        all.find(|known| known.hazcat == *hazcat && known.ros == ros_type).ok_or_else(|| {
+        let found = all.find(|known| known.hazcat == *hazcat && known.ros == ros_type);
+        found.map(|found| found.described_as(hazcat)).ok_or_else(|| {
             Error::invalid(format!(
                 "ROS's {} does not map to {hazcat}; give one side the other's type",
                 ros_type.escape_debug()
@@ -126,7 +130,7 @@ impl Mapping {
             Some(Self { form: Form::Tensor(_), .. }) => {
                 Err(Error::invalid("a tensor's ROS type depends on its data type; give that"))
             }
-            Some(mapping) => Ok(mapping),
+            Some(mapping) => Ok(mapping.described_as(hazcat)),
             None => Err(Error::invalid(format!("ROS has no type for {hazcat}"))),
         }
     }
@@ -153,13 +157,22 @@ impl Mapping {
         own.unwrap_or_else(|| Self::serialized(ros_type))
     }
 
+    /// Like [`of_ros`](Self::of_ros), but what stays serialised is a record, with this schema.
+    pub fn of_schema(schema: &Schema) -> Self {
+        Self::of_ros(&schema.root().name).described_as(&schema.message_type())
+    }
+
     /// The mapping for a recording, which any type has and which keeps stamps and frame ids.
-    /// Images, clouds and serialised types are ROS's own, and most others are
+    /// Images, clouds and serialised types are ROS's own. So is a number that announces a schema,
+    /// since it stands for a type such as `std_msgs/msg/Int32`. Most others are
     /// [generated](Self::generated).
     pub fn for_recording(hazcat: &MessageType) -> Self {
         let hazcat = hazcat.clone();
         match Self::of_hazcat(&hazcat) {
-            Ok(own @ Self { form: Form::Image | Form::Cloud | Form::Serialized, .. }) => {
+            Ok(own @ Self { form: Form::Image | Form::Cloud | Form::Serialized { .. }, .. }) => {
+                Self { hazcat, ..own }
+            }
+            Ok(own @ Self { form: Form::Number(_), .. }) if hazcat.schema().is_some() => {
                 Self { hazcat, ..own }
             }
             _ if hazcat == Tensor::message_type() => {
@@ -190,14 +203,24 @@ impl Mapping {
             }
             Form::WholeTensor => schema::TENSOR.to_owned() + &schema::header(),
             Form::Generated(generated) => generated.define(&self.hazcat).1,
-            Form::Serialized => return self.hazcat.schema().map(|(of, text)| (of, text.into())),
-            Form::Tensor(_) | Form::Slice(_) | Form::Number(_) => return None,
+            Form::Serialized { .. } | Form::Number(_) => {
+                return self.hazcat.schema().map(|(of, text)| (of, text.into()));
+            }
+            Form::Tensor(_) | Form::Slice(_) => return None,
         };
         Some(("ros2msg", text))
     }
 
     fn serialized(ros_type: &str) -> Self {
-        Self { hazcat: serialized_type(ros_type), ros: ros_type.into(), form: Form::Serialized }
+        let form = Form::Serialized { has_header: false };
+        Self { hazcat: serialized_type(ros_type), ros: ros_type.into(), form }
+    }
+
+    /// The same with the schema of `hazcat`, which is its own type, if that is serialised.
+    fn described_as(self, hazcat: &MessageType) -> Self {
+        let Form::Serialized { .. } = self.form else { return self };
+        let has_header = Schema::of(hazcat).is_some_and(|it| it.is_ok_and(|it| it.has_header()));
+        Self { hazcat: hazcat.clone(), form: Form::Serialized { has_header }, ..self }
     }
 
     fn built_in() -> impl Iterator<Item = Self> {
@@ -276,7 +299,7 @@ impl Mapping {
             }
             Form::Slice(data_type) => array::write_slice(data_type.size(), body, &mut writer)?,
             Form::Number(data_type) => writer.aligned(data_type.size()).extend_from_slice(body),
-            Form::Serialized => body.clone_into(out),
+            Form::Serialized { .. } => body.clone_into(out),
             Form::WholeTensor => {
                 writer.header(message.header())?;
                 generated::write_tensor(&Info::decode(info)?, body, &mut writer)?;
@@ -313,20 +336,23 @@ impl Mapping {
     /// If it is not valid.
     pub fn read<'a>(&self, cdr: &'a [u8]) -> Result<Parts<'a>> {
         let (mut header, mut info) = (Header::default(), Vec::new());
-        if self.form == Form::Serialized {
+        if let Form::Serialized { has_header } = self.form {
+            if has_header {
+                Reader::copy_header(cdr, &mut header);
+            }
             return Ok(Parts { header, info, body: cdr.into() });
         }
         let mut from = Reader::new(cdr)?;
         // The body, and the size of the values in it that have the message's byte order.
         let (body, size) = match self.form {
             Form::Image => {
-                header = from.header()?;
+                from.header(&mut header)?;
                 let (image, body) = image::read(&mut from)?;
                 image.encode(&mut info);
                 (body, 1)
             }
             Form::Cloud => {
-                header = from.header()?;
+                from.header(&mut header)?;
                 let (cloud, body) = cloud::read(&mut from)?;
                 cloud.encode(&mut info);
                 (body, 1)
@@ -339,18 +365,18 @@ impl Mapping {
             Form::Slice(data_type) => {
                 (Array::read(&mut from, data_type.size())?.values, data_type.size())
             }
-            Form::Number(_) | Form::Serialized => {
+            Form::Number(_) | Form::Serialized { .. } => {
                 let size = self.hazcat.element_size();
                 (from.values(1, size)?, size)
             }
             Form::WholeTensor => {
-                header = from.header()?;
+                from.header(&mut header)?;
                 let body;
                 (info, body) = generated::read_tensor(&mut from)?;
                 (body, 1)
             }
             Form::Generated(ref generated) => {
-                let header = from.header()?;
+                from.header(&mut header)?;
                 let (info, body) = generated.read(&mut from)?;
                 return Ok(Parts { header, info, body: body.into() });
             }

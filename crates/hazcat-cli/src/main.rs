@@ -2,7 +2,9 @@
 
 mod admit;
 mod bag;
+mod call;
 mod completions;
+mod definition;
 mod doctor;
 mod echo;
 mod graph;
@@ -20,6 +22,7 @@ mod record;
 mod serve;
 mod top;
 mod topics;
+mod values;
 
 use std::process::ExitCode;
 
@@ -42,6 +45,8 @@ enum Command {
     Info(info::Args),
     Echo(echo::Args),
     Pub(publish::Args),
+    Call(call::Args),
+    Type(definition::Args),
     Hz(hz::Args),
     Top(top::Args),
     Graph(graph::Args),
@@ -59,6 +64,8 @@ fn main() -> ExitCode {
         Command::Info(args) => args.run(),
         Command::Echo(args) => args.run(),
         Command::Pub(args) => args.run(),
+        Command::Call(args) => args.run(),
+        Command::Type(args) => args.run(),
         Command::Hz(args) => args.run(),
         Command::Top(args) => args.run(),
         Command::Graph(args) => args.run(),

@@ -8,7 +8,8 @@ use std::{
 
 use anyhow::Result;
 use hazcat::{
-    Error, Header, LoanMut, MessageType, Node, Publisher, Untyped, Watcher, cuda::Cuda, sim::Sim,
+    Error, Header, LoanMut, MessageType, Node, Publisher, Survey, Untyped, Watcher, cuda::Cuda,
+    sim::Sim,
 };
 
 use crate::{interrupt::Interrupt, topics::MONITOR};
@@ -79,6 +80,11 @@ impl Options {
 }
 
 impl Stage {
+    /// The endpoints that are there now. No node is asked, so a stopped one causes no wait.
+    pub fn survey(&self) -> hazcat::Result<Survey> {
+        self.node.watch()?.survey()
+    }
+
     /// It waits for subscribers that ask for lossless delivery.
     pub fn outlet(&self, topic: &str, message_type: &MessageType) -> hazcat::Result<Outlet> {
         let builder = self.node.publisher(topic).message_type(message_type.clone()).lossless(BEAT);

@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, fs::File, path::PathBuf, time::Instant};
 
 use anyhow::{Context, Result, ensure};
-use hazcat::{Error, Header, Kind, MessageType};
+use hazcat::{Error, Header, Kind, MessageType, Survey};
 use hazcat_cdr::Mapping;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde_json::json;
@@ -14,6 +14,7 @@ use crate::{
     options,
     outlet::{self, Outlet, Stage},
     output::{self, notice, plural},
+    topics,
 };
 
 /// Replay an MCAP recording or a ROS 2 bag, with its timing
@@ -67,8 +68,8 @@ impl Args {
     pub fn run(self) -> Result<()> {
         let context = || format!("cannot play {:?}", self.file);
         let (file, contents) = Contents::open(&self.file).with_context(context)?;
-        let tracks = self.tracks(&contents).with_context(context)?;
         let (interrupt, stage) = (Interrupt::catch()?, self.outlet.open("hazcat_play")?);
+        let tracks = self.tracks(&contents, &stage.survey()?).with_context(context)?;
         let mut player = Player { stage, interrupt, tracks, voices: BTreeMap::new() };
         player.advertise(&contents)?;
 
@@ -79,7 +80,7 @@ impl Args {
         self.report(&player.voices, contents.is_cut)
     }
 
-    fn tracks(&self, contents: &Contents) -> Result<BTreeMap<u16, Track>> {
+    fn tracks(&self, contents: &Contents, survey: &Survey) -> Result<BTreeMap<u16, Track>> {
         let (mut tracks, mut known) = (BTreeMap::new(), Vec::new());
         for (&id, channel) in &contents.channels {
             let Ok(topic) = options::topic(&channel.topic);
@@ -87,7 +88,9 @@ impl Args {
             if !self.topics.is_empty() && !self.topics.contains(&topic) {
                 continue;
             }
-            let mapping = channel::mapping(channel, contents.schemas.get(&channel.schema_id))
+            let (schema, in_use) =
+                (contents.schemas.get(&channel.schema_id), topics::type_of(survey, &topic));
+            let mapping = channel::mapping(channel, schema, in_use.as_ref())
                 .with_context(|| format!("{topic:?}"))?;
             let message_type = mapping.as_ref().map(|it| it.message_type().clone());
             let message_type = message_type.unwrap_or_else(|| {
@@ -192,7 +195,9 @@ impl Player {
                 return Ok(());
             }
         };
-        voice.outlet.take_if(|(_, known)| known != message_type);
+        voice.outlet.take_if(|(_, known)| {
+            (&*known, known.schema()) != (message_type, message_type.schema())
+        });
         let (outlet, _) = match &mut voice.outlet {
             Some(outlet) => outlet,
             none => none.insert((self.stage.outlet(topic, message_type)?, message_type.clone())),

@@ -1,8 +1,9 @@
 //! A survey, arranged by topic.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, time::Instant};
 
 use hazcat::{DomainId, EndpointStatus, MessageType, Node, NodeStatus, Role, Survey};
+use rustix::event::{PollFd, PollFlags, poll};
 use serde_json::{Value, json};
 
 /// Marks the subscribers that `top` makes on every topic, which are nobody's audience.
@@ -26,6 +27,29 @@ pub fn survey(node: &Node) -> hazcat::Result<Survey> {
     let mut survey = node.survey()?;
     survey.nodes.retain(|other| meet(node.ros_domain(), other.ros_domain));
     Ok(survey)
+}
+
+/// Looks at each survey, as endpoints come and go, until `find` finds something or the time is up.
+pub fn watch_until<T>(
+    node: &Node,
+    end: Instant,
+    find: impl Fn(&Survey) -> Option<T>,
+) -> anyhow::Result<Option<T>> {
+    let mut watcher = node.watch()?;
+    loop {
+        let (found, left) = (find(&watcher.survey()?), end - Instant::now());
+        if found.is_some() || left.is_zero() {
+            return Ok(found);
+        }
+        // After a signal it just looks again.
+        let _ = poll(&mut [PollFd::new(&watcher, PollFlags::IN)], Some(&left.try_into()?));
+    }
+}
+
+/// The type that a topic's endpoints have, with a schema if one of them has that.
+pub fn type_of(survey: &Survey, topic: &str) -> Option<MessageType> {
+    let types = survey.endpoints(topic).filter_map(|(_, endpoint)| endpoint.message_type.as_ref());
+    types.max_by_key(|it| it.schema().is_some()).cloned()
 }
 
 /// Whether it is the inner workings of a service or a bridge.

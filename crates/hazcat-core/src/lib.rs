@@ -1,8 +1,8 @@
 //! The heart of Hazcat: domains, pools, loans and topics. Applications use it through the `hazcat`
 //! crate; a crate that adds a memory domain depends on it directly.
 //!
-//! Imports point one way: `control` and `lending`, `service`, `interop`, `api`, `node`, `upload`,
-//! then `send` and `recv`, then `wire`, then `queue`, `pool` and `message`, then `domain`, then
+//! Imports point one way: `control` and `lending`, `service`, `interop`, `record`, `api`, `node`, `upload`,
+//! then `send` and `recv`, then `wire`, then `queue`, `pool`, `schema` and `message`, then `domain`, then
 //! `wait` and `handoff`, then `os`. `docs/design.md` in the repository has a glossary, and explains
 //! how they work together.
 
@@ -28,7 +28,9 @@ mod node;
 mod os;
 mod pool;
 mod queue;
+mod record;
 mod recv;
+pub mod schema;
 mod send;
 mod service;
 pub mod sim;
@@ -44,6 +46,8 @@ mod wire;
 
 #[cfg(feature = "cudarc")]
 pub use interop::cudarc::CudaDomain;
+#[doc(hidden)]
+pub use record::internal as __internal;
 pub use {
     api::{
         InfoOnly, Loan, LoanMut, PublishError, Publisher, PublisherBuilder, Subscriber,
@@ -60,6 +64,7 @@ pub use {
     node::{Node, NodeBuilder, Watcher},
     os::monotonic_now,
     pool::{Allocator, Block, RingAllocator, TlsfAllocator},
+    record::{Field, Record, Sendable, Sequence, View, WideString},
     service::{Call, Client, ClientBuilder, Reply, Server, ServerBuilder},
     status::{Copies, EndpointStatus, Missed, NodeStatus, Refusal, Role, Survey},
     tags::Tags,

@@ -20,6 +20,10 @@ pub const NAME: usize = 255;
 pub const SERVICE_NAME: usize = 224;
 /// Bytes of encoded info in one message, and of text in a type's layout.
 pub const INFO: usize = 64 * 1024;
+/// Levels of records within a record, itself included.
+pub const NESTING: usize = 32;
+/// Bytes in a record whose strings and sequences are all empty.
+pub const EMPTY_RECORD: usize = 1 << 30;
 /// Bytes in a sample of a [control loop](crate::control).
 pub const SAMPLE: usize = 4096;
 /// The alignment of a message type, in bytes.

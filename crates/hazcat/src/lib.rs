@@ -84,6 +84,7 @@
 //! | Depth, history, lossless delivery, pools | [`PublisherBuilder`], [`SubscriberBuilder`] |
 //! | Ways to wait | [`Subscriber`], [`WaitSet`] |
 //! | Kinds of message | [`Message`](derive@Message), [`Image`], [`PointCloud2`], [`Tensor`], [`Kind`], [`Untyped`] |
+//! | Strings, vectors and ROS types | [`Record`](trait@Record), [`Publisher::send`], [`Loan::view`] |
 //! | Requests and responses | [`Server`], [`Client`] |
 //! | Several processes on one buffer | [`Lender`], [`Worker`] |
 //! | A control loop of microseconds | [`control`] |
@@ -99,15 +100,23 @@
 //! | `cuda` | The module `cuda`. It builds without a CUDA toolkit |
 //! | `mapped` | `cuda::Mapped`, GPU memory that the CPU writes directly |
 //! | `paam` | The module `paam`: the accelerator server and its `Served` domain |
+//! | `ros` | The module `ros`: the standard ROS 2 types as records. It needs no ROS |
 //! | `tokio` | `Subscriber::recv_async`, and subscribers as streams |
 //! | `half` | `half::f16` and `half::bf16` in messages and tensors |
 //! | `conformance` | The test suite for a [`Domain`] of your own |
 
 #![cfg_attr(docsrs, feature(doc_cfg))]
 
+// Derived code names this crate, here too.
+#[cfg(feature = "ros")]
+extern crate self as hazcat;
+
+#[cfg(feature = "ros")]
+pub mod ros;
+
 pub use hazcat_core::*;
 #[cfg(feature = "cuda")]
 pub use hazcat_cuda as cuda;
-pub use hazcat_derive::Message;
+pub use hazcat_derive::{Message, Record};
 #[cfg(feature = "paam")]
 pub use hazcat_paam as paam;

@@ -24,8 +24,13 @@ pub fn metadata(mapping: &Mapping) -> Result<BTreeMap<String, String>> {
     Ok(metadata)
 }
 
-/// `None` if its messages are not ROS 2's, and so are mere bytes.
-pub fn mapping(channel: &Channel, schema: Option<&Schema>) -> Result<Option<Mapping>> {
+/// `None` if its messages are not ROS 2's, and so are mere bytes. A ROS type becomes what the topic's
+/// endpoints have as their type, `in_use`, if it can.
+pub fn mapping(
+    channel: &Channel,
+    schema: Option<&Schema>,
+    in_use: Option<&MessageType>,
+) -> Result<Option<Mapping>> {
     let Some(schema) = schema.filter(|it| channel.message_encoding == "cdr" && !it.name.is_empty())
     else {
         return Ok(None);
@@ -41,15 +46,21 @@ pub fn mapping(channel: &Channel, schema: Option<&Schema>) -> Result<Option<Mapp
         let usual = Some(Mapping::for_recording(&own)).filter(|it| it.ros_type() == schema.name);
         return Ok(Some(usual.unwrap_or_else(|| Mapping::generated(&own))));
     }
-    let own = Mapping::of_ros(&schema.name);
-    if [Image::message_type(), PointCloud2::message_type()].contains(own.message_type()) {
-        return Ok(Some(own));
-    }
-    let bare = serialized_type(&schema.name);
+    let (own, bare) = (Mapping::of_ros(&schema.name), serialized_type(&schema.name));
+    let asked = in_use.and_then(|in_use| Mapping::new(in_use, &schema.name).ok());
+    // A number without a schema was recorded from a topic that had it serialised.
+    let is_bulk = [Image::message_type(), PointCloud2::message_type()].contains(own.message_type());
+    let chosen = asked.or((is_bulk || !schema.encoding.is_empty()).then(|| own.clone()));
+    let of = match chosen.filter(|it| *it.message_type() != bare) {
+        // A number keeps its schema, so that it is recorded again as the ROS type that it was.
+        Some(number) if number == own && !is_bulk => number.message_type().clone(),
+        Some(other) => return Ok(Some(other)),
+        None => bare,
+    };
     let text = String::from_utf8_lossy(&schema.data);
-    let described = bare.clone().with_schema(&schema.encoding, &text).unwrap_or_else(|error| {
+    let described = of.clone().with_schema(&schema.encoding, &text).unwrap_or_else(|error| {
         notice(format_args!("{:?} plays without its schema: {error}", channel.topic));
-        bare
+        of
     });
     Ok(Some(Mapping::for_recording(&described)))
 }

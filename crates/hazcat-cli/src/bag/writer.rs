@@ -9,7 +9,7 @@ use std::{
 
 use anyhow::{Context, Result, anyhow, ensure};
 use hazcat::{Loan, MessageType, Untyped};
-use hazcat_cdr::Mapping;
+use hazcat_cdr::{Catalog, Mapping};
 use mcap::{Compression, McapError, WriteOptions, records::MessageHeader};
 
 use super::{LARGEST, channel};
@@ -66,7 +66,13 @@ impl Writer {
             return Ok(index);
         }
         let mapping = if is_spare { Mapping::generated(of) } else { Mapping::for_recording(of) };
-        let (language, text) = mapping.schema().unwrap_or_else(|| {
+        // A number keeps its empty schema, by which `play` knows that it was serialised.
+        let installed = || {
+            let is_record = *Mapping::of_ros(of.name()).message_type() == *of;
+            let schema = Catalog::installed().schema(of.name()).ok().filter(|_| is_record)?;
+            Some(("ros2msg", schema.to_string()))
+        };
+        let (language, text) = mapping.schema().or_else(installed).unwrap_or_else(|| {
             notice(format_args!("{topic} has no schema, so readers will need its ROS package"));
             // As rosbag2 writes a type whose definition it cannot find.
             ("", String::new())

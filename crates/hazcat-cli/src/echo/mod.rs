@@ -1,19 +1,19 @@
 //! `hazcat echo`.
 
 mod body;
-mod ros;
-mod value;
+pub mod text;
 
 use std::{path::PathBuf, time::Duration};
 
 use anyhow::{Context, Result, ensure};
 use hazcat::{Image, Info, Kind, Loan, Node, Subscriber, Untyped};
+use hazcat_cdr::Value;
 
-use self::value::Value;
+use self::{
+    body::Decoder,
+    text::{Printer, SHOWN},
+};
 use crate::{options, output, picture};
-
-/// How many items of a list are shown to a person.
-const SHOWN: usize = 16;
 
 /// Print a topic's messages by their layout, wherever their bodies are
 #[derive(clap::Args)]
@@ -45,23 +45,27 @@ impl Args {
     pub fn run(self) -> Result<()> {
         let node = Node::new("hazcat_echo")?;
         let input = node.subscriber::<Untyped>(&self.topic).depth(64);
+        let decoder = &mut None;
         if self.info_only {
-            return self.each(input.info_only().build()?, |message| self.print(message, None));
+            let input = input.info_only().build()?;
+            return self.each(input, |message| self.print(decoder, message, None));
         }
         self.each(input.build()?, |message| {
-            let Some(file) = &self.save else { return self.print(message, Some(message.data())) };
+            let Some(file) = &self.save else {
+                return self.print(decoder, message, Some(message.data()));
+            };
             let found = message.message_type();
             ensure!(*found == Image::message_type(), "--save needs an image, and not {found}");
             picture::save(&Info::decode(message.info())?, message.data(), file)
                 .with_context(|| format!("cannot write {file:?}"))?;
-            self.print(message, None)
+            self.print(decoder, message, None)
         })
     }
 
     fn each<D>(
         &self,
         mut input: Subscriber<Untyped, D>,
-        show: impl Fn(&Loan<Untyped, D>) -> Result<()>,
+        mut show: impl FnMut(&Loan<Untyped, D>) -> Result<()>,
     ) -> Result<()> {
         let mut left = self.count.unwrap_or(if self.save.is_some() { 1 } else { u64::MAX });
         // Ctrl-C is not caught, so that it works even while a full pipe holds up the output.
@@ -90,20 +94,33 @@ impl Args {
         Ok(())
     }
 
-    fn print<D>(&self, message: &Loan<Untyped, D>, bytes: Option<&[u8]>) -> Result<()> {
-        let header = message.header();
+    /// `decoder` is kept from one message to the next.
+    fn print<D>(
+        &self,
+        decoder: &mut Option<Decoder>,
+        message: &Loan<Untyped, D>,
+        bytes: Option<&[u8]>,
+    ) -> Result<()> {
+        let (header, of) = (message.header(), message.message_type());
+        decoder.take_if(|decoder| !decoder.is_for(of));
+        let decoder = decoder.get_or_insert_with(|| Decoder::new(of));
         let mut fields = vec![
-            ("type", message.message_type().name().into()),
+            ("type", of.name().into()),
             ("sequence", header.sequence().into()),
             ("stamp", Value::Signed(header.stamp())),
             ("frame_id", header.frame_id().into()),
             ("bytes", (message.len() as u64).into()),
         ];
         let limit = if self.full || self.json { usize::MAX } else { SHOWN };
-        fields.extend(body::describe(message.message_type(), message.info(), bytes, limit));
-        match Value::record(fields) {
-            value if self.json => output::print_json(&value),
-            value => output::print(value.text(limit) + "---"),
+        let (more, left_out) = decoder.describe(message.info(), bytes, limit);
+        fields.extend(more);
+        if self.json {
+            return output::print_json(&Value::record(fields));
         }
+        let mut printer = Printer { limit, out: String::new() };
+        for (key, value) in &fields {
+            printer.field(key, value, if *key == "data" { left_out } else { 0 });
+        }
+        output::print(printer.out + "---")
     }
 }

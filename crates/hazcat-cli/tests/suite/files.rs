@@ -35,7 +35,7 @@ fn plain() -> WriteOptions {
 }
 
 fn time(message: Loan<Untyped>) -> u64 {
-    u64::from_le_bytes(message.data()[4..12].try_into().unwrap())
+    u64::from_le_bytes(message.data().try_into().unwrap())
 }
 
 /// What arrives on `/t`, and the notices.

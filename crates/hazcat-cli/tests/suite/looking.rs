@@ -82,7 +82,7 @@ fn echo_decodes_ros_messages_by_their_schema() {
     let mut out =
         world.node.publisher::<Untyped>("/e").message_type(of).history(1).build().unwrap();
     send_body(&mut out, Vec::new(), &[0, 1, 0, 0, 255, 255, 255, 255]);
-    assert_eq!(world.json("echo /e -n 1")["error"], "its schema has an array of no items");
+    assert_has(world.json("echo /e -n 1")["error"].as_str().unwrap(), "line 4: \"uint8[0]\"");
 }
 
 #[test]

@@ -6,5 +6,6 @@ mod harness;
 mod looking;
 mod readers;
 mod recording;
+mod records;
 mod serving;
 mod unix;

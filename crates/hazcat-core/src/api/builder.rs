@@ -16,6 +16,7 @@ use crate::{
     },
     pool::Strategy,
     recv::{Links, LinksSettings, PeerFilter},
+    schema::Schema,
     send::{CustomAllocator, Eviction, Sender, SenderSettings},
     upload::Uploader,
     wire::{Features, Registration, RegistrationExtensions},
@@ -158,6 +159,8 @@ impl Settings {
         {
             return Err(Error::invalid("a kind's `message_type` must be that of its own elements"));
         }
+        let record = announced.filter(|it| it.is_record());
+        record.and_then(Schema::of).transpose()?;
         let registration = Registration {
             id: os::random_id()?,
             node: self.node.id()?,
@@ -166,6 +169,7 @@ impl Settings {
                 features: Features::ALL,
                 ros_domain: self.node.ros_domain(),
                 required_tag: self.service.required_tag.clone(),
+                is_record: record.is_some(),
             },
             ..self.registration.clone()
         };

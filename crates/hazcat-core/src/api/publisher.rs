@@ -9,7 +9,8 @@ use std::{
 
 use super::{LoanMut, loan_mut::Lent};
 use crate::{
-    EndpointStatus, Error, Host, Kind, Message, Result, Untyped,
+    EndpointStatus, Error, Host, Kind, Message, Result, Sendable, Untyped,
+    domain::CpuRead,
     node::Registered,
     os::{Lock, fork::Local, lock},
     send::{CustomAllocator, Extras, Sender},
@@ -91,7 +92,8 @@ impl Drop for Inner {
 }
 
 impl<T: Message, D> Publisher<T, D> {
-    /// A `T` in shared memory, to be filled in place. It holds zeros or an earlier message.
+    /// A `T` in shared memory, to be filled in place. It holds zeros or an earlier message, so set
+    /// every field, or use [`loan_zeroed`](Self::loan_zeroed).
     ///
     /// # Errors
     ///
@@ -99,6 +101,35 @@ impl<T: Message, D> Publisher<T, D> {
     #[inline]
     pub fn loan(&mut self) -> Result<LoanMut<T, D>> {
         self.loan_sized((), 1)
+    }
+}
+
+impl<T: Message, D: CpuRead> Publisher<T, D> {
+    /// Like [`loan`](Self::loan), with every byte zero.
+    ///
+    /// # Errors
+    ///
+    /// As for [`loan_sized`](Self::loan_sized).
+    #[inline]
+    pub fn loan_zeroed(&mut self) -> Result<LoanMut<T, D>> {
+        self.loan().map(LoanMut::zeroed)
+    }
+}
+
+impl<T: Sendable + ?Sized, D: CpuRead> Publisher<T, D> {
+    /// Writes a value into a loan, and publishes that.
+    ///
+    /// A [`Record`](crate::Record) whose first field is a `std_msgs/Header` gives the message its
+    /// stamp and frame id. Any other value goes without.
+    ///
+    /// # Errors
+    ///
+    /// If a field breaks its bound, and as for [`loan_sized`](Self::loan_sized) and
+    /// [`publish`](Self::publish).
+    #[inline]
+    pub fn send(&mut self, value: &T) -> Result<()> {
+        let loan = value.fill(|info, len| self.loan_sized(info, len))?;
+        Ok(self.publish(loan)?)
     }
 }
 
@@ -190,7 +221,7 @@ impl<T: Kind + ?Sized, D> Publisher<T, D> {
     /// unchanged.
     #[inline]
     pub fn publish(&mut self, mut loan: LoanMut<T, D>) -> Result<(), PublishError<T, D>> {
-        match self.send(&mut loan, Extras::default()) {
+        match self.send_loan(&mut loan, Extras::default()) {
             Ok(_) => {
                 *self.inner.next.get_mut() = Some(loan.lent);
                 Ok(())
@@ -206,7 +237,7 @@ impl<T: Kind + ?Sized, D> Publisher<T, D> {
         mut loan: LoanMut<T, D>,
         extras: Extras<'_>,
     ) -> Result<u64, PublishError<T, D>> {
-        match self.send(&mut loan, extras) {
+        match self.send_loan(&mut loan, extras) {
             Ok(sequence) => {
                 let replaced = self.inner.next.lock().replace(loan.lent);
                 drop(replaced);
@@ -221,7 +252,7 @@ impl<T: Kind + ?Sized, D> Publisher<T, D> {
     }
 
     #[inline(always)]
-    fn send(&self, loan: &mut LoanMut<T, D>, extras: Extras<'_>) -> Result<u64> {
+    fn send_loan(&self, loan: &mut LoanMut<T, D>, extras: Extras<'_>) -> Result<u64> {
         self.inner.origin.check()?;
         let sender = &self.inner.sender;
         if !Arc::ptr_eq(sender, &loan.lent.sender) {

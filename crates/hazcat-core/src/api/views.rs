@@ -2,7 +2,7 @@
 //!
 //! Each `unsafe` block here rests on the same facts. The body lies within one mapped segment of
 //! host memory, or is empty, and its address is aligned for the element: the pool saw to that for a
-//! `LoanMut`, and `LinkReader::fill` checked it for a `Loan`. Any bytes are valid elements. The loan
+//! `LoanMut`, and `LinkReader::lend` checked it for a `Loan`. Any bytes are valid elements. The loan
 //! keeps the segment mapped, and the block from being reused, for as long as it is borrowed. A
 //! `LoanMut` first waits for any device work on it, and queuing work that writes needs a `&mut`.
 
@@ -13,7 +13,9 @@ use std::{
 };
 
 use super::{Loan, LoanMut};
-use crate::{Host, Kind, Message, Number, PointCloud2, Result, Tensor, domain::CpuRead};
+use crate::{
+    Header, Host, Kind, Message, Number, PointCloud2, Result, Tensor, as_bytes_mut, domain::CpuRead,
+};
 
 impl<T: Kind + ?Sized, D: CpuRead> LoanMut<T, D> {
     /// The body's first element, once no device works on it.
@@ -48,6 +50,20 @@ impl<T: Kind + ?Sized, D: CpuRead> LoanMut<T, D> {
     pub fn data_mut(&mut self) -> &mut [T::Element] {
         // SAFETY: see the module. The block is in no ring, so this loan is the only way to it.
         unsafe { slice::from_raw_parts_mut(self.start(), self.len()) }
+    }
+
+    /// The header to change, beside the body.
+    #[inline]
+    pub(crate) fn header_and_data(&mut self) -> (&mut Header, &[T::Element]) {
+        // SAFETY: as for `data`. The header is not in the body, and both borrow this loan.
+        let data = unsafe { slice::from_raw_parts(self.start(), self.len()) };
+        (self.header_mut(), data)
+    }
+
+    #[inline]
+    pub(crate) fn zeroed(mut self) -> Self {
+        as_bytes_mut(self.data_mut()).fill(0);
+        self
     }
 }
 

@@ -44,7 +44,8 @@ use crate::{Error, Result};
 /// ```
 #[diagnostic::on_unimplemented(
     message = "`{Self}` is not a kind of Hazcat message",
-    note = "add `#[derive(hazcat::Message)] #[repr(C)]` to a struct, or implement `hazcat::Kind`"
+    note = "add `#[derive(hazcat::Message)] #[repr(C)]` to a plain struct, or `#[derive(hazcat::Record)]` to one with strings or vectors",
+    note = "or implement `hazcat::Kind`"
 )]
 pub trait Kind: 'static {
     /// What describes the body: an image's size and encoding, say.

@@ -37,6 +37,22 @@ pub struct MessageType {
     single: bool,
     #[serde(default)]
     schema: Schema,
+    #[serde(skip)]
+    is_record: IsRecord,
+}
+
+/// Whether an endpoint of this type refuses another definition of its name. Both values are equal.
+#[derive(Clone, Copy, Debug, Default, Eq)]
+struct IsRecord(bool);
+
+impl PartialEq for IsRecord {
+    fn eq(&self, _other: &Self) -> bool {
+        true
+    }
+}
+
+impl Hash for IsRecord {
+    fn hash<H: Hasher>(&self, _state: &mut H) {}
 }
 
 /// A language, and a text in it. All are equal, since a schema is no part of a type's identity.
@@ -54,6 +70,9 @@ impl Hash for Schema {
 }
 
 impl MessageType {
+    /// The layout of the info of a message whose body is CDR.
+    pub(crate) const CDR: &str = "CDR";
+
     /// The type of the kind `K`, under this name.
     pub fn new<K: Kind + ?Sized>(name: impl Into<String>) -> Self {
         Self {
@@ -64,7 +83,28 @@ impl MessageType {
             align: align_of::<K::Element>(),
             single: false,
             schema: Schema::default(),
+            is_record: IsRecord(false),
         }
+    }
+
+    /// The type of the record with this full name, and this `ros2msg` text.
+    pub(crate) fn of_record(name: &str, text: String) -> Self {
+        let schema = Schema(Some(Box::new((crate::schema::LANGUAGE.into(), text))));
+        Self {
+            info: Self::CDR.into(),
+            schema,
+            is_record: IsRecord(true),
+            ..Self::new::<[u8]>(name)
+        }
+    }
+
+    pub(crate) fn is_record(&self) -> bool {
+        self.is_record.0
+    }
+
+    /// Whether its bodies are CDR: a record's, or those of a ROS type that has no schema here.
+    pub(crate) fn is_serialized(&self) -> bool {
+        (&*self.info, &*self.element, self.align, self.single) == (Self::CDR, "u8", 1, false)
     }
 
     /// A type that is known only at run time, for [`Untyped`](crate::Untyped) endpoints: a slice of
@@ -91,7 +131,8 @@ impl MessageType {
     }
 
     /// The same type, with a text in some language (such as `ros2msg`) that tells tools what its
-    /// bytes mean. Types match whatever their schemas.
+    /// bytes mean. Types are equal whatever their schemas, and only a [`Record`](crate::Record)
+    /// refuses a peer for its schema.
     ///
     /// # Errors
     ///

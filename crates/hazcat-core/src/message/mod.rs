@@ -7,6 +7,7 @@ mod image;
 mod kind;
 mod message_type;
 mod plain;
+pub(crate) mod ros;
 mod tensor;
 
 pub use cloud::{FieldAccessor, PointCloud2, PointCloud2Info, PointField};

@@ -27,7 +27,8 @@ use serde::{Deserialize, Serialize};
 #[diagnostic::on_unimplemented(
     message = "`{Self}` is not plain data, so it cannot be in a Hazcat message",
     note = "use sized numbers, arrays and structs that derive `hazcat::Message`",
-    note = "for `bool` or an enum use `u8`, for `usize` use `u64`, and for text a byte array"
+    note = "for an enum use `u8`, and for `usize` use `u64`",
+    note = "for strings, vectors and bools, derive `hazcat::Record` instead"
 )]
 pub unsafe trait Message: Sized + Send + Sync + 'static {
     /// Its fields and their types, written as in Rust: `Pose { position: [f64; 3], yaw: f64 }`.

@@ -18,8 +18,9 @@ impl Router {
     /// most of a crowd need not list the whole topic twice.
     pub(super) fn check_before_registering(&self, endpoint: &Endpoint) -> Result<()> {
         let ours = Listing::of(&endpoint.registration);
-        let is_like =
-            |peer: &Listing| ours.is_like(peer) && endpoint.most_publishers == limits::ENDPOINTS;
+        let is_usual =
+            endpoint.most_publishers == limits::ENDPOINTS && !endpoint.registration.has_schema();
+        let is_like = |peer: &Listing| is_usual && ours.is_like(peer);
         let mut peers = self.directory.list_until(&endpoint.registration.topic, is_like)?;
         if peers.last().is_some_and(is_like) {
             return Ok(());
@@ -51,7 +52,15 @@ impl Router {
     fn check_conflicts(&self, ours: &Registration, peers: &[Listing]) -> Result<()> {
         let (listing, now) = (Listing::of(ours), Deadline::after(Duration::ZERO));
         let (mut first, mut found_dead) = (None, false);
-        for peer in peers.iter().filter(|peer| listing.conflicts_with(peer)) {
+        // A name in the directory does not tell a schema, so those have to be read.
+        let has_other_schema = |peer: &Listing| {
+            ours.has_schema()
+                && peer.message_type != 0
+                && matches!(self.directory.read(&ours.topic, peer), Ok(Some(it)) if ours.check_type(&it).is_err())
+        };
+        for peer in
+            peers.iter().filter(|peer| listing.conflicts_with(peer) || has_other_schema(peer))
+        {
             if self.directory.is_dead(peer.node) {
                 found_dead = true;
             } else if peer.version != wire::VERSION {

@@ -11,7 +11,7 @@ use std::{
     },
 };
 
-use super::Link;
+use super::{Link, aligned::AlignedCopy};
 use crate::{Header, Info, MessageType, domain::Body};
 
 /// One hold of a link, and what was read with it. The subscriber keeps these to fill again, so a
@@ -33,6 +33,7 @@ pub(crate) struct Held<I> {
     /// Set if the frame id and the info are from `metadata`, and suit a body of so many bytes. The
     /// next message mostly has the same, and then needs no parsing.
     pub(super) checked_len: Option<u64>,
+    pub(crate) aligned: AlignedCopy,
 }
 
 /// Keeps a hold set. The last share to be dropped clears it.

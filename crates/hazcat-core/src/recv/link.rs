@@ -69,6 +69,8 @@ impl Link {
     ) -> Result<Self> {
         check_offer(subscriber, &offer)?;
         let (peer, sender) = (connection.peer(), offer.link.sender);
+        // A publisher of the first release links whatever its schema.
+        subscriber.owner.check_against(offer.message_type.as_ref(), &peer.name)?;
         let mut fds = fds.into_iter();
         let lacking = || Error::invalid("its link lacks a descriptor");
         let mut next = || fds.next().ok_or_else(lacking);

@@ -24,6 +24,7 @@ use crate::{
     limits,
     os::cache,
     queue::{Changed, Entry, Found, Look, Losses, Reader, Sleepers},
+    record::cdr::PREAMBLE,
     wire::PoolKind,
 };
 
@@ -36,6 +37,8 @@ pub(crate) struct LinkReader<T: Kind + ?Sized> {
     pub(crate) attachment: Option<Arc<dyn Any + Send + Sync>>,
     message_type: Option<Arc<MessageType>>,
     wants_bodies: bool,
+    /// Whether its bodies are CDR, and so may start four bytes into their blocks.
+    may_be_shifted: bool,
     segments: Segments,
     /// One for each hold that has been in use, at its index.
     slots: Vec<Arc<Held<T::Info>>>,
@@ -73,6 +76,7 @@ impl<T: Kind + ?Sized> LinkReader<T> {
             attachment: None,
             message_type: link.offer.message_type.clone().map(Arc::new),
             wants_bodies: owner.wants_bodies,
+            may_be_shifted: link.offer.message_type.as_ref().is_some_and(|it| it.is_serialized()),
             segments: Segments::new(&link),
             slots: Vec::new(),
             latest_slot: 0,
@@ -286,6 +290,7 @@ impl<T: Kind + ?Sized> LinkReader<T> {
         }
         held.header.set_from_entry([entry.stamp, entry.origin, entry.sequence, entry.published]);
         held.body.reuse(address, entry.len as usize);
+        held.aligned.clear();
         *held.shares.get_mut() = 1;
         Ok(Share::first(slot))
     }
@@ -313,6 +318,7 @@ impl<T: Kind + ?Sized> LinkReader<T> {
         held.info.clone_from(info);
         held.message_type.clone_from(message_type);
         held.body.reuse(address, entry.len as usize);
+        held.aligned.clear();
         *held.shares.get_mut() = 1;
         Ok(Share::first(slot))
     }
@@ -325,8 +331,10 @@ impl<T: Kind + ?Sized> LinkReader<T> {
             Some(address) if self.segments.is_current(&self.link) => address,
             _ => self.locate((PoolKind::Bodies, entry.body, entry.len))?,
         };
-        let (size, align) = (size_of::<T::Element>(), align_of::<T::Element>().max(64));
-        if !entry.len.is_multiple_of(size as u64) || !address.is_multiple_of(align as u64) {
+        let (size, align) = (size_of::<T::Element>(), align_of::<T::Element>());
+        let is_aligned = address.is_multiple_of(align.max(64) as u64)
+            || (self.may_be_shifted && align == 1 && address % 64 == PREAMBLE as u64);
+        if !entry.len.is_multiple_of(size as u64) || !is_aligned {
             return Err(Error::invalid("its body is misaligned, or ends within an element").into());
         }
         Ok(address)
@@ -367,6 +375,7 @@ impl<T: Kind + ?Sized> LinkReader<T> {
             message_type: self.message_type.clone(),
             metadata: Vec::with_capacity(64),
             checked_len: None,
+            aligned: <_>::default(),
         }));
     }
 }

@@ -3,6 +3,7 @@
 //! The node's thread makes each [`Link`], and leaves it in the subscriber's [`Links`]. The
 //! subscriber's own thread then reads it through a [`LinkReader`], which turns entries into holds.
 
+mod aligned;
 mod hold;
 mod link;
 mod link_reader;

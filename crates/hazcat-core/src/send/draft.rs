@@ -1,13 +1,18 @@
 //! A message that is lent out for writing.
 
-use std::sync::Arc;
+use std::{mem, ptr, sync::Arc};
 
 use super::{
     CustomAllocator, Eviction, Owner, QueueId, Sender, State, memory::Blocks, publish::Prepared,
     queue::LARGE,
 };
 use crate::{
-    Header, Info, Result, domain::Body, limits, pool::Allocation, queue::Effort, wire::PoolKind,
+    Header, Info, Result,
+    domain::{Body, host::pointer},
+    limits,
+    pool::Allocation,
+    queue::Effort,
+    wire::PoolKind,
 };
 
 /// It is boxed, so that a loan is cheap to move.
@@ -19,6 +24,8 @@ pub(crate) struct Draft {
     pub(super) block: Option<Allocation>,
     /// Where it will be downloaded to, if that was set aside with the loan.
     pub(super) download: Option<Allocation>,
+    /// How far into the block the body starts.
+    pub(super) shift: usize,
     /// The length that was asked for, whatever it has been cut to.
     pub(crate) lent: usize,
     /// The address of the slot that it will most likely go in, to prefetch.
@@ -36,6 +43,7 @@ impl Draft {
             metadata: Vec::with_capacity(512),
             block: None,
             download: None,
+            shift: 0,
             lent: 0,
             slot: 0,
             owner: None,
@@ -61,10 +69,22 @@ impl Draft {
 
     /// Makes it a fresh message of `len` bytes.
     #[inline(always)]
-    pub(super) fn renew(&mut self, block: Option<Allocation>, len: usize, slot: u64) {
+    pub(super) fn renew(&mut self, block: Option<Allocation>, len: usize, state: &State) {
         self.header.clear();
-        self.body.reuse(block.as_ref().map_or(limits::ALIGN as u64, |it| it.address), len);
-        (self.block, self.lent, self.slot) = (block, len, slot);
+        self.shift = if block.is_some() { state.shift } else { 0 };
+        let start = block.as_ref().map_or(limits::ALIGN as u64, |it| it.address);
+        self.body.reuse(start + self.shift as u64, len);
+        (self.block, self.lent, self.slot) = (block, len, state.main.writer.upcoming(0));
+    }
+
+    /// Moves a shifted body to the start of its block, for a reader that came after it was lent.
+    #[cold]
+    pub(super) fn unshift(&mut self) {
+        let start = self.body.address - mem::take(&mut self.shift) as u64;
+        // SAFETY: only bodies in host memory are shifted. Both ranges lie within the block, which
+        // is this draft's alone, and no reference to it outlives the loan that is being published.
+        unsafe { ptr::copy(pointer(self.body.address), pointer(start), self.body.len) };
+        self.body.address = start;
     }
 }
 
@@ -72,7 +92,7 @@ impl Sender {
     /// The length of the block for a body of `len` bytes.
     #[inline(always)]
     pub(super) fn block_len(&self, len: usize) -> usize {
-        (len + self.align - 1) & !(self.align - 1)
+        if len == 0 { 0 } else { (self.shift + len + self.align - 1) & !(self.align - 1) }
     }
 
     /// `custom` is the pool's allocator, if that is the user's own.
@@ -97,11 +117,18 @@ impl Sender {
             state = self.state.lock();
         }
         self.report(&state);
-        let (spare, slot) = (state.drafts.pop(), state.main.writer.upcoming(0));
+        let mut draft = match state.drafts.pop() {
+            Some(draft) => draft,
+            None => {
+                drop(state);
+                let draft = Draft::new();
+                state = self.state.lock();
+                draft
+            }
+        };
+        draft.renew(block.flatten(), len, &state);
         let is_downloaded = self.eviction == Eviction::Never && self.must_promise_download(&state);
         drop(state);
-        let mut draft = spare.unwrap_or_else(Draft::new);
-        draft.renew(block.flatten(), len, slot);
         if is_downloaded && size > 0 {
             return self.reserve_download(draft);
         }

@@ -6,7 +6,7 @@ use super::{
     QueueId, Sender,
     downloads::Downloads,
     queue::Reader,
-    setup::{Board, LinkEnd, Setup, slots_for},
+    setup::{Board, LinkEnd, Setup, Table, slots_for},
 };
 use crate::{
     DomainId, Error, Result,
@@ -208,6 +208,7 @@ impl Sender {
         let may_shrink = table.can_remove_segments() && !setup.mappers[0].pool.writable;
 
         let mut state = self.state.lock();
+        state.shift = self.shift_for(&table);
         let has_history = id == QueueId::Downloads && state.queue_history_for_download();
         let queue = state.queue(id);
         queue.memory.bodies.may_shrink = may_shrink;
@@ -234,6 +235,12 @@ impl Sender {
             table.segments.iter().for_each(|segment| link.queue_segment(segment));
         }
         has_history
+    }
+
+    /// How far into their blocks bodies may start, with these links.
+    fn shift_for(&self, table: &Table) -> usize {
+        let can_take = |link: &LinkEnd| link.features.contains(Features::SHIFTED_BODIES);
+        if self.shift > 0 && table.links.iter().all(can_take) { self.shift } else { 0 }
     }
 
     /// Takes the event on which a reader of the first release sleeps.
@@ -282,6 +289,7 @@ impl Sender {
         let may_shrink = table.can_remove_segments() && !setup.mappers[0].pool.writable;
 
         let mut state = self.state.lock();
+        state.shift = self.shift_for(&table);
         let queue = state.queue(id);
         queue.memory.bodies.may_shrink = may_shrink;
         let is_it = |reader: &Reader| reader.receiver == link.id.receiver;

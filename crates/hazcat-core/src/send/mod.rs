@@ -46,6 +46,7 @@ use crate::{
     os::{Guard, Lock, event::Event, exit, fork::Origin},
     pool::Strategy,
     queue::{Changed, Effort},
+    record::cdr::PREAMBLE,
     wire::Registration,
 };
 
@@ -76,6 +77,9 @@ pub(crate) struct Sender {
     pub(crate) counters: Arc<Counters>,
     device: Option<Device>,
     align: usize,
+    /// How far into its block a body starts while every reader can take that. CDR begins with four
+    /// bytes of its own, so four more align its fields, and a view can borrow them.
+    shift: usize,
     eviction: Eviction,
     lossless: Option<(Duration, Event)>,
     pub(crate) origin: Origin,
@@ -111,6 +115,8 @@ struct State {
     /// Threads that wait for pending work to end.
     waiters: Vec<Thread>,
     is_trim_scheduled: bool,
+    /// The sender's `shift`, or zero while some reader cannot take that.
+    shift: usize,
 }
 
 impl Sender {
@@ -126,10 +132,21 @@ impl Sender {
             Setup::new((&owner, &settings.sleep_pages), &domain, (pool, strategy), history as u64)?;
         let least = if device.is_some() { 256 } else { 64 };
         let (fault, drafts, waiters) = <_>::default();
-        let state =
-            State { main, downloads: None, fault, drafts, waiters, is_trim_scheduled: false };
+        // History may yet go to a reader of the first release, and workers have their own rules.
+        let may_shift = owner.has_schema() && device.is_none() && history == 0 && !pool.writable;
+        let shift = if may_shift { PREAMBLE } else { 0 };
+        let state = State {
+            main,
+            downloads: None,
+            fault,
+            drafts,
+            waiters,
+            is_trim_scheduled: false,
+            shift,
+        };
         let sender = Arc::new(Self {
             align: owner.message_type.as_ref().map_or(least, |it| it.element_align().max(least)),
+            shift,
             owner,
             domain,
             counters,

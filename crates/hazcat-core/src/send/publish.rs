@@ -67,6 +67,7 @@ impl Sender {
             let mut state = self.state.lock();
             if state.main.writer.has_room()
                 && state.main.is_settled()
+                && draft.shift <= state.shift
                 && let Some(metadata) = state.main.memory.try_metadata(&draft.metadata)
             {
                 return self.publish_now(state, loan, (metadata, published), extras);
@@ -98,7 +99,7 @@ impl Sender {
     /// Gets all that the draft needs to be published, and returns with the lock.
     fn prepare(
         self: &Arc<Self>,
-        draft: &Draft,
+        draft: &mut Draft,
         prepared: &mut Prepared,
     ) -> Result<Guard<'_, State>> {
         let mut deadline = None;
@@ -107,6 +108,11 @@ impl Sender {
             if !state.has_room() {
                 drop(state);
                 self.wait_for_room(&mut deadline)?;
+                continue;
+            }
+            if draft.shift > state.shift {
+                drop(state);
+                draft.unshift();
                 continue;
             }
             if let Some(fault) = state.fault.take() {
@@ -159,7 +165,7 @@ impl Sender {
         self.counters.messages.set(position + 1);
         self.counters.last_published.set(published);
         Entry {
-            body: draft.block.as_ref().map_or(0, |it| it.block.offset() as u64),
+            body: draft.block.as_ref().map_or(0, |it| (it.block.offset() + draft.shift) as u64),
             len: draft.body.len as u64,
             metadata: metadata.map_or(0, |metadata| metadata.word),
             origin: self.owner.id,
@@ -191,7 +197,7 @@ impl Sender {
         let size = self.block_len(draft.lent);
         main.check_spare(PoolKind::Bodies, size);
         match (size > 0).then(|| main.memory.bodies.allocate(size, self.align)).flatten() {
-            Some(block) => draft.renew(Some(block), draft.lent, main.writer.upcoming(0)),
+            Some(block) => draft.renew(Some(block), draft.lent, &state),
             None => state.drafts.extend(loan.take()),
         }
         self.report(&state);

@@ -3,7 +3,10 @@
 use std::{fmt, os::fd::OwnedFd, sync::Arc, time::Duration};
 
 use super::{Call, calls::Calls};
-use crate::{Error, Host, Kind, Loan, LoanMut, PublishError, Publisher, Result, send::Extras};
+use crate::{
+    Error, Host, Kind, Loan, LoanMut, PublishError, Publisher, Result, Sendable, domain::CpuRead,
+    send::Extras,
+};
 
 /// Calls a service with requests of the kind `Q`, for responses of the kind `R`, in the domain `D`.
 ///
@@ -100,6 +103,28 @@ impl<Q: Kind + ?Sized, R: Kind + ?Sized, D> Client<Q, R, D> {
     /// The service's full name.
     pub fn service(&self) -> &str {
         &self.shared.service
+    }
+}
+
+impl<Q: Sendable + ?Sized, R: Kind + ?Sized, D: CpuRead> Client<Q, R, D> {
+    /// Like [`call`](Self::call), with a record or a plain value, which it writes into a loan.
+    ///
+    /// # Errors
+    ///
+    /// As for [`send_value`](Self::send_value) and [`Call::wait`].
+    #[inline]
+    pub fn call_value(&self, request: &Q, timeout: Duration) -> Result<Loan<R, D>> {
+        self.send_value(request)?.wait(timeout)
+    }
+
+    /// Like [`send`](Self::send), with a record or a plain value.
+    ///
+    /// # Errors
+    ///
+    /// As for `send` and [`Publisher::send`].
+    #[inline]
+    pub fn send_value(&self, request: &Q) -> Result<Call<R, D>> {
+        Ok(self.send(request.fill(|info, len| self.loan_sized(info, len))?)?)
     }
 }
 

@@ -16,6 +16,17 @@ macro_rules! loans {
             }
         }
 
+        impl<T: $crate::Message, $($generics)*> $single
+        where
+            D: $crate::domain::CpuRead,
+        {
+            /// As [`Publisher::loan_zeroed`](crate::Publisher::loan_zeroed).
+            #[inline]
+            pub fn loan_zeroed(&self) -> $crate::Result<$crate::LoanMut<T, D>> {
+                self.loan().map($crate::LoanMut::zeroed)
+            }
+        }
+
         impl<T: $crate::Message, $($generics)*> $slice {
             /// As [`Publisher::loan_slice`](crate::Publisher::loan_slice).
             #[inline]

@@ -9,7 +9,8 @@ use std::{
 };
 
 use crate::{
-    Host, Kind, LoanMut, PublishError, Publisher, Result,
+    Host, Kind, LoanMut, PublishError, Publisher, Result, Sendable,
+    domain::CpuRead,
     os::{fork::Origin, lock},
     recv::Link,
     send::Extras,
@@ -112,6 +113,19 @@ impl<R: Kind + ?Sized, D> Reply<R, D> {
             *session = Some(new.clone());
             new
         })
+    }
+}
+
+impl<R: Sendable + ?Sized, D: CpuRead> Reply<R, D> {
+    /// Like [`send`](Self::send), with a record or a plain value, which it writes into a loan.
+    ///
+    /// # Errors
+    ///
+    /// As for [`Publisher::send`].
+    #[inline]
+    pub fn send_value(self, response: &R) -> Result<()> {
+        let loan = response.fill(|info, len| self.loan_sized(info, len))?;
+        Ok(self.send(loan)?)
     }
 }
 

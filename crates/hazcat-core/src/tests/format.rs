@@ -54,10 +54,14 @@ fn offer() -> LinkOffer {
 #[test]
 fn extensions_follow_the_first_release_s_bytes_and_unknown_ones_are_skipped() {
     let (features, required_tag) = (Features::ALL, Some("t".into()));
-    let extensions = RegistrationExtensions { features, ros_domain: Some(7), required_tag };
+    let extensions =
+        RegistrationExtensions { features, ros_domain: Some(7), required_tag, is_record: true };
     let extended = Registration { extensions, ..registration() };
     let plain = registration().encode();
-    assert_eq!(hex(&extended.encode()), hex(&plain) + "03" + "00013f" + "010107" + "02020174");
+    assert_eq!(
+        hex(&extended.encode()),
+        hex(&plain) + "04" + "00017f" + "010107" + "02020174" + "0600"
+    );
     assert_eq!(Registration::decode(&extended.encode()).unwrap(), extended);
     let later = Registration::decode(&[&plain[..], &[2, 99, 2, 0xff, 0xff, 1, 1, 7]].concat());
     assert_eq!(later.unwrap().extensions.ros_domain, Some(7));
@@ -109,7 +113,7 @@ fn packets_keep_their_bytes() {
         "0b01022f740101015403753136016902020001016c01730164030303030303030303030303030303\
          03000004010101610101620101630000000000000000000000030500000000",
         "0c01016e0172",
-        "0d3f0108",
+        "0d7f0108",
         "0e060708",
         "0f060708",
         "100607",

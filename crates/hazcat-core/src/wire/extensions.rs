@@ -17,6 +17,7 @@ pub(super) enum Tag {
     SleepCount = 3,
     Removals = 4,
     NeverWaits = 5,
+    IsRecord = 6,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -69,7 +70,9 @@ impl Features {
     pub(crate) const TAGGED_RESPONSES: Self = Self(1 << 4);
     /// Its clients end a call when told that it will get no response.
     pub(crate) const UNANSWERED_CALLS: Self = Self(1 << 5);
-    pub(crate) const ALL: Self = Self((1 << 6) - 1);
+    /// Its subscribers take a CDR body that starts four bytes into its block.
+    pub(crate) const SHIFTED_BODIES: Self = Self(1 << 6);
+    pub(crate) const ALL: Self = Self((1 << 7) - 1);
 
     pub(crate) fn contains(self, other: Self) -> bool {
         self.0 & other.0 == other.0

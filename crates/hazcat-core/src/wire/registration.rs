@@ -12,6 +12,7 @@ use crate::{
     limits, monotonic_now,
     name::check_name,
     queue::Terms,
+    schema::Schema,
     wire,
 };
 
@@ -44,6 +45,8 @@ pub(crate) struct RegistrationExtensions {
     pub(crate) ros_domain: Option<u32>,
     /// A tag that it requires of publishers that have [`Features::TAGGED_RESPONSES`].
     pub(crate) required_tag: Option<String>,
+    /// Whether it refuses another definition of its type's name.
+    pub(crate) is_record: bool,
 }
 
 impl RegistrationExtensions {
@@ -52,6 +55,7 @@ impl RegistrationExtensions {
             .with(Tag::Features, Some(self.features).filter(|&it| it != Features::NONE))
             .with(Tag::RosDomain, self.ros_domain)
             .with(Tag::Requirement, self.required_tag.as_ref())
+            .with(Tag::IsRecord, self.is_record.then_some(()))
     }
 
     pub(super) fn read(list: &Extensions) -> Self {
@@ -59,6 +63,7 @@ impl RegistrationExtensions {
             features: list.get(Tag::Features).unwrap_or_default(),
             ros_domain: list.get(Tag::RosDomain),
             required_tag: list.get(Tag::Requirement),
+            is_record: list.get::<()>(Tag::IsRecord).is_some(),
         }
     }
 }
@@ -135,15 +140,34 @@ impl Registration {
     }
 
     pub(crate) fn check_type(&self, peer: &Self) -> Result<()> {
-        match (&self.message_type, &peer.message_type) {
-            (Some(ours), Some(theirs)) if ours != theirs => Err(Error::TypeMismatch {
-                topic: self.topic.clone(),
-                node: peer.node_name.clone(),
-                ours: ours.to_string(),
-                theirs: theirs.to_string(),
-            }),
-            _ => Ok(()),
-        }
+        let is_record = self.extensions.is_record || peer.extensions.is_record;
+        self.compare(peer.message_type.as_ref(), &peer.node_name, is_record)
+    }
+
+    /// Like `check_type`, for a peer of which only the type and its node's name are known.
+    pub(crate) fn check_against(&self, theirs: Option<&MessageType>, node: &str) -> Result<()> {
+        self.compare(theirs, node, self.extensions.is_record)
+    }
+
+    fn compare(&self, theirs: Option<&MessageType>, node: &str, by_schema: bool) -> Result<()> {
+        let difference = match (&self.message_type, theirs) {
+            (Some(ours), Some(theirs)) if ours != theirs => {
+                Some([ours, theirs].map(|it| it.to_string()))
+            }
+            // A peer whose schema is missing or cannot be read matches by name.
+            (Some(ours), Some(theirs)) if by_schema && ours.schema() != theirs.schema() => {
+                let [ours, theirs] = [ours, theirs].map(|it| Schema::of(it)?.ok());
+                ours.zip(theirs).and_then(|(ours, theirs)| ours.difference(&theirs))
+            }
+            _ => None,
+        };
+        let Some([ours, theirs]) = difference else { return Ok(()) };
+        Err(Error::TypeMismatch { topic: self.topic.clone(), node: node.into(), ours, theirs })
+    }
+
+    /// Whether a peer with an equal type may still be refused, for its schema.
+    pub(crate) fn has_schema(&self) -> bool {
+        self.message_type.as_ref().is_some_and(|it| it.is_serialized() && it.schema().is_some())
     }
 
     pub(crate) fn status(&self, counters: &Counters, holds: usize) -> EndpointStatus {

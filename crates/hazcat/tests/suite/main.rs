@@ -25,6 +25,7 @@ mod ordering;
 mod pools;
 mod processes;
 mod real_time;
+mod records;
 mod responses;
 mod ros_domains;
 mod scale;

@@ -23,6 +23,7 @@ use hazcat::{
 use crate::{
     harness::{Line, TIMEOUT, World, eventually, next, send_number},
     intercept::intercept,
+    records::{Tracks, assert_is_tracks, tracks},
 };
 
 struct Counting;
@@ -207,6 +208,31 @@ fn structs_are_free() {
         yaw: f64,
     }
     is_free::<Pose>("", |publisher, _| publisher.loan().unwrap());
+}
+
+#[test]
+fn sending_viewing_and_reading_a_record_are_free() {
+    let world = World::new();
+    let role = world.role(|_| {
+        let (node, meter, sent) = (world.node("both"), Meter::start(), tracks());
+        // A latched record is not aligned, so its view needs a copy.
+        for (topic, history) in [("/aligned", 0), ("/latched", 1)] {
+            let mut input = node.subscriber::<Tracks>(topic).build().unwrap();
+            let mut out = node.publisher::<Tracks>(topic).history(history).build().unwrap();
+            let mut old = Tracks::default();
+            for turn in 0..TURNS {
+                let cost = meter.cost(|| {
+                    out.send(&sent).unwrap();
+                    let message = input.try_recv().unwrap().unwrap();
+                    message.read_into(&mut old).unwrap();
+                    assert_is_tracks(&message);
+                });
+                assert!(turn < WARM_TURNS || cost == FREE, "turn {turn} took {cost:?}");
+                assert_eq!(old, sent);
+            }
+        }
+    });
+    role.spawn().finish();
 }
 
 #[test]

@@ -127,7 +127,7 @@ prop_compose! {
         Registration {
             id, node, node_name, topic, role, message_type, domain, reach, depth, lossless, holds,
             wants_history, wants_bodies, tags,
-            extensions: RegistrationExtensions { features, ros_domain, required_tag },
+            extensions: RegistrationExtensions { is_record: required_tag.is_none(), features, ros_domain, required_tag },
         }
     }
 }
