@@ -3,7 +3,9 @@
 
 use std::fmt::Debug;
 
-use hazcat::{Encoding, Image, ImageInfo, Kind, Loan, LoanMut, Message, Publisher};
+use hazcat::{
+    Encoding, Image, ImageInfo, Info, Kind, Loan, LoanMut, Message, MessageType, Publisher,
+};
 use serde::{Deserialize, Serialize};
 
 use crate::memory::Memory;
@@ -23,6 +25,7 @@ pub enum KindName {
     Pose,
     Bytes,
     Image,
+    Cdr,
 }
 
 pub trait Content: Kind<Element: Copy + PartialEq, Info: Debug + PartialEq> {
@@ -113,5 +116,48 @@ impl Content for Image {
 
     fn loan<D: Memory>(publisher: &mut Publisher<Self, D>, len: usize) -> LoanMut<Self, D> {
         publisher.loan_with(<Self as Content>::info(len)).unwrap()
+    }
+}
+
+/// A serialised ROS message, with the type that `hazcat_ros2::Cdr<M>` and records have. Since it has
+/// a schema, a publisher of this tree shifts its bodies while no released subscriber is linked.
+pub struct Cdr;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Serialized;
+
+impl Info for Serialized {
+    fn layout() -> String {
+        "CDR".into()
+    }
+
+    fn encode(&self, _out: &mut Vec<u8>) {}
+
+    fn decode(_bytes: &[u8]) -> hazcat::Result<Self> {
+        Ok(Self)
+    }
+}
+
+impl Kind for Cdr {
+    type Info = Serialized;
+    type Element = u8;
+
+    fn message_type() -> MessageType {
+        let named = MessageType::new::<Self>("acme_msgs/msg/Blob");
+        named.with_schema("ros2msg", "uint8[] data\n").unwrap()
+    }
+}
+
+impl Content for Cdr {
+    fn info(_len: usize) -> Serialized {
+        Serialized
+    }
+
+    fn elements(number: u64, len: usize) -> Vec<u8> {
+        [&[0, 1, 0, 0], &(len as u32 - 8).to_le_bytes(), &*pattern(number, len - 8)].concat()
+    }
+
+    fn loan<D: Memory>(publisher: &mut Publisher<Self, D>, len: usize) -> LoanMut<Self, D> {
+        publisher.loan_sized(Serialized, len).unwrap()
     }
 }

@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     channel::Channel,
-    content::{KindName, Pose},
+    content::{Cdr, KindName, Pose},
     memory::{DomainName, Memory},
 };
 
@@ -65,11 +65,13 @@ fn play_in<D: Memory>(domain: &D, role: Role, channel: Channel) {
             KindName::Pose => topic::publisher::<Pose, D>(node, domain, &settings, channel),
             KindName::Bytes => topic::publisher::<[u8], D>(node, domain, &settings, channel),
             KindName::Image => topic::publisher::<Image, D>(node, domain, &settings, channel),
+            KindName::Cdr => topic::publisher::<Cdr, D>(node, domain, &settings, channel),
         },
         Role::Subscriber(settings) => match settings.kind {
             KindName::Pose => topic::subscriber::<Pose, D>(node, domain, &settings, channel),
             KindName::Bytes => topic::subscriber::<[u8], D>(node, domain, &settings, channel),
             KindName::Image => topic::subscriber::<Image, D>(node, domain, &settings, channel),
+            KindName::Cdr => topic::subscriber::<Cdr, D>(node, domain, &settings, channel),
         },
         Role::Server => service::server(node, domain, channel),
         Role::Client => service::client(node, domain, channel),

@@ -35,6 +35,8 @@ impl Settings {
 pub enum PublisherCommand {
     /// Publishes the messages with these numbers and this length, and flushes.
     Publish(Range<u64>, usize),
+    /// Fills a loan with this number and length, which the next `Publish` sends first.
+    Prepare(u64, usize),
     AwaitSubscribers(usize),
     /// Answers with its own counters.
     Status,
@@ -55,9 +57,16 @@ pub fn publisher<T: Content + ?Sized, D: Memory>(
     let builder = node.publisher::<T>(&settings.topic).domain(domain).history(settings.history);
     let builder = if settings.lossless { builder.lossless(FOREVER) } else { builder };
     let mut publisher = builder.build().unwrap();
+    let mut prepared = None;
     channel.serve(|command| {
         match command {
+            PublisherCommand::Prepare(number, len) => {
+                content::fill(domain, prepared.insert(T::loan(&mut publisher, len)), number);
+            }
             PublisherCommand::Publish(numbers, len) => {
+                if let Some(loan) = prepared.take() {
+                    publisher.publish(loan).unwrap();
+                }
                 for number in numbers {
                     let mut loan = T::loan(&mut publisher, len);
                     content::fill(domain, &mut loan, number);

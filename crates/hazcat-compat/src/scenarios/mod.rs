@@ -41,6 +41,7 @@ pub const ALL: &[Scenario] = scenarios![
     pools::shared_upload in &[(Host, Sim)],
     topics::publisher_first in ALL_PAIRS,
     topics::subscriber_first in ALL_PAIRS,
+    topics::serialised_bodies in ALL_PAIRS,
     topics::history in ALL_PAIRS,
     topics::sleeping_subscribers in ALL_PAIRS,
     topics::lossless in ALL_PAIRS,

@@ -6,13 +6,13 @@ use crate::{
     memory::DomainName::{Host, Sim},
     peer::{Side, eventually},
     roles::topic::{
-        PublisherCommand::{self, AwaitSubscribers, Publish},
+        PublisherCommand::{self, AwaitSubscribers, Prepare, Publish},
         Settings,
         SubscriberCommand::{self, AwaitPublishers, Keep, Receive, Release},
     },
 };
 
-const KINDS: [KindName; 3] = [KindName::Pose, KindName::Bytes, KindName::Image];
+const KINDS: [KindName; 4] = [KindName::Pose, KindName::Bytes, KindName::Image, KindName::Cdr];
 
 pub fn publisher_first(a: Side<'_>, b: Side<'_>) {
     exchange(a, b, true);
@@ -44,6 +44,22 @@ fn exchange(a: Side<'_>, b: Side<'_>, is_publisher_first: bool) {
         let status = subscriber.run(SubscriberCommand::Status).remove(0);
         assert_eq!((status.messages, status.missed), (100, 0));
     }
+}
+
+/// A subscriber of the other build joins between a loan and its publishing, and later leaves.
+pub fn serialised_bodies(a: Side<'_>, b: Side<'_>) {
+    let settings = Settings::new(KindName::Cdr);
+    let (mut publisher, mut own) =
+        (a.publisher(&settings), a.in_domain(b.domain).subscriber(&settings));
+    publisher.run(Publish(0..3, SMALL));
+    publisher.run(Prepare(3, SMALL));
+    let mut other = b.subscriber(&settings);
+    publisher.run(Publish(4..8, SMALL));
+    other.run(Receive(3..8, SMALL));
+    drop(other);
+    publisher.run(AwaitSubscribers(1));
+    publisher.run(Publish(8..12, SMALL));
+    own.run(Receive(0..12, SMALL));
 }
 
 pub fn history(a: Side<'_>, b: Side<'_>) {
