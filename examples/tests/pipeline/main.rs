@@ -12,5 +12,6 @@ mod opencv;
 mod others;
 mod processes;
 mod results;
+mod robot;
 mod small;
 mod stereo;
