@@ -1,7 +1,7 @@
 //! How the messages of one topic turn into CDR and back, whatever their Rust type.
 
 use hazcat::{Loan, LoanMut, MessageType, Publisher, Untyped};
-use hazcat_cdr::Mapping;
+use hazcat_cdr::{Catalog, Mapping, Schema, serialized_type};
 
 /// Public only because a sealed trait names it.
 #[derive(Clone)]
@@ -33,14 +33,36 @@ impl Typing {
     pub(crate) fn with_peer(&self, ros_type: &str) -> hazcat::Result<Codec> {
         match self {
             Self::Known(codec) => codec.expect(ros_type).map(|()| codec.clone()),
-            Self::Hazcat(message_type) => Mapping::new(message_type, ros_type).map(Codec::Mapped),
+            Self::Hazcat(message_type) => Codec::installed(Mapping::new(message_type, ros_type)?),
             #[cfg(feature = "bridge")]
-            Self::Open => Ok(Codec::Mapped(Mapping::of_ros(ros_type))),
+            Self::Open => Codec::installed(Mapping::of_ros(ros_type)),
         }
     }
 }
 
 impl Codec {
+    /// The codec of a mapping. A type that stays serialised gets the definition that ROS has
+    /// installed, and is refused if it has another of its own.
+    pub(crate) fn installed(mapping: Mapping) -> hazcat::Result<Self> {
+        let (ours, name) = (mapping.message_type(), mapping.ros_type());
+        let installed = Catalog::installed().schema(name).ok();
+        // A schema that is too long to announce is left out.
+        let fits =
+            |it: &Schema| serialized_type(name).with_schema("ros2msg", &it.to_string()).is_ok();
+        let Some(installed) = installed.filter(|it| *ours == serialized_type(name) && fits(it))
+        else {
+            return Ok(Self::Mapped(mapping));
+        };
+        if let Some([ours, theirs]) =
+            Schema::of(ours).and_then(|it| it.ok()?.difference(&installed))
+        {
+            return Err(hazcat::Error::invalid(format!(
+                "here its type is {ours}, but ROS has {theirs}; declare the same on both sides"
+            )));
+        }
+        Mapping::new(&installed.message_type(), name).map(Self::Mapped)
+    }
+
     pub(crate) fn message_type(&self) -> &MessageType {
         match self {
             Self::Mapped(mapping) => mapping.message_type(),

@@ -28,7 +28,8 @@ use crate::{
 /// unless it is [told](crate::PublisherBuilder::data_type).
 #[diagnostic::on_unimplemented(
     message = "`{Self}` has no ROS type",
-    note = "implement `hazcat_ros2::Convert` for a struct, or use `Cdr<M>` for a ROS message `M`"
+    note = "implement `hazcat_ros2::Convert` for a struct, or use `Cdr<M>` for a ROS message `M`",
+    note = "for a record, use `record_publisher` and `record_subscriber`"
 )]
 pub trait RosKind: Kind + sealed::Typed {}
 

@@ -6,11 +6,12 @@ use std::{
     time::Duration,
 };
 
-use hazcat::Tags;
+use hazcat::{Record, Tags};
 use r2r::QosProfile;
 
 use crate::{
     Error, PublisherBuilder, Result, RosKind, SubscriberBuilder,
+    codec::Typing,
     gateway::{Gateway, ROS_TAG, lock, unique},
     route::Plan,
 };
@@ -38,6 +39,12 @@ pub trait NodeExt: sealed::Sealed {
         topic: &str,
         qos: QosProfile,
     ) -> SubscriberBuilder<T>;
+
+    /// Settings for a publisher of a record, such as one of `hazcat::ros`, whose type ROS has too.
+    fn record_publisher<T: Record>(&self, topic: &str, qos: QosProfile) -> PublisherBuilder<T>;
+
+    /// Settings for a subscriber to such a record.
+    fn record_subscriber<T: Record>(&self, topic: &str, qos: QosProfile) -> SubscriberBuilder<T>;
 }
 
 mod sealed {
@@ -52,7 +59,7 @@ impl NodeExt for r2r::Node {
         topic: &str,
         qos: QosProfile,
     ) -> PublisherBuilder<T> {
-        PublisherBuilder::new(plan::<T>(self, topic, qos))
+        PublisherBuilder::new(plan(self, topic, qos, T::typing()))
     }
 
     fn loan_subscriber<T: RosKind + ?Sized>(
@@ -60,16 +67,20 @@ impl NodeExt for r2r::Node {
         topic: &str,
         qos: QosProfile,
     ) -> SubscriberBuilder<T> {
-        SubscriberBuilder::new(plan::<T>(self, topic, qos))
+        SubscriberBuilder::new(plan(self, topic, qos, T::typing()))
+    }
+
+    fn record_publisher<T: Record>(&self, topic: &str, qos: QosProfile) -> PublisherBuilder<T> {
+        PublisherBuilder::new(plan(self, topic, qos, Typing::Hazcat(T::message_type())))
+    }
+
+    fn record_subscriber<T: Record>(&self, topic: &str, qos: QosProfile) -> SubscriberBuilder<T> {
+        SubscriberBuilder::new(plan(self, topic, qos, Typing::Hazcat(T::message_type())))
     }
 }
 
 /// The route for one endpoint of a user's, and the tags with which that alone links to it.
-fn plan<T: RosKind + ?Sized>(
-    node: &r2r::Node,
-    topic: &str,
-    qos: QosProfile,
-) -> Result<(Plan, Tags)> {
+fn plan(node: &r2r::Node, topic: &str, qos: QosProfile, typing: Typing) -> Result<(Plan, Tags)> {
     let ask = |name: r2r::Result<String>| name.map_err(|error| Error::ros("name the node", error));
     let (name, namespace) = (ask(node.name())?, ask(node.namespace())?);
     let gateway = gateway(&name, &namespace, node.logger())?;
@@ -79,7 +90,7 @@ fn plan<T: RosKind + ?Sized>(
         gateway,
         ros_topic: topic.clone(),
         topic,
-        typing: T::typing(),
+        typing,
         qos,
         tags: Tags::new().with(ROS_TAG).require(&own),
         period: Duration::ZERO,

@@ -9,11 +9,11 @@ use std::{
     },
 };
 
-use hazcat::{DataType, Domain, Host, Tags, Tensor};
+use hazcat::{DataType, Domain, Host, Kind, Tags, Tensor};
 use hazcat_cdr::Mapping;
 
 use crate::{
-    Result, RosKind,
+    Result,
     codec::{Codec, Typing},
     route::{Exporter, Plan, Route, depth, is_latched},
 };
@@ -24,7 +24,7 @@ pub struct PublisherBuilder<T: ?Sized, D = Host>(
     Result<(hazcat::PublisherBuilder<T, D>, Plan, Tags)>,
 );
 
-impl<T: RosKind + ?Sized> PublisherBuilder<T> {
+impl<T: Kind + ?Sized> PublisherBuilder<T> {
     pub(crate) fn new(plan: Result<(Plan, Tags)>) -> Self {
         Self(plan.map(|(plan, tags)| {
             let history = if is_latched(&plan.qos) { depth(&plan.qos) } else { 0 };
@@ -33,7 +33,7 @@ impl<T: RosKind + ?Sized> PublisherBuilder<T> {
     }
 }
 
-impl<T: RosKind + ?Sized, D> PublisherBuilder<T, D> {
+impl<T: Kind + ?Sized, D> PublisherBuilder<T, D> {
     /// Where its loans are. The default is [`Host`].
     pub fn domain<E: Domain + Clone>(self, domain: &E) -> PublisherBuilder<T, E> {
         self.configure(|builder| builder.domain(domain))

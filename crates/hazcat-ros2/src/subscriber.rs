@@ -13,7 +13,7 @@ use futures_core::Stream;
 use hazcat::{Domain, Host, Kind, Loan, Tags};
 
 use crate::{
-    Error, Result, RosKind,
+    Error, Result,
     route::{Audience, Importer, Plan, Route, depth, is_latched},
 };
 
@@ -23,7 +23,7 @@ pub struct SubscriberBuilder<T: ?Sized, D = Host>(
     Result<(hazcat::SubscriberBuilder<T, D>, Plan, Tags)>,
 );
 
-impl<T: RosKind + ?Sized> SubscriberBuilder<T> {
+impl<T: Kind + ?Sized> SubscriberBuilder<T> {
     pub(crate) fn new(plan: Result<(Plan, Tags)>) -> Self {
         Self(plan.map(|(plan, tags)| {
             let builder = plan.gateway.hazcat.subscriber(&plan.topic).depth(depth(&plan.qos));
@@ -32,7 +32,7 @@ impl<T: RosKind + ?Sized> SubscriberBuilder<T> {
     }
 }
 
-impl<T: RosKind + ?Sized, D> SubscriberBuilder<T, D> {
+impl<T: Kind + ?Sized, D> SubscriberBuilder<T, D> {
     /// Where it wants its loans, whoever publishes them. The default is [`Host`].
     pub fn domain<E: Domain + Clone>(self, domain: &E) -> SubscriberBuilder<T, E> {
         self.configure(|builder| builder.domain(domain))

@@ -54,8 +54,9 @@ impl Need {
         let tags = route_tags();
         let mut served = endpoints.iter().filter(|it| it.role == role && it.tags.matches(&tags));
         served.clone().next()?;
+        let types = endpoints.iter().filter_map(|it| it.message_type.as_ref());
         Some(Self {
-            message_type: endpoints.iter().find_map(|it| it.message_type.clone()),
+            message_type: types.max_by_key(|it| it.schema().is_some()).cloned(),
             is_latched: role == Role::Publisher && served.any(|publisher| publisher.depth > 0),
         })
     }
@@ -134,7 +135,7 @@ impl Table {
             _ => lane.running = None,
         }
         let route = self.start(key, &need, settings).inspect_err(|error| {
-            let cure = "to give a struct a ROS type, publish it from an r2r node with `Convert`";
+            let cure = "to give a struct a ROS type, make it a record, or publish it from an r2r node with `Convert`";
             let is_struct = need
                 .message_type
                 .as_ref()

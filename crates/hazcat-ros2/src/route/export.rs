@@ -52,7 +52,7 @@ impl Exporter {
         match &new.plan.typing {
             Typing::Known(codec) => new.advertise(codec.clone())?,
             Typing::Hazcat(known) if *known != Tensor::message_type() => {
-                new.advertise(Codec::Mapped(Mapping::of_hazcat(known)?))?;
+                new.advertise(Codec::installed(Mapping::of_hazcat(known)?)?)?;
             }
             _ => new.scout = Some(new.subscriber().info_only().build()?),
         }

@@ -9,6 +9,7 @@ mod machines;
 mod nodes;
 mod pipeline;
 mod qos;
+mod records;
 mod ros;
 mod served;
 // The saved bindings lack `std_srvs`.

@@ -7,6 +7,7 @@ import queue
 import sys
 import threading
 
+import numpy
 import rclpy
 from rclpy.executors import SingleThreadedExecutor
 from rclpy.qos import DurabilityPolicy, QoSProfile, ReliabilityPolicy
@@ -47,7 +48,7 @@ def plain(value):
             name: plain(getattr(value, name))
             for name in value.get_fields_and_field_types()
         }
-    if isinstance(value, array.array):
+    if isinstance(value, (array.array, numpy.ndarray)):
         return value.tolist()
     return [plain(item) for item in value] if isinstance(value, list) else value
 
