@@ -121,9 +121,16 @@ impl Catalog {
             Some(half) => file.half(half)?,
             None => file.text.clone(),
         };
-        let definition = Definition::parse(name, &text)
+        let mut definition = Definition::parse(name, &text)
             .map_err(|SyntaxError { line, cause, .. }| file.error(line, cause))?;
-        for field in &definition.fields {
+        let own_header = format!("{}/msg/Header", name.split('/').next().unwrap_or_default());
+        for field in &mut definition.fields {
+            // As in ROS 1, `Header` is that of `std_msgs` unless the package has its own.
+            if field.element == Element::Record(own_header.clone())
+                && self.file(&own_header)?.is_none()
+            {
+                field.element = Element::Record("std_msgs/msg/Header".into());
+            }
             if let Element::Record(used) = &field.element
                 && self.file(used)?.is_none()
             {
@@ -153,7 +160,7 @@ impl Catalog {
         {
             let bytes = fs::read(&path).map_err(|error| unreadable(&path, error))?;
             // Comments are often in some older encoding, which does no harm.
-            let text = String::from_utf8_lossy(&bytes).into();
+            let text = String::from_utf8_lossy(&bytes).replace("\r\n", "\n").replace('\r', "\n");
             return Ok(Some(File { name: path.display().to_string(), text }));
         }
         let standard = STANDARD.iter().filter(|(name, _)| *name == package);

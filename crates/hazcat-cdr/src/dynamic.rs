@@ -53,6 +53,20 @@ impl DynamicType {
         Self { message_type, layout, ros: Some((schema, mapping)) }
     }
 
+    /// Like [`of_ros`](Self::of_ros), for a topic that has another [mapping](Mapping::new) of the type.
+    ///
+    /// # Errors
+    ///
+    /// If the ROS type does not map to `message_type`.
+    pub fn of_ros_as(schema: Schema, message_type: &MessageType) -> Result<Self> {
+        let mapping = Mapping::new(message_type, &schema.root().name)?;
+        if *message_type == schema.message_type() {
+            return Self::new(&schema.message_type());
+        }
+        let layout = Some(Layout::of_elements(message_type));
+        Ok(Self { message_type: message_type.clone(), layout, ros: Some((schema, mapping)) })
+    }
+
     /// The type to give an untyped endpoint.
     pub fn message_type(&self) -> &MessageType {
         &self.message_type

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use hazcat_cdr::{Catalog, build, type_hash};
+use hazcat_cdr::{Catalog, Schema, build, type_hash};
 
 const CLEAN: &str = "uint8 MOST=3\nstring NAME=\"a # b\"\nstd_msgs/Header header\n\
                      string<=8 label \"x\"\nfloat64[2] position [1.0, -2.0]\n";
@@ -30,6 +30,7 @@ fn a_file_as_it_is_really_saved_gives_the_same_as_a_clean_one() {
         [b"# Gr\xf6\xdfe, in Latin-1\n", CLEAN.as_bytes()].concat(),
         CLEAN.replace(' ', "\u{a0}").replace("a\u{a0}#\u{a0}b", "a # b").into_bytes(),
         loose.into(),
+        format!("# From an old Mac.\n{CLEAN}").replace('\n', "\r").into(),
     ] {
         let others = [
             ("msg/._Track.msg", &b"\0\x05"[..]),
@@ -53,6 +54,7 @@ fn an_error_has_the_file_the_line_and_the_cause() {
         ("int32[0] x", "above zero"),
         ("int32[2][2] x", "no arrays of arrays"),
         ("bool fine", "declared twice"),
+        ("int32 count = 5", "for a default, leave out the `=`"),
         ("int8 X=200", "from -128 to 127"),
         ("int32[2] x [1]", "needs 2 values"),
         ("int32 x // Why.", "no whole number"),
@@ -87,4 +89,24 @@ fn the_hashes_of_tf2_msgs_are_those_of_ros() {
         let schema = Catalog::standard().schema(&format!("tf2_msgs/{name}")).unwrap();
         assert_eq!(type_hash(&schema), format!("RIHS01_{hash}"));
     }
+}
+
+#[test]
+fn a_packages_own_header_comes_before_that_of_std_msgs() {
+    let fix = ("msg/Fix.msg", &b"Header header\n"[..]);
+    assert!(source(&[fix]).unwrap().contains("::hazcat::ros::std_msgs::Header"));
+    let own = source(&[fix, ("msg/Header.msg", b"uint32 week\n")]).unwrap();
+    assert!(own.contains("super::acme_msgs::Header") && !own.contains("std_msgs"), "{own}");
+
+    for (section, has_header) in [("std_msgs/Header", true), ("acme_msgs/Header", false)] {
+        let text = format!("Header header\n====\nMSG: {section}\nuint32 week\n");
+        assert_eq!(Schema::parse("acme_msgs/Fix", &text).unwrap().has_header(), has_header);
+    }
+}
+
+#[test]
+fn a_schema_from_another_tool_need_not_obey_ros() {
+    let text = "uint8 _x\npart p\n====\nMSG: part\nbool On\n====\nMSG: a/Unused\nint7[ t\n";
+    let schema = Schema::parse("Thing", text).unwrap();
+    assert_eq!(schema.definitions()[1].to_string(), "bool On\n");
 }

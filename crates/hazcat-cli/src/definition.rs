@@ -26,6 +26,10 @@ pub struct Args {
 impl Args {
     pub fn run(self) -> Result<()> {
         let name = full_name(&self.name)?;
+        // `std_srvs/SetBool` can only mean the service.
+        let service = self.name.replacen('/', "/srv/", 1);
+        let has = |name: &str| Catalog::installed().schema(name).is_ok();
+        let name = if !has(&name) && has(&format!("{service}_Request")) { service } else { name };
         let is_service =
             name.contains("/srv/") && !name.rsplit('/').next().unwrap_or("").contains('_');
         let halves: &[_] = if is_service { &["_Request", "_Response"] } else { &[""] };

@@ -1,6 +1,7 @@
 //! A publisher in the domain that the user names.
 
 use std::{
+    collections::BTreeSet,
     os::fd::AsFd,
     str::FromStr,
     time::{Duration, Instant},
@@ -8,8 +9,8 @@ use std::{
 
 use anyhow::Result;
 use hazcat::{
-    Error, Header, LoanMut, MessageType, Node, Publisher, Survey, Untyped, Watcher, cuda::Cuda,
-    sim::Sim,
+    EndpointStatus, Error, Header, InfoOnly, LoanMut, MessageType, Node, Publisher, Role,
+    Subscriber, Survey, Untyped, Watcher, cuda::Cuda, sim::Sim,
 };
 
 use crate::{interrupt::Interrupt, topics::MONITOR};
@@ -53,7 +54,8 @@ impl FromStr for Choice {
 pub struct Stage {
     node: Node,
     place: Place,
-    waits: bool,
+    /// Whether the user asked to wait for subscribers.
+    pub waits: bool,
 }
 
 enum Place {
@@ -104,15 +106,52 @@ impl Stage {
         if !self.waits {
             return Ok(());
         }
+        self.await_topics(interrupt, |watcher| {
+            outlets = unheard(std::mem::take(&mut outlets), watcher)?;
+            Ok(outlets.iter().map(|outlet| outlet.audience().0.to_owned()).collect())
+        })
+    }
+
+    /// Returns when each topic has a subscriber, without giving any topic a type. The result is the
+    /// untyped endpoints by which a recorder finds the topics meanwhile.
+    pub fn await_choice(
+        &self,
+        topics: &BTreeSet<String>,
+        interrupt: &Interrupt,
+    ) -> Result<Vec<Subscriber<Untyped, InfoOnly>>> {
+        // A topic with a bad name is reported when it gets its outlet.
+        let join = |topic: &String| self.node.subscriber(topic).info_only().build().ok();
+        let placeholders: Vec<_> = topics.iter().filter_map(join).collect();
+        self.await_topics(interrupt, |watcher| {
+            let survey = watcher.survey()?;
+            let listens =
+                |it: &EndpointStatus| it.role == Role::Subscriber && !it.tags.has(MONITOR);
+            let is_alone =
+                |topic: &&str| survey.endpoints(topic).filter(|(_, it)| listens(it)).count() < 2;
+            Ok(placeholders
+                .iter()
+                .map(Subscriber::topic)
+                .filter(is_alone)
+                .map(String::from)
+                .collect())
+        })?;
+        Ok(placeholders)
+    }
+
+    /// Waits until `lacking` names no topic.
+    fn await_topics(
+        &self,
+        interrupt: &Interrupt,
+        mut lacking: impl FnMut(&mut Watcher) -> Result<Vec<String>>,
+    ) -> Result<()> {
         let (mut watcher, mut notice_at) =
             (self.node.watch()?, Some(Instant::now() + Duration::from_secs(1)));
         loop {
-            outlets = unheard(outlets, &mut watcher)?;
-            if outlets.is_empty() {
+            let topics = lacking(&mut watcher)?;
+            if topics.is_empty() {
                 return Ok(());
             }
             if notice_at.take_if(|at| *at < Instant::now()).is_some() {
-                let topics: Vec<_> = outlets.iter().map(|outlet| outlet.audience().0).collect();
                 crate::output::notice(format!("waiting for subscribers to {}", topics.join(", ")));
             }
             interrupt.wait([watcher.as_fd()], Some(Instant::now() + BEAT))?;

@@ -1,6 +1,11 @@
 //! `hazcat play`.
 
-use std::{collections::BTreeMap, fs::File, path::PathBuf, time::Instant};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fs::File,
+    path::PathBuf,
+    time::Instant,
+};
 
 use anyhow::{Context, Result, ensure};
 use hazcat::{Error, Header, Kind, MessageType, Survey};
@@ -69,9 +74,26 @@ impl Args {
         let context = || format!("cannot play {:?}", self.file);
         let (file, contents) = Contents::open(&self.file).with_context(context)?;
         let (interrupt, stage) = (Interrupt::catch()?, self.outlet.open("hazcat_play")?);
-        let tracks = self.tracks(&contents, &stage.survey()?).with_context(context)?;
-        let mut player = Player { stage, interrupt, tracks, voices: BTreeMap::new() };
-        player.advertise(&contents)?;
+        let mut tracks = self.tracks(&contents, &stage.survey()?).with_context(context)?;
+        let mut player =
+            Player { stage, interrupt, tracks: BTreeMap::new(), voices: BTreeMap::new() };
+        // A number from a ROS bag can also be played serialised. If the player is to wait for
+        // subscribers anyway, it lets them choose.
+        let is_open = |(id, track): &(&u16, &Track)| {
+            let is_number = track.message_type.is_single() && track.message_type.schema().is_some();
+            is_number && player.stage.waits && contents.counts.get(id).is_some_and(|&it| it > 0)
+        };
+        let open =
+            BTreeSet::from_iter(tracks.iter().filter(is_open).map(|(_, it)| it.topic.clone()));
+        tracks.retain(|_, track| !open.contains(&track.topic));
+        player.advertise(tracks, &contents)?;
+        if !open.is_empty() {
+            let _placeholders = player.stage.await_choice(&open, &player.interrupt)?;
+            let mut tracks =
+                self.tracks(&contents, &player.stage.survey()?).with_context(context)?;
+            tracks.retain(|_, track| open.contains(&track.topic));
+            player.advertise(tracks, &contents)?;
+        }
 
         let heard = player.voices.values().filter(|voice| voice.expected > 0);
         let outlets = heard.filter_map(|voice| Some(&voice.outlet.as_ref()?.0)).collect();
@@ -154,16 +176,16 @@ impl Args {
 }
 
 impl Player {
-    fn advertise(&mut self, contents: &Contents) -> Result<()> {
+    fn advertise(&mut self, mut new: BTreeMap<u16, Track>, contents: &Contents) -> Result<()> {
         let count = |id: &u16| contents.counts.get(id).copied().unwrap_or(0);
-        for (id, track) in &self.tracks {
-            let new = Voice { outlet: None, expected: 0, played: 0, skipped: 0 };
-            let voice = self.voices.entry(track.topic.clone()).or_insert(new);
+        for (id, track) in &new {
+            let silent = Voice { outlet: None, expected: 0, played: 0, skipped: 0 };
+            let voice = self.voices.entry(track.topic.clone()).or_insert(silent);
             voice.expected = voice.expected.saturating_add(count(id));
         }
         // Topics without messages come first, so that a recorder which has found the others has
         // found them too.
-        let mut tracks: Vec<_> = self.tracks.iter().collect();
+        let mut tracks: Vec<_> = new.iter().collect();
         tracks.sort_by_key(|(id, track)| (self.voices[&track.topic].expected > 0, count(id) == 0));
         let mut refused = Vec::new();
         for (id, Track { topic, message_type, .. }) in tracks {
@@ -178,7 +200,8 @@ impl Player {
                 None => {}
             }
         }
-        self.tracks.retain(|id, _| !refused.contains(id));
+        new.retain(|id, _| !refused.contains(id));
+        self.tracks.extend(new);
         Ok(())
     }
 

@@ -141,6 +141,10 @@ impl Args {
             }
         };
         let field = header_field(&of);
+        // As with `ros2 topic pub`, this asks for the time.
+        if let Some(field) = field.filter(|it| value.get(it) == Some(&"auto".into())) {
+            values::set(&mut value, &[field], Value::record([]));
+        }
         if let Some((field, frame_id)) = field.zip(self.frame_id.clone()) {
             values::set(&mut value, &[field, "frame_id"], frame_id.into());
         }

@@ -14,8 +14,10 @@ pub fn named(name: &str, announced: Option<&MessageType>) -> Result<DynamicType>
     let name = hazcat::schema::full_name(name)?;
     let serialized = announced.filter(|it| **it == serialized_type(&name));
     match (Catalog::installed().schema(&name), serialized) {
-        (Ok(schema), Some(_)) => Ok(DynamicType::new(&schema.message_type())?),
-        (Ok(schema), None) => Ok(DynamicType::of_ros(schema)),
+        (Ok(schema), _) => {
+            let asked = announced.and_then(|it| DynamicType::of_ros_as(schema.clone(), it).ok());
+            Ok(asked.unwrap_or_else(|| DynamicType::of_ros(schema)))
+        }
         (Err(_), Some(announced)) if announced.schema().is_some() => of(announced),
         (Err(error), _) => Err(error.into()),
     }
@@ -32,7 +34,14 @@ pub fn of(announced: &MessageType) -> Result<DynamicType> {
 
 pub fn encode(of: &DynamicType, value: &Value<'_>) -> Result<Parts<'static>> {
     let name = of.schema().map_or(of.message_type().name(), |it| &it.root().name);
-    match of.encode(value) {
+    // A record of one field, such as a `std_msgs/Bool`, may be given as that field alone.
+    let whole = match of.schema().map(|it| &it.root().fields[..]) {
+        Some([only]) if !matches!(value, Value::Record(_)) => {
+            &Value::record([(&*only.name, value.clone())])
+        }
+        _ => value,
+    };
+    match of.encode(whole) {
         Ok(parts) => Ok(parts),
         Err(error) => bail!("--value is no {}: {error}", name.escape_debug()),
     }

@@ -119,8 +119,8 @@ impl Content for Image {
     }
 }
 
-/// A serialised ROS message, with the type that `hazcat_ros2::Cdr<M>` and records have. Since it has
-/// a schema, a publisher of this tree shifts its bodies while no released subscriber is linked.
+/// A serialised ROS message. The released build has the type of `hazcat_ros2::Cdr<M>`. This tree's has
+/// a record's, and so shifts its bodies while no released subscriber is linked.
 pub struct Cdr;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -142,9 +142,14 @@ impl Kind for Cdr {
     type Info = Serialized;
     type Element = u8;
 
+    #[cfg(feature = "records")]
     fn message_type() -> MessageType {
-        let named = MessageType::new::<Self>("acme_msgs/msg/Blob");
-        named.with_schema("ros2msg", "uint8[] data\n").unwrap()
+        hazcat::schema::Schema::parse("acme_msgs/msg/Blob", "uint8[] data").unwrap().message_type()
+    }
+
+    #[cfg(not(feature = "records"))]
+    fn message_type() -> MessageType {
+        MessageType::new::<Self>("acme_msgs/msg/Blob")
     }
 }
 

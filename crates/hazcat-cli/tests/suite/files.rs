@@ -240,6 +240,18 @@ fn recording_it_again_loses_nothing(world: &World, count: usize) {
 }
 
 #[test]
+fn a_number_plays_serialised_for_an_awaited_subscriber_that_wants_that() {
+    let world = World::new();
+    fs::write(world.path("t.mcap"), bag(plain(), &["/t"], &[7], 12)).unwrap();
+    let player = world.start("play t.mcap --wait-for-subscribers");
+    world.await_endpoints("/t", 1);
+    let of = hazcat_cdr::serialized_type("std_msgs/msg/UInt64");
+    let mut input = world.node.subscriber::<Untyped>("/t").message_type(of).build().unwrap();
+    assert_eq!(next(&mut input).data()[4..], 7u64.to_le_bytes());
+    player.finish(0);
+}
+
+#[test]
 fn a_ros_bag_is_recorded_again_as_it_was() {
     let world = World::new();
     fs::write(world.path("t.mcap"), bag(plain(), &["/a", "/b", "/silent"], &[1, 2], 12)).unwrap();

@@ -73,6 +73,17 @@ fn a_value_takes_the_type_that_its_topic_has() {
     with_value(&world, "pub /number -n 1 --type std_msgs/msg/Float64", "data: 3").finish(0);
     assert_eq!([*next(&mut numbers), *next(&mut numbers)], [-2.5, 3.0]);
 
+    let mut floats = world.subscriber::<[f32]>("/floats");
+    let words = "pub /floats -n 1 --type std_msgs/msg/Float32MultiArray";
+    with_value(&world, words, "{data: [1, 2]}").finish(0);
+    assert_eq!(next(&mut floats).data(), [1.0, 2.0]);
+
+    let mut flags = world.subscriber::<std_msgs::Bool>("/flag");
+    with_value(&world, "pub /flag -n 1", "true").finish(0);
+    assert!(next(&mut flags).read().unwrap().data);
+    with_value(&world, "pub /track -n 1", "header: auto").finish(0);
+    assert!(next(&mut tracks).header().stamp() > STAMP);
+
     let mut images = world.subscriber::<Image>("/image");
     let value = "{width: 2, height: 1, step: 2, encoding: mono8, data: [7, 8]}";
     with_value(&world, "pub /image -n 1", value).finish(0);
@@ -143,6 +154,7 @@ fn type_prints_standard_definitions_and_those_in_use() {
         world.run("type std_srvs/srv/SetBool"),
         "bool data\n---\nbool success\nstring message\n"
     );
+    assert_eq!(world.run("type std_srvs/SetBool"), world.run("type std_srvs/srv/SetBool"));
     let twist = world.json("type geometry_msgs/Twist");
     assert!(twist["hash"].as_str().unwrap().starts_with("RIHS01_9c45bf16"), "{twist}");
     assert_has(&world.start("type acme_msgs/msg/Track").finish(1).err, "no definition");

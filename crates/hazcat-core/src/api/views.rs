@@ -123,7 +123,7 @@ impl<D: CpuRead> Loan<Tensor, D> {
     /// If the tensor's numbers are not `N`.
     pub fn values<N: Number>(&self) -> Result<&[N]> {
         self.info().expect(N::DATA_TYPE)?;
-        // SAFETY: as for `data`. Every body is aligned to 64 bytes, which suits any number.
+        // SAFETY: as for `data`. A tensor's body is aligned to 64 bytes, which suits any number.
         Ok(unsafe {
             slice::from_raw_parts(
                 D::pointer(self.body().address).cast(),
@@ -141,7 +141,7 @@ impl<D: CpuRead> LoanMut<Tensor, D> {
     /// If the tensor's numbers are not `N`.
     pub fn values_mut<N: Number>(&mut self) -> Result<&mut [N]> {
         self.info().expect(N::DATA_TYPE)?;
-        // SAFETY: as for `data_mut`. Every body is aligned to 64 bytes, which suits any number.
+        // SAFETY: as for `data_mut`. A tensor's body is aligned to 64 bytes, which suits any number.
         Ok(unsafe { slice::from_raw_parts_mut(self.start(), self.len() / size_of::<N>()) })
     }
 }

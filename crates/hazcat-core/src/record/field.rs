@@ -129,6 +129,7 @@ pub trait Item: Field {
 /// Makes a field an [`Item`] whose lists are viewed as a `Sequence`.
 macro_rules! one_by_one {
     ($item:ty $(where $T:ident: $bound:path)?) => {
+        #[diagnostic::do_not_recommend]
         impl$(<$T: $bound>)? $crate::record::field::Item for $item {
             type List<'a> = $crate::Sequence<'a, Self>;
 

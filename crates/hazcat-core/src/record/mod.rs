@@ -129,7 +129,7 @@ pub mod internal {
 
 /// The type of the record `T`, whose full name this is.
 pub fn message_type<T: Field>(name: &str) -> MessageType {
-    let mut definitions = Definitions::new(name);
+    let mut definitions = Definitions::new();
     T::describe(Bounds::NONE, &mut definitions);
     MessageType::of_record(name, definitions.finish())
 }
@@ -229,6 +229,7 @@ impl<T: Record, D: CpuRead> Loan<T, D> {
     }
 
     /// Like [`read`](Self::read), but over an old value, whose strings and vectors keep their memory.
+    /// Items beyond the new length of a vector are dropped, and their memory with them.
     ///
     /// # Errors
     ///

@@ -63,6 +63,7 @@ pub trait Nestable: PlainStruct + Plain + Clone {}
 
 impl<T: PlainStruct + Plain + Clone> Nestable for T {}
 
+#[diagnostic::do_not_recommend]
 impl<T: Nestable> Field for T {
     type View<'a> = T;
     const LEAST: usize = {

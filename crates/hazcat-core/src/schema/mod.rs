@@ -50,15 +50,17 @@ impl Schema {
     /// Reads the schema of the type `name` from a `ros2msg` text: its own definition, and then each
     /// other after a line of `=` and one that says `MSG: package/Name`.
     ///
-    /// Such texts come from many tools, so a constant or a default that makes no sense is left out.
+    /// Such texts come from many tools, so names need not obey ROS's rules, and a constant or a
+    /// default that makes no sense is left out.
     ///
     /// # Errors
     ///
     /// If a field makes no sense, and as for [`resolve`](Self::resolve).
     pub fn parse(name: &str, text: &str) -> Result<Self> {
-        let mut known = parse::sections(name, text)?;
-        let lacking = |name: &str| Error::invalid(format!("the schema lacks {name}"));
-        Self::resolve(name, |name| known.remove(name).ok_or_else(|| lacking(name)))
+        let name = full_name(name).unwrap_or_else(|_| name.into());
+        let mut known = parse::sections(&name, text);
+        let lacking = |name: &str| Err(Error::invalid(format!("the schema lacks {name}")));
+        Self::gather(&name, |name| known.remove(name).unwrap_or_else(|| lacking(name)))
     }
 
     /// The schema of the type `name`. `find` is asked once for each full name that it needs.
@@ -66,9 +68,13 @@ impl Schema {
     /// # Errors
     ///
     /// Those of `find`, or if a record contains itself or is past a limit.
-    pub fn resolve(name: &str, mut find: impl FnMut(&str) -> Result<Definition>) -> Result<Self> {
+    pub fn resolve(name: &str, find: impl FnMut(&str) -> Result<Definition>) -> Result<Self> {
+        Self::gather(&full_name(name)?, find)
+    }
+
+    fn gather(name: &str, mut find: impl FnMut(&str) -> Result<Definition>) -> Result<Self> {
         let mut schema = Self { definitions: Vec::new(), indices: HashMap::new() };
-        schema.add(&full_name(name)?, 1, &mut find, &mut HashMap::new())?;
+        schema.add(name, 1, &mut find, &mut HashMap::new())?;
         Ok(schema)
     }
 

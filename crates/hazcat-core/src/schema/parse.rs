@@ -33,13 +33,26 @@ pub fn full_name(name: &str) -> Result<String> {
 }
 
 fn is_word(text: &str) -> bool {
-    text.starts_with(|c: char| c.is_ascii_alphabetic())
-        && text.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
+    text.starts_with(|c: char| c.is_ascii_alphabetic()) && text.is_ascii() && is_loose_word(text)
 }
 
-/// Each line with its number. Editors may begin a file with a byte order mark.
+fn is_loose_word(text: &str) -> bool {
+    !text.is_empty() && text.chars().all(|c| c.is_alphanumeric() || c == '_')
+}
+
+/// Each line with its number. Editors may begin a file with a byte order mark, and end lines with CR.
 fn lines(text: &str) -> impl Iterator<Item = (usize, &str)> {
-    (1..).zip(text.trim_start_matches('\u{feff}').lines().map(str::trim))
+    let lines = text.trim_start_matches('\u{feff}').lines().flat_map(|line| line.split('\r'));
+    (1..).zip(lines.map(str::trim))
+}
+
+/// The full name of a type that a schema of `user` mentions, however loosely.
+fn loose_name(name: &str, user: &str) -> String {
+    match name.split_once('/') {
+        None => format!("{}/msg/{name}", user.split('/').next().unwrap_or_default()),
+        Some((package, own)) if !own.contains('/') => format!("{package}/msg/{own}"),
+        Some(_) => name.into(),
+    }
 }
 
 impl Definition {
@@ -55,31 +68,44 @@ impl Definition {
     }
 }
 
-/// The definitions in a `ros2msg` text, of which the first is that of `root`.
-pub(super) fn sections(root: &str, text: &str) -> Result<HashMap<String, Definition>> {
-    let mut parsers = vec![Parser::new(&full_name(root)?, false)];
+/// The definitions in a `ros2msg` text, of which the first is that of `root`. One that is damaged is
+/// an error only for whoever uses it.
+pub(super) fn sections(root: &str, text: &str) -> HashMap<String, Result<Definition>> {
+    let mut sections = vec![(Parser::new(root, false), Ok(()))];
     for (number, line) in lines(text).filter(|(_, line)| !line.starts_with("==")) {
         if let Some(name) = line.strip_prefix("MSG:") {
-            parsers.push(Parser::new(&full_name(name.trim())?, false));
-        } else if let Some(parser) = parsers.last_mut() {
-            let outcome = parser.read((number, line));
-            outcome.map_err(|error| Error::invalid(format!("the schema is damaged at {error}")))?;
+            sections.push((Parser::new(&loose_name(name.trim(), root), false), Ok(())));
+        } else if let Some((parser, outcome @ Ok(()))) = sections.last_mut() {
+            *outcome = parser.read((number, line));
         }
     }
-    let mut known = HashMap::<_, Definition>::new();
-    for Parser { definition, .. } in parsers {
+    let names: HashSet<_> = sections.iter().map(|(it, _)| it.definition.name.clone()).collect();
+    let mut known = HashMap::<_, Result<Definition>>::new();
+    for (Parser { mut definition, .. }, outcome) in sections {
+        // As in ROS 1, `Header` is that of `std_msgs` unless the package has its own.
+        let own_header = loose_name("Header", &definition.name);
+        for Field { element, .. } in &mut definition.fields {
+            if matches!(element, Element::Record(it) if *it == own_header && !names.contains(it)) {
+                *element = Element::Record(HEADER.into());
+            }
+        }
         let name = definition.name.clone();
-        if known.get(&name).is_some_and(|earlier| earlier.fields != definition.fields) {
-            return Err(Error::invalid(format!("two records are called {name}; rename one")));
-        }
-        known.insert(name, definition);
+        let section = match (known.remove(&name), outcome) {
+            (Some(Err(earlier)), _) => Err(earlier),
+            (_, Err(error)) => Err(Error::invalid(format!("the schema is damaged at {error}"))),
+            (Some(Ok(earlier)), _) if earlier.fields != definition.fields => {
+                Err(Error::invalid(format!("two records are called {name}; rename one")))
+            }
+            _ => Ok(definition),
+        };
+        known.insert(name, section);
     }
-    Ok(known)
+    known
 }
 
 struct Parser {
     definition: Definition,
-    /// Whether a bad constant or default is an error, and not just left out.
+    /// Whether names must obey ROS's rules, and a bad constant or default is an error.
     is_strict: bool,
     names: HashSet<String>,
 }
@@ -113,13 +139,16 @@ impl Parser {
             return Err(format!("{declared} lacks a name; write a type and then a name"));
         } else if name.contains('[') {
             return Err("the brackets of an array go right after its type: `int32[3] x`".into());
-        } else if !is_word(name) {
+        } else if !is_word(name) && (self.is_strict || !is_loose_word(name)) {
             return Err(format!("{name:?} is no name; use a letter, then letters, digits and `_`"));
         }
         let about = |cause: String| format!("{name}: {cause}");
 
         if let Some(value) = rest.strip_prefix('=') {
             let values = match count {
+                _ if self.is_strict && name.contains(char::is_lowercase) => {
+                    Err("a constant's name is in capitals; for a default, leave out the `=`".into())
+                }
                 Count::One => literal::parse(value, &element, count),
                 _ => Err("a constant cannot be an array".into()),
             };
@@ -174,7 +203,6 @@ impl Parser {
             (_, "bool") => Element::Bool,
             (_, "byte") => Element::Byte,
             (_, "char") => Element::Number(DataType::U8),
-            (_, "Header") => Element::Record(HEADER.into()),
             (_, name) => match NUMBERS.iter().find(|(known, _)| *known == name) {
                 Some(&(_, data_type)) => Element::Number(data_type),
                 None => Element::Record(self.record_name(name)?),
@@ -187,6 +215,9 @@ impl Parser {
     fn record_name(&self, name: &str) -> Result<String, String> {
         let package = self.definition.name.split('/').next().unwrap_or_default();
         let full = match name {
+            _ if !self.is_strict && name.split('/').all(is_loose_word) => {
+                Some(loose_name(name, package))
+            }
             _ if name.contains('/') => full_name(name).ok(),
             _ if name.starts_with(|c: char| c.is_ascii_uppercase()) => {
                 full_name(&format!("{package}/{name}")).ok()

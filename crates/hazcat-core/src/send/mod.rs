@@ -133,7 +133,8 @@ impl Sender {
         let least = if device.is_some() { 256 } else { 64 };
         let (fault, drafts, waiters) = <_>::default();
         // History may yet go to a reader of the first release, and workers have their own rules.
-        let may_shift = owner.has_schema() && device.is_none() && history == 0 && !pool.writable;
+        let may_shift =
+            owner.extensions.is_record && device.is_none() && history == 0 && !pool.writable;
         let shift = if may_shift { PREAMBLE } else { 0 };
         let state = State {
             main,

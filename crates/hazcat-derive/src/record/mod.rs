@@ -72,14 +72,16 @@ fn view_type(input: &DeriveInput, view: &Ident, fields: &[Field<'_>]) -> TokenSt
     let idents: Vec<_> = fields.iter().map(|field| field.ident).collect();
     let types: Vec<_> = fields.iter().map(Field::as_field).collect();
     quote! {
-        #[allow(non_camel_case_types, missing_docs, dead_code, private_interfaces)]
+        #[doc(hidden)]
+        #[allow(non_camel_case_types, dead_code, private_interfaces)]
         #[derive(::core::clone::Clone)]
         #visibility struct #view<'a> {
             #(pub(crate) #idents: #types::View<'a>,)*
             pub(crate) __loan: ::core::marker::PhantomData<&'a ()>,
         }
 
-        #[allow(missing_docs, dead_code, private_interfaces, clippy::all)]
+        #[doc(hidden)]
+        #[allow(dead_code, private_interfaces, clippy::all)]
         impl<'a> #view<'a> {#(
             #[inline]
             pub fn #idents(&self) -> #types::View<'a> {
@@ -131,9 +133,11 @@ fn field(
             const IS_HEADER: ::core::primitive::bool = #is_header;
 
             fn describe(_: &#internal::Bounds, __all: &mut #internal::Definitions) -> ::std::string::String {
-                let __fields: &[(::std::string::String, &::core::primitive::str)] =
-                    &[#((#types::describe(#bounds, __all), #labels)),*];
-                #define
+                __all.within(#name, |__all| {
+                    let __fields: &[(::std::string::String, &::core::primitive::str)] =
+                        &[#((#types::describe(#bounds, __all), #labels)),*];
+                    #define
+                })
             }
 
             #[inline]

@@ -110,7 +110,11 @@ impl Message {
                 read_preamble: function(LIBRARY, &method("3Cdr18read_encapsulationEv"))?,
             }
         };
-        new.read().map(|()| new)
+        new.read()?;
+        // So that `bytes` shows what Fast DDS itself writes.
+        // SAFETY: the buffer is never freed, and nothing else uses it now.
+        unsafe { (*new.bytes).fill(0) };
+        new.write().map(|()| new)
     }
 
     /// Measures the message and serialises it, as a publisher does.
@@ -120,7 +124,7 @@ impl Message {
             let size = (self.callbacks.size)(self.message) as usize;
             (self.reset)(self.cdr);
             (self.write_preamble)(self.cdr);
-            size <= self.bytes.len() && (self.callbacks.serialize)(self.message, self.cdr)
+            4 + size <= self.bytes.len() && (self.callbacks.serialize)(self.message, self.cdr)
         };
         ensure!(is_written, "Fast DDS did not serialise it");
         Ok(())

@@ -70,10 +70,14 @@ impl<T: Velocity> Ends<T> {
         Ok(Self(node.publisher(&format!("/{name}/{to}")).build()?, input))
     }
 
+    fn next(&mut self) -> Result<Loan<T>> {
+        self.1.recv_or_end()?.context("the other process has ended")
+    }
+
     fn echo(&mut self) -> Result<()> {
         let mut value = T::default();
         for _ in 0..TRIPS {
-            value.take(&self.1.recv()?)?;
+            value.take(&self.next()?)?;
             self.0.send(black_box(&value))?;
         }
         Ok(())
@@ -88,7 +92,7 @@ impl<T: Velocity> Ends<T> {
         for trip in 0..TRIPS {
             *sent.number() = trip as f64;
             self.0.send(black_box(&sent))?;
-            back.take(&self.1.recv()?)?;
+            back.take(&self.next()?)?;
             ensure!(*black_box(&mut back).number() == trip as f64, "another message came back");
         }
         Ok(start.elapsed().as_nanos() as f64 / (2 * TRIPS) as f64)
@@ -148,7 +152,7 @@ fn beside_fast_dds<T: Record<Element = u8> + Default + PartialEq>(
             time(|| peer.read())?,
         ])
     })?;
-    compare(&format!("{case}: view"), || {
+    compare(&format!("{case}: view, beside a full read"), || {
         Ok([
             time(|| Ok(black_box(&message).view().map(|view| _ = black_box(view))?))?,
             time(|| peer.read())?,
@@ -166,6 +170,7 @@ fn ends(directory: &Path, names: [&str; 2]) -> Result<(Node, Ends<Twist>, Ends<P
 
 fn main() -> Result<()> {
     let allowed = sched_getaffinity(None)?;
+    ensure!(allowed.count() >= 2, "this needs two cores");
     if let Some(directory) = env::var_os("ECHO_IN") {
         let (_node, mut twist, mut plain) = ends(directory.as_ref(), ["back", "out"])?;
         pin(&allowed, 1)?;

@@ -260,6 +260,27 @@ fn plain_structs_bounds_and_wide_strings_are_fields() {
 }
 
 #[test]
+fn a_record_has_one_definition_whichever_package_contains_it() {
+    #[derive(Record)]
+    #[record(name = "other_msgs/msg/Outer")]
+    struct Outer {
+        inner: Everything,
+    }
+    let schema = |of: MessageType| Schema::of(&of).unwrap().unwrap();
+    let (outer, alone) = (schema(Outer::message_type()), schema(Everything::message_type()));
+    assert_eq!(outer.definitions()[1..], *alone.definitions());
+}
+
+#[test]
+fn a_serialised_type_that_is_no_record_keeps_its_aligned_bodies() {
+    let world = World::new();
+    let of = serialized_type("acme_msgs/msg/Blob").with_schema("ros2msg", "uint8[] data").unwrap();
+    let out = world.node("out").publisher("/blob").message_type(of).pool_limit(2 << 20);
+    let loan = out.build().unwrap().loan_sized(Vec::new(), 2 << 20).unwrap();
+    assert_eq!(loan.data().as_ptr().addr() % 64, 0);
+}
+
+#[test]
 fn a_field_past_its_bound_is_named_and_nothing_is_sent() {
     let world = World::new();
     let node = world.node("both");
