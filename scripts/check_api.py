@@ -151,8 +151,16 @@ class Crate:
                 ):
                     found.discard(f"{subject}: Sized")
                 else:
-                    found.add(f"{subject}: {self.text(bound).strip()}")
+                    found |= {f"{subject}: {it}" for it in self.implied(bound)}
         return frozenset(found)
+
+    def implied(self, bound: Json) -> Iterator[str]:
+        """A bound, and the public supertraits of a trait of this crate, which it also demands."""
+        yield self.text(bound).strip()
+        key = bound.get("trait_bound", {}).get("trait", {}).get("id")
+        if key in self.public and "trait" in self.items[key]["inner"]:
+            for parent in self.items[key]["inner"]["trait"]["bounds"]:
+                yield from (it for it in self.implied(parent) if PRIVATE not in it)
 
     def promises(self) -> Promises:
         for path, item in self.exports:

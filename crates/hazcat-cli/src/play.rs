@@ -74,14 +74,19 @@ impl Args {
         let context = || format!("cannot play {:?}", self.file);
         let (file, contents) = Contents::open(&self.file).with_context(context)?;
         let (interrupt, stage) = (Interrupt::catch()?, self.outlet.open("hazcat_play")?);
-        let mut tracks = self.tracks(&contents, &stage.survey()?).with_context(context)?;
+        let survey = stage.survey()?;
+        let mut tracks = self.tracks(&contents, &survey).with_context(context)?;
         let mut player =
             Player { stage, interrupt, tracks: BTreeMap::new(), voices: BTreeMap::new() };
         // A number from a ROS bag can also be played serialised. If the player is to wait for
         // subscribers anyway, it lets them choose.
         let is_open = |(id, track): &(&u16, &Track)| {
             let is_number = track.message_type.is_single() && track.message_type.schema().is_some();
-            is_number && player.stage.waits && contents.counts.get(id).is_some_and(|&it| it > 0)
+            let is_free = topics::type_of(&survey, &track.topic).is_none();
+            is_number
+                && is_free
+                && player.stage.waits
+                && contents.counts.get(id).is_some_and(|&it| it > 0)
         };
         let open =
             BTreeSet::from_iter(tracks.iter().filter(is_open).map(|(_, it)| it.topic.clone()));

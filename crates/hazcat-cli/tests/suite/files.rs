@@ -179,10 +179,12 @@ fn waiting_for_subscribers_loses_nothing() {
     let world = World::new();
     let file = bag(plain(), &["/a", "/b", "/c"], &Vec::from_iter(0..30), 12);
     fs::write(world.path("t.mcap"), file).unwrap();
+    // This gives one topic its type from the start, and so `top` listens to it.
+    let _other = world.publisher::<u64>("/b");
     let _top = world.start("top --interval 0.02");
     let player = world.start("play t.mcap --wait-for-subscribers --topics /a b");
     let mut a = world.subscriber::<Untyped>("/a");
-    world.await_endpoints("/b", 2);
+    world.await_endpoints("/b", 3);
     eventually("it says so", || player.so_far().err.contains("waiting for subscribers to"));
     let mut b = world.node.subscriber::<Untyped>("/b").depth(1).lossless().build().unwrap();
     assert_eq!(

@@ -14,13 +14,23 @@ pub(crate) struct Worker(Arc<Jobs>);
 
 struct Jobs {
     name: &'static str,
+    purpose: Purpose,
     jobs: Mailbox<Job>,
     combiner: Combiner,
 }
 
 impl Worker {
     pub(crate) fn new(name: &'static str) -> Self {
-        Self(Arc::new(Jobs { name, jobs: <_>::default(), combiner: <_>::default() }))
+        Self::with_purpose(name, Purpose::Work)
+    }
+
+    /// One that a shutdown lets finish before it ends the links.
+    pub(crate) fn for_pool() -> Self {
+        Self::with_purpose("hazcat-pool", Purpose::Growth)
+    }
+
+    fn with_purpose(name: &'static str, purpose: Purpose) -> Self {
+        Self(Arc::new(Jobs { name, purpose, jobs: <_>::default(), combiner: <_>::default() }))
     }
 
     /// The caller holds no lock, since it runs the job itself if no thread can be started.
@@ -28,7 +38,7 @@ impl Worker {
         self.0.jobs.push(Box::new(job));
         if self.0.combiner.request() {
             let jobs = self.0.clone();
-            if thread::spawn(self.0.name, Purpose::Work, |_| (), move || jobs.serve()).is_err() {
+            if thread::spawn(self.0.name, self.0.purpose, |_| (), move || jobs.serve()).is_err() {
                 self.0.serve();
             }
         }

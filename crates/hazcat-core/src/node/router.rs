@@ -62,7 +62,7 @@ pub(crate) struct Router {
     pub(super) timers: Lock<Timers>,
     /// Nodes whose packets could not be used.
     pub(super) refused: Refusals,
-    spare_buffer: Lock<Vec<u8>>,
+    spare_buffer: Lock<wire::PacketBuffer>,
 }
 
 #[derive(Default)]
@@ -252,8 +252,10 @@ impl Router {
             Some((errno, _)) => self.report_shortage("send to a peer", errno),
         }
         let mut buffer = mem::take(&mut *self.spare_buffer.lock());
-        wire::make_room_for_packet(&mut buffer);
-        self.read(connection, &mut buffer);
+        match buffer.get() {
+            Ok(buffer) => self.read(connection, buffer),
+            Err(errno) => self.report_shortage("receive from a peer", errno),
+        }
         mem::swap(&mut buffer, &mut self.spare_buffer.lock());
     }
 

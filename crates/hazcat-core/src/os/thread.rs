@@ -29,6 +29,8 @@ static SCHEDULING: PerProcess<Lock<Scheduling>> = PerProcess::new();
 pub(crate) enum Purpose {
     Service,
     Fences,
+    /// It grows a pool, for which a download may be waiting, and then ends by itself.
+    Growth,
     Node,
     Device,
     /// It ends by itself, when its work is done.
@@ -190,7 +192,9 @@ pub(crate) fn stop_and_join(deadline: Deadline) -> Result<(), &'static str> {
     loop {
         join_ended();
         let mut left = entries();
-        left.retain(|entry| entry.origin.check().is_err() || entry.purpose == Purpose::Work);
+        let ends_by_itself =
+            |entry: &Entry| matches!(entry.purpose, Purpose::Growth | Purpose::Work);
+        left.retain(|entry| entry.origin.check().is_err() || ends_by_itself(entry));
         let Some(first) = left.iter().min_by_key(|entry| entry.purpose) else { return Ok(()) };
         for entry in left.iter().filter(|entry| entry.purpose == first.purpose) {
             let thread = lock(&entry.handle).as_ref().map(|handle| handle.thread().clone());

@@ -244,7 +244,7 @@ impl Sender {
             then(&sender);
         };
         // A worker of its own, which has the caller's priority and is behind no other job.
-        self.run_slow(&Worker::new("hazcat-pool"), job);
+        self.run_slow(&Worker::for_pool(), job);
     }
 
     fn on_worker(self: &Arc<Self>, job: impl FnOnce(&Arc<Self>) + Send + 'static) {

@@ -161,7 +161,7 @@ impl Sender {
             linking: Mutex::default(),
             node: settings.node,
             sleep_pages: settings.sleep_pages,
-            worker: Worker::new("hazcat-pool"),
+            worker: Worker::for_pool(),
             on_loss: OnceLock::new(),
         });
         if reserve > 0 {

@@ -11,9 +11,7 @@ use std::{
 
 use rustix::io::Errno;
 
-use super::{
-    Arrivals, Connection, Features, Frame, Greeting, LinkId, LinkOffer, make_room_for_packet,
-};
+use super::{Arrivals, Connection, Features, Frame, Greeting, LinkId, LinkOffer, PacketBuffer};
 use crate::{
     Error, Result,
     os::{lock, socket::Received, try_lock},
@@ -100,13 +98,13 @@ impl Connection {
         mut inbound: MutexGuard<'_, Inbound>,
         has_come: impl Fn() -> bool,
     ) -> Progress {
-        let (mut buffer, mut progress) = (Vec::new(), Progress::Read);
+        let (mut buffer, mut progress) = (PacketBuffer::default(), Progress::Read);
         for _ in 0..MOST_PACKETS {
             if progress != Progress::Read || has_come() {
                 break;
             }
-            make_room_for_packet(&mut buffer);
-            progress = self.read_packet(&mut inbound, &mut buffer);
+            progress =
+                buffer.get().map_or_else(Progress::Failed, |it| self.read_packet(&mut inbound, it));
         }
         drop(inbound);
         if !self.incoming.is_empty() {

@@ -33,10 +33,17 @@ pub(crate) const VERSION: u32 = 1;
 /// Room for the longest layout, with names and refusals beside it.
 pub(crate) const MAX_PACKET: usize = 2 * limits::INFO;
 
-/// Unlike `resize`, this touches no page, so the buffer takes only the memory that packets fill.
-pub(crate) fn make_room_for_packet(buffer: &mut Vec<u8>) {
-    if buffer.len() < MAX_PACKET {
-        *buffer = vec![0; MAX_PACKET];
+/// Room for any packet. It is mapped and not allocated, since an allocator may touch every page to
+/// clear it, and most packets need only the first.
+#[derive(Default)]
+pub(crate) struct PacketBuffer(Option<memmap2::MmapMut>);
+
+impl PacketBuffer {
+    pub(crate) fn get(&mut self) -> Result<&mut [u8], rustix::io::Errno> {
+        if self.0.is_none() {
+            self.0 = memmap2::MmapMut::map_anon(MAX_PACKET).ok();
+        }
+        self.0.as_deref_mut().ok_or(rustix::io::Errno::NOMEM)
     }
 }
 

@@ -257,13 +257,14 @@ fn a_shutdown_ends_every_kind_of_wait() {
 
 #[test]
 fn a_shutdown_finishes_pending_device_work_first() {
-    let world = World::new();
+    // So large that its download has to wait for a pool to grow.
+    let (world, last) = (World::new(), vec![7; 32 << 20]);
     let writer = world.role(|line| {
         let device = Sim::new(0).unwrap();
         let mut output = world.node("writer").publisher("/t").domain(&device).build().unwrap();
         let (open, gate) = mpsc::channel::<()>();
         device.stream().run(move || _ = gate.recv()).unwrap();
-        send(&device, &mut output, b"last");
+        send(&device, &mut output, &last);
         thread::scope(|scope| {
             let shutdown = spawn_until_asleep(scope, || threads::shutdown(TIMEOUT));
             assert!(!shutdown.is_finished());
@@ -279,8 +280,7 @@ fn a_shutdown_finishes_pending_device_work_first() {
     let mut on_device = node.subscriber::<[u8]>("/t").domain(&device).build().unwrap();
     let mut writer = writer.spawn();
     writer.line.expect("shut down");
-    assert_eq!(*next(&mut on_host), *b"last");
-    assert_eq!(device.read(&next(&mut on_device)), b"last");
+    assert!(*next(&mut on_host) == last && device.read(&next(&mut on_device)) == last);
 }
 
 #[test]

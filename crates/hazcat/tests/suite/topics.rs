@@ -259,8 +259,9 @@ fn an_idle_node_never_wakes() {
     // The time on a CPU and the number of times scheduled, of every thread.
     let activity = || -> Vec<String> {
         let tasks = fs::read_dir(format!("/proc/{}/task", child.id())).unwrap();
+        // A thread may end between the listing and the reading.
         tasks
-            .map(|task| fs::read_to_string(task.unwrap().path().join("schedstat")).unwrap())
+            .filter_map(|task| fs::read_to_string(task.ok()?.path().join("schedstat")).ok())
             .collect()
     };
     eventually("it lies still for longer than any of its timers", || {
