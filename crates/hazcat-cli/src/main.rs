@@ -79,7 +79,12 @@ fn main() -> ExitCode {
     let Err(error) = outcome else { return ExitCode::SUCCESS };
     match error.downcast_ref::<interrupt::Signalled>() {
         Some(signalled) => signalled.die(),
-        None => output::notice(format_args!("{error:#}")),
+        None => {
+            // An error of Hazcat's has its source in its own message.
+            let own = error.chain().position(|cause| cause.is::<hazcat::Error>());
+            let causes = error.chain().take(own.map_or(usize::MAX, |index| index + 1));
+            output::notice(causes.map(ToString::to_string).collect::<Vec<_>>().join(": "));
+        }
     }
     ExitCode::FAILURE
 }

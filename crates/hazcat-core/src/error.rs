@@ -1,6 +1,11 @@
 //! The one error type.
 
-use std::{fmt::Write, io, path::PathBuf, time::Duration};
+use std::{
+    fmt::{self, Write},
+    io,
+    path::PathBuf,
+    time::Duration,
+};
 
 /// A result with a Hazcat [`Error`].
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -15,7 +20,7 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 /// assert!(matches!(error, hazcat::Error::TypeMismatch { .. }));
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
-#[derive(Debug, thiserror::Error)]
+#[derive(thiserror::Error)]
 #[non_exhaustive]
 #[allow(missing_docs, reason = "each field is explained by its place in the message")]
 pub enum Error {
@@ -119,7 +124,11 @@ pub enum Error {
     /// The operating system refused.
     #[error("cannot {action}: {error}{}", os_cure(error))]
     #[non_exhaustive]
-    Os { action: &'static str, error: io::Error },
+    Os {
+        action: &'static str,
+        #[source]
+        error: io::Error,
+    },
 
     /// A device or its driver failed. See [`Error::device`].
     #[error("{device}: {reason}")]
@@ -133,6 +142,64 @@ pub enum Error {
     /// The handle was made before [`threads::shutdown`](crate::threads::shutdown).
     #[error("this handle's node has been shut down; make a new `Node`")]
     ShutDown,
+
+    /// A [`Guard`](crate::Guard::interrupting) or a [signal](crate::return_on_signal) ended a wait.
+    #[error("the wait was interrupted, and nothing was lost; call again to go on")]
+    Interrupted,
+}
+
+macro_rules! kinds {
+    ($($name:ident = $code:literal,)*) => {
+        /// The variant of an [`Error`], without its details. Each keeps its number in every release, so
+        /// bindings can use that as a code.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+        #[non_exhaustive]
+        #[repr(u32)]
+        pub enum ErrorKind {$(
+            #[doc = concat!("[`Error::", stringify!($name), "`]")]
+            $name = $code,
+        )*}
+
+        impl Error {
+            /// Its kind.
+            pub fn kind(&self) -> ErrorKind {
+                match self {
+                    $(Self::$name { .. } => ErrorKind::$name,)*
+                }
+            }
+        }
+    };
+}
+
+kinds! {
+    Name = 1,
+    Limit = 2,
+    TypeMismatch = 3,
+    Version = 4,
+    PoolFull = 5,
+    TooManyHolds = 6,
+    Backpressure = 7,
+    ForeignLoan = 8,
+    NoServer = 9,
+    Taken = 10,
+    Timeout = 11,
+    Unanswered = 12,
+    Worker = 13,
+    Invalid = 14,
+    Peer = 15,
+    Directory = 16,
+    Os = 17,
+    Device = 18,
+    Forked = 19,
+    ShutDown = 20,
+    Interrupted = 21,
+}
+
+impl fmt::Debug for Error {
+    /// The kind and the whole message, since this is what `main` and `unwrap` print.
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "{:?}: {self}", self.kind())
+    }
 }
 
 impl Error {

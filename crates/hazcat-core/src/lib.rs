@@ -1,10 +1,8 @@
 //! The heart of Hazcat: domains, pools, loans and topics. Applications use it through the `hazcat`
 //! crate; a crate that adds a memory domain depends on it directly.
 //!
-//! Imports point one way: `control` and `lending`, `service`, `interop`, `record`, `api`, `node`, `upload`,
-//! then `send` and `recv`, then `wire`, then `queue`, `pool`, `schema` and `message`, then `domain`, then
-//! `wait` and `handoff`, then `os`. `docs/design.md` in the repository has a glossary, and explains
-//! how they work together.
+//! Imports point one way. `docs/design.md` in the repository has that order and a glossary, and
+//! explains how the modules work together.
 
 #![cfg_attr(docsrs, feature(doc_cfg))]
 
@@ -12,12 +10,14 @@
 compile_error!("Hazcat needs 64-bit Linux");
 
 mod api;
+mod clock;
 #[cfg(feature = "conformance")]
 pub mod conformance;
 pub mod control;
 mod counters;
 pub mod domain;
 mod error;
+mod guard;
 mod handoff;
 mod interop;
 mod lending;
@@ -31,9 +31,11 @@ mod queue;
 mod record;
 mod recv;
 pub mod schema;
+mod selector;
 mod send;
 mod service;
 pub mod sim;
+mod startup;
 mod status;
 mod sync;
 mod tags;
@@ -53,19 +55,23 @@ pub use {
         InfoOnly, Loan, LoanMut, PublishError, Publisher, PublisherBuilder, Subscriber,
         SubscriberBuilder, Subscribers, Synchronizer, WaitSet, Waitable,
     },
+    clock::{Clock, ManualClock, Timer},
     domain::{Domain, DomainId, host::Host},
-    error::{Error, Holder, Result},
+    error::{Error, ErrorKind, Holder, Result},
+    guard::{Guard, return_on_signal},
     lending::{Lender, Part, Round, Worker, WorkerBuilder},
     message::{
         DataType, Encoding, FieldAccessor, Header, Image, ImageInfo, Info, Kind, Message,
         MessageType, Number, Plane, PointCloud2, PointCloud2Info, PointField, Tensor, TensorInfo,
         Untyped, as_bytes, as_bytes_mut,
     },
-    node::{Node, NodeBuilder, Watcher},
+    node::{Node, Watcher},
     os::monotonic_now,
     pool::{Allocator, Block, RingAllocator, TlsfAllocator},
     record::{Field, Record, Sendable, Sequence, View, WideString},
+    selector::{Selectable, Selector},
     service::{Call, Client, ClientBuilder, Reply, Server, ServerBuilder},
+    startup::NodeBuilder,
     status::{Copies, EndpointStatus, Missed, NodeStatus, Refusal, Role, Survey},
     tags::Tags,
 };

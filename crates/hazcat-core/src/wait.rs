@@ -2,7 +2,10 @@
 
 use std::{hint, thread, time::Duration};
 
-use crate::{Result, os::event::Deadline};
+use crate::{
+    Result,
+    os::{event::Deadline, interrupt},
+};
 
 /// The longest that a waiter polls for a device that is about to finish, before it sleeps.
 const DEVICE_SPIN: Duration = Duration::from_millis(2);
@@ -45,7 +48,7 @@ pub(crate) fn wait<W: Waiter>(
     spin: Duration,
     timeout: Duration,
 ) -> Result<Option<W::Found>> {
-    let mut ends = None;
+    let (mut ends, mut rounds) = (None, 0u8);
     loop {
         for _ in 0..if spin.is_zero() { 1 } else { LOOKS } {
             match waiter.look()? {
@@ -57,6 +60,11 @@ pub(crate) fn wait<W: Waiter>(
             *ends.get_or_insert_with(|| [spin, timeout].map(Deadline::after));
         if spin.is_zero() || spin_end.passed() || deadline.passed() || waiter.must_stop_spinning() {
             return sleep_until(waiter, deadline);
+        }
+        // Seldom, since it may take a system call.
+        rounds = rounds.wrapping_add(1);
+        if rounds == 0 {
+            interrupt::check()?;
         }
     }
 }

@@ -8,7 +8,6 @@ use crate::{
     counters::Counters,
     domain::PoolSpec,
     limits,
-    name::topic_name,
     node::{Endpoint, PEER_TIMEOUT},
     os::{
         self,
@@ -88,13 +87,13 @@ pub(crate) struct ServiceSettings {
 }
 
 impl Node {
-    /// Settings for a publisher of `T` on a topic. `a/b` means `/a/b`.
+    /// Settings for a publisher of `T` on a topic. Its name is [resolved](Node::resolve).
     pub fn publisher<T: Kind + ?Sized>(&self, topic: &str) -> PublisherBuilder<T> {
         let settings = Settings::new::<T>(self, topic, Role::Publisher, 0);
         PublisherBuilder { settings, lossless: None, _types: PhantomData }
     }
 
-    /// Settings for a subscriber to `T` on a topic. `a/b` means `/a/b`.
+    /// Settings for a subscriber to `T` on a topic. Its name is [resolved](Node::resolve).
     pub fn subscriber<T: Kind + ?Sized>(&self, topic: &str) -> SubscriberBuilder<T> {
         SubscriberBuilder {
             settings: Settings::new::<T>(self, topic, Role::Subscriber, limits::DEFAULT_DEPTH),
@@ -164,7 +163,7 @@ impl Settings {
         let registration = Registration {
             id: os::random_id()?,
             node: self.node.id()?,
-            topic: topic_name(&self.registration.topic)?,
+            topic: self.node.resolve(&self.registration.topic)?,
             extensions: RegistrationExtensions {
                 features: Features::ALL,
                 ros_domain: self.node.ros_domain(),

@@ -3,6 +3,7 @@
 mod builder;
 mod loan;
 mod loan_mut;
+mod membership;
 mod publisher;
 pub(crate) mod receiver;
 mod subscriber;

@@ -85,7 +85,7 @@ impl Inner {
 
 impl Drop for Inner {
     fn drop(&mut self) {
-        if let Err(error) = self.sender.flush_at_end() {
+        if let Err(error) = crate::os::interrupt::uninterrupted(|| self.sender.flush_at_end()) {
             tracing::warn!(topic = self.sender.owner.topic, %error, "a message was lost");
         }
     }
@@ -353,4 +353,8 @@ impl<T: Kind + ?Sized, D> fmt::Display for PublishError<T, D> {
     }
 }
 
-impl<T: Kind + ?Sized, D> std::error::Error for PublishError<T, D> {}
+impl<T: Kind + ?Sized, D> std::error::Error for PublishError<T, D> {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        self.error().source()
+    }
+}

@@ -219,6 +219,25 @@ impl<T: Kind + ?Sized> Receiver<T> {
         announce_and_look(self, Self::changes, Self::announce_sleep, look)
     }
 
+    /// Leaves the poller readable if a receive may have something to do, and else asks to be woken.
+    /// It takes no message.
+    #[inline(never)]
+    pub(crate) fn leave_readable_if_more(&mut self) {
+        self.links.poller.epoll.clear();
+        // Its fence orders this before the looks below, as before any sleep.
+        self.announce_sleep();
+        // Only a receive can tell what a device's subscriber has to do.
+        let has_more = self.ready.is_some()
+            || self.uploader.is_some()
+            || self.links.has_news()
+            || self.links.origin.check().is_err()
+            || self.is_behind()
+            || self.readers.iter().any(|reader| reader.is_closed);
+        if has_more {
+            self.links.poller.notify();
+        }
+    }
+
     pub(crate) fn announce_sleep(&mut self) {
         self.readers.iter().filter(|it| !it.is_closed).for_each(LinkReader::announce_sleep);
         if let Some(uploader) = &mut self.uploader {

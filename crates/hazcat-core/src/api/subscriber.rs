@@ -4,11 +4,14 @@ use std::{
     fmt,
     marker::PhantomData,
     os::fd::{AsFd, BorrowedFd},
-    sync::atomic::{AtomicBool, Ordering::Relaxed},
+    sync::{
+        Weak,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
     time::Duration,
 };
 
-use super::{Loan, receiver::Receiver};
+use super::{Loan, membership::Membership, receiver::Receiver};
 use crate::{
     EndpointStatus, Host, Kind, Result,
     os::{event::Deadline, fork::Local},
@@ -22,8 +25,8 @@ use crate::{
 /// still waits for a device lets other publishers' pass it. Every message published while a link
 /// stands is either received or counted as [missed](Self::missed).
 ///
-/// There are five ways to wait: polling with [`try_recv`](Self::try_recv), sleeping or spinning in
-/// [`recv`](Self::recv), a [`WaitSet`](crate::WaitSet), your own `poll` on its
+/// The ways to wait are polling with [`try_recv`](Self::try_recv), sleeping or spinning in
+/// [`recv`](Self::recv), a [`Selector`](crate::Selector) or a [`WaitSet`](crate::WaitSet), your own `poll` on its
 /// [descriptor](Self::as_fd), and with the feature `tokio`, `recv_async` or as a `Stream`.
 ///
 /// ```
@@ -48,6 +51,7 @@ pub struct Subscriber<T: Kind + ?Sized, D = Host> {
     /// Whether the descriptor has been handed out, and so must tell the truth between calls.
     /// Relaxed: it is read only through a `&mut`.
     polled: AtomicBool,
+    selectors: Membership,
     _domain: PhantomData<fn(D)>,
 }
 
@@ -59,6 +63,7 @@ impl<T: Kind + ?Sized, D> Subscriber<T, D> {
             receiver: Local::made_at(receiver.links.origin, receiver),
             spin,
             polled: AtomicBool::new(false),
+            selectors: Membership::default(),
             _domain: PhantomData,
         }
     }
@@ -79,7 +84,7 @@ impl<T: Kind + ?Sized, D> Subscriber<T, D> {
     pub fn try_recv(&mut self) -> Result<Option<Loan<T, D>>> {
         loop {
             self.receiver.origin.check()?;
-            let found = if *self.polled.get_mut() {
+            let found = if *self.polled.get_mut() || self.selectors.is_in_any() {
                 self.poll_for_descriptor()
             } else {
                 self.receiver.poll()
@@ -108,7 +113,17 @@ impl<T: Kind + ?Sized, D> Subscriber<T, D> {
     pub(crate) fn keep_descriptor_ready(&mut self, has_found: bool) {
         if *self.polled.get_mut() && has_found {
             self.receiver.links.poller.notify();
+        } else if self.selectors.is_in_any() && has_found {
+            self.receiver.leave_readable_if_more();
         }
+    }
+
+    /// From now on, and while the result lives, its descriptor is readable when it has more to do.
+    pub(crate) fn join_selector(&mut self) -> Result<Weak<()>> {
+        self.receiver.origin.check()?;
+        let life = self.selectors.join();
+        self.keep_descriptor_ready(true);
+        Ok(life)
     }
 
     /// Waits for the next message, for as long as it takes: publishers may come and go meanwhile.
@@ -199,6 +214,12 @@ impl<T: Kind + ?Sized, D> Subscriber<T, D> {
         let found = wait(waiter, self.spin, timeout).map(Option::flatten);
         self.keep_descriptor_ready(!matches!(found, Ok(None)));
         Ok(found?.map(Loan::new))
+    }
+
+    /// Whether [`recv_or_end`](Self::recv_or_end) would return `None`, as of the last receive. A
+    /// [`Selector`](crate::Selector) has the subscriber ready when a publisher ends.
+    pub fn has_ended(&self) -> bool {
+        self.receiver.has_ended()
     }
 
     /// How many messages it has lost, of all causes. Losses are counted as it reads past them, so

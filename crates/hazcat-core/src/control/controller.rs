@@ -94,7 +94,7 @@ impl<I: Message, O: Message> Controller<I, O> {
         input: &(impl CpuWrite + Clone),
         output: &(impl CpuRead + Clone),
     ) -> Result<Self> {
-        let server = node.server(&service(name)?).build()?;
+        let server = node.server(&service(node, name)?).build()?;
         let device = node.device(&(Arc::new(input.clone()) as _))?;
         let (input, input_fd) = Block::<I>::create(input, true)?;
         let (output, output_fd) = Block::<O>::create(output, false)?;

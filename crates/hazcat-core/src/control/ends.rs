@@ -11,6 +11,7 @@ use super::{Application, Verdict, block::Block, service};
 use crate::{
     Call, Client, Error, Host, Kind, Message, Node, Result,
     domain::CpuWrite,
+    os::interrupt,
     os::{event::Deadline, fork::Origin},
     service::encoded,
     wire,
@@ -32,7 +33,8 @@ impl<T: Message> End<T> {
         domain: &(impl CpuWrite + Clone),
         timeout: Duration,
     ) -> Result<Self> {
-        let (client, start) = (node.client::<[u8], [u8]>(&service(name)?).build()?, Instant::now());
+        let (client, start) =
+            (node.client::<[u8], [u8]>(&service(node, name)?).build()?, Instant::now());
         let left = || timeout.saturating_sub(start.elapsed());
         let refuse =
             |reason: &str| Error::invalid(format!("cannot join the loop {name}: {reason}"));
@@ -148,7 +150,7 @@ impl<O: Message> Actuator<O> {
     /// As for [`try_recv`](Self::try_recv).
     #[inline]
     pub fn recv_timeout(&mut self, timeout: Duration) -> Result<Option<(u32, O)>> {
-        let mut deadline = None;
+        let (mut deadline, mut rounds) = (None, 0u8);
         loop {
             for _ in 0..256 {
                 match self.read() {
@@ -160,6 +162,11 @@ impl<O: Message> Actuator<O> {
             if found.is_some() || deadline.get_or_insert_with(|| Deadline::after(timeout)).passed()
             {
                 return Ok(found);
+            }
+            // Seldom, since it may take a system call.
+            rounds = rounds.wrapping_add(1);
+            if rounds == 0 {
+                interrupt::check()?;
             }
         }
     }

@@ -37,7 +37,7 @@ pub use self::{
     controller::{Channel, Controller, Counts, Port},
     ends::{Actuator, Sensor},
 };
-use crate::{MessageType, Result, domain::PoolSpec, name::topic_name};
+use crate::{MessageType, Node, Result, domain::PoolSpec};
 
 /// What a sensor or an actuator asks the controller's service for.
 #[derive(Serialize, Deserialize)]
@@ -55,6 +55,6 @@ enum Verdict {
     Refused(String),
 }
 
-fn service(name: &str) -> Result<String> {
-    Ok(format!("{}/_loop", topic_name(name)?))
+fn service(node: &Node, name: &str) -> Result<String> {
+    Ok(format!("{}/_loop", node.resolve_service(name)?))
 }

@@ -66,7 +66,8 @@ impl Node {
         team: &str,
         workers: impl IntoIterator<Item: Into<String>>,
     ) -> Result<Lender<T>> {
-        let join = |name: String| Ok((name.clone(), self.client(&service(team, &name)?).build()?));
+        let join =
+            |name: String| Ok((name.clone(), self.client(&service(self, team, &name)?).build()?));
         let workers =
             workers.into_iter().map(|name| join(name.into())).collect::<Result<Vec<_>>>()?;
         let mapped = vec![HashSet::new(); workers.len()];

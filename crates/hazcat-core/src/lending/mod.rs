@@ -15,7 +15,7 @@ pub use self::{
     round::Round,
     worker::{Part, Worker, WorkerBuilder},
 };
-use crate::{MessageType, Result, domain::PoolSpec, name::topic_name, pool::Extent};
+use crate::{MessageType, Node, Result, domain::PoolSpec, name::topic_name, pool::Extent};
 
 #[derive(Clone, Serialize, Deserialize)]
 struct Order {
@@ -46,6 +46,6 @@ enum Answer {
     Faulted(String),
 }
 
-fn service(team: &str, worker: &str) -> Result<String> {
-    Ok(format!("{}/_worker{}", topic_name(team)?, topic_name(worker)?))
+fn service(node: &Node, team: &str, worker: &str) -> Result<String> {
+    Ok(format!("{}/_worker{}", node.resolve_service(team)?, topic_name(worker)?))
 }

@@ -108,7 +108,7 @@ pub struct WorkerBuilder<T: Kind + ?Sized, D = Host> {
 impl Node {
     /// Settings for the worker with this name in a team.
     pub fn worker<T: Kind + ?Sized>(&self, team: &str, name: &str) -> WorkerBuilder<T> {
-        let (service, parts) = (service(team, name), self.publisher(team));
+        let (service, parts) = (service(self, team, name), self.publisher(team));
         WorkerBuilder { node: self.clone(), service, parts, spin: Duration::ZERO }
     }
 }

@@ -8,7 +8,6 @@ mod event_loop;
 mod frames;
 mod inotify;
 pub(crate) mod listing;
-mod ros_domain;
 pub(crate) mod router;
 mod survey;
 mod watcher;
@@ -17,7 +16,7 @@ use std::{
     any::Any,
     collections::HashMap,
     fmt,
-    path::{Path, PathBuf},
+    path::Path,
     sync::{Arc, Mutex, Weak},
     thread,
     time::Duration,
@@ -29,13 +28,13 @@ pub use watcher::Watcher;
 
 use self::{directory::Directory, event_loop::EventLoop, router::Router};
 use crate::{
-    Domain, Host, Result, Survey,
+    Clock, Domain, Host, Result, Survey,
     domain::{
         DomainId,
         fence_thread::{Device, FenceThread},
     },
     handoff::NodeThread,
-    name::check_name,
+    name::{NameOf, Names},
     os::{
         self,
         event::Deadline,
@@ -53,7 +52,7 @@ pub(crate) const PEER_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// A named participant, which makes publishers and subscribers.
 ///
-/// Nodes that use the same [directory](NodeBuilder::directory) find each other, in any order and
+/// Nodes that use the same [directory](crate::NodeBuilder::directory) find each other, in any order and
 /// with no daemon. A node has one socket there and one background thread, which sleeps unless
 /// peers come or go. Clones are the same node, and it lasts as long as any of its endpoints.
 ///
@@ -66,83 +65,68 @@ pub(crate) const PEER_TIMEOUT: Duration = Duration::from_secs(1);
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 #[derive(Clone)]
-pub struct Node(pub(crate) Arc<Local<NodeInner>>);
+pub struct Node(pub(crate) Arc<Local<NodeInner>>, Clock);
 
 /// The node's place in the directory. Loans keep its thread running for longer than this lives.
 pub(crate) struct NodeInner {
     event_loop: Arc<EventLoop>,
+    names: Names,
     pub(crate) fence_threads: Mutex<HashMap<DomainId, Weak<FenceThread>>>,
     pub(crate) sleep_pages: Arc<SleepPages>,
 }
 
-/// Settings for a [`Node`].
-///
-/// ```
-/// let directory = tempfile::tempdir()?;
-/// let node = hazcat::Node::builder("test").directory(&directory).build()?;
-/// # Ok::<(), Box<dyn std::error::Error>>(())
-/// ```
-#[derive(Clone, Debug)]
-#[must_use]
-pub struct NodeBuilder {
-    name: String,
-    directory: Option<PathBuf>,
-    /// The outer `None` leaves it to the environment.
-    ros_domain: Option<Option<u32>>,
-}
-
-impl NodeBuilder {
-    /// Where nodes meet. The default is `$HAZCAT_DIR`, or else `/tmp/hazcat-<uid>`.
-    ///
-    /// It is made if it is missing, for this user alone. To share it between users, make it first,
-    /// with a group that has them all and mode 2770.
-    pub fn directory(mut self, path: impl AsRef<Path>) -> Self {
-        self.directory = Some(path.as_ref().into());
-        self
-    }
-
-    /// Its ROS domain, or `None` to be in all of them. Nodes of different ROS domains neither meet
-    /// nor conflict. The default is `$ROS_DOMAIN_ID`, or `None` if that is not set.
-    pub fn ros_domain(mut self, id: impl Into<Option<u32>>) -> Self {
-        self.ros_domain = Some(id.into());
-        self
-    }
-
-    /// Starts the node.
-    ///
-    /// # Errors
-    ///
-    /// If the name breaks ROS 2's rules, the directory cannot be used, or `ROS_DOMAIN_ID` is not a
-    /// number.
-    pub fn build(self) -> Result<Node> {
-        check_name(&self.name)?;
+impl Node {
+    /// Starts a node with a real clock.
+    pub(crate) fn start(
+        names: Names,
+        ros_domain: Option<u32>,
+        directory: Directory,
+    ) -> Result<Self> {
         let origin = Origin::here();
-        let ros_domain = self.ros_domain.map_or_else(ros_domain::from_environment, Ok)?;
-        let greeting = Greeting { version: VERSION, node: os::random_id()?, name: self.name };
-        let router = Router::new(greeting, ros_domain, Directory::choose(self.directory)?)?;
-        let event_loop = Arc::new(EventLoop::start(router)?);
+        let greeting =
+            Greeting { version: VERSION, node: os::random_id()?, name: names.node.clone() };
+        let event_loop = Arc::new(EventLoop::start(Router::new(greeting, ros_domain, directory)?)?);
         event_loop.router().listen()?;
         let (fence_threads, sleep_pages) = <_>::default();
-        let node = Node(Arc::new(Local::new(NodeInner { event_loop, fence_threads, sleep_pages })));
+        let inner = NodeInner { event_loop, names, fence_threads, sleep_pages };
+        let node = Self(Arc::new(Local::new(inner)), Clock::REAL);
         // A shutdown that began meanwhile has ended its thread.
         origin.check().map(|()| node)
     }
-}
 
-impl Node {
-    /// Starts a node in the default directory. See [`NodeBuilder::build`].
-    pub fn new(name: &str) -> Result<Self> {
-        Self::builder(name).build()
+    pub(crate) fn with_clock(self, clock: Clock) -> Self {
+        Self(self.0, clock)
     }
 
-    /// Settings for a node. The name is for people to read, and need not be unique.
-    pub fn builder(name: &str) -> NodeBuilder {
-        NodeBuilder { name: name.into(), directory: None, ros_domain: None }
-    }
-
-    /// Its name.
+    /// Its name, which starts with its [namespace](crate::NodeBuilder::namespace) if it has one.
     pub fn name(&self) -> &str {
         &self.router().greeting.name
+    }
+
+    /// Its [namespace](crate::NodeBuilder::namespace), which is `/` if it has none.
+    pub fn namespace(&self) -> &str {
+        self.0.names.namespace()
+    }
+
+    /// The full name that a topic has for this node, by the rules of ROS 2.
+    ///
+    /// `a/b` is within the node's namespace, and `~/a` within the node's own name. `{node}` and `{ns}`
+    /// stand for those two. Then the first [remapping](crate::NodeBuilder::remap) that fits applies.
+    ///
+    /// # Errors
+    ///
+    /// If the name is not valid.
+    pub fn resolve(&self, topic: &str) -> Result<String> {
+        self.0.names.resolve(topic, NameOf::Topic)
+    }
+
+    pub(crate) fn resolve_service(&self, service: &str) -> Result<String> {
+        self.0.names.resolve(service, NameOf::Service)
+    }
+
+    /// Its clock, for stamps and timers.
+    pub fn clock(&self) -> &Clock {
+        &self.1
     }
 
     /// The directory in which it meets others.
@@ -150,7 +134,7 @@ impl Node {
         &self.router().directory.path
     }
 
-    /// Its [ROS domain](NodeBuilder::ros_domain), or `None` if it is in all of them.
+    /// Its [ROS domain](crate::NodeBuilder::ros_domain), or `None` if it is in all of them.
     pub fn ros_domain(&self) -> Option<u32> {
         self.router().ros_domain
     }

@@ -16,7 +16,7 @@ use rustix::{
     io::{Errno, read, write},
 };
 
-use super::{Lock, fork::PerProcess};
+use super::{Lock, fork::PerProcess, interrupt};
 use crate::{Result, error::During};
 
 /// An eventfd: readable from `notify` until `clear`. It can be sent to another process.
@@ -39,13 +39,24 @@ impl Event {
     }
 
     pub(crate) fn notify(&self) {
+        self.add(1);
+    }
+
+    #[inline]
+    pub(crate) fn add(&self, count: u64) {
         // It fails only when the counter is full, and then the event is set already.
-        let _ = write(&self.0, &1u64.to_ne_bytes());
+        let _ = write(&self.0, &count.min(u64::MAX - 1).to_ne_bytes());
     }
 
     pub(crate) fn clear(&self) {
+        self.take();
+    }
+
+    /// Clears it, and returns its count.
+    pub(crate) fn take(&self) -> u64 {
+        let mut count = [0; 8];
         // It fails only when the event is clear already.
-        let _ = read(&self.0, &mut [0; 8]);
+        read(&self.0, &mut count).map_or(0, |_| u64::from_ne_bytes(count))
     }
 
     /// Sleeps until the event is set, a signal's handler has run, or the deadline.
@@ -85,13 +96,47 @@ impl Epoll {
 
     /// Sleeps until it is readable, a signal's handler has run, or the deadline, and clears it.
     pub(crate) fn wait(&self, deadline: Deadline) -> Result<()> {
-        // `epoll_wait` counts whole milliseconds in 31 bits.
-        let millis = deadline.left().map(|left| left.as_millis().min(1 << 30) as u64);
-        if millis == Some(0) {
-            wait_any(&mut [PollFd::new(self, PollFlags::IN)], deadline)?;
-        }
-        self.take_events(millis.map(Duration::from_millis));
+        let timeout = self.timeout_for(deadline)?;
+        self.take_events(timeout);
         Ok(())
+    }
+
+    /// Like `wait`, and appends the keys of all that are ready, of which there are at most `watched`.
+    /// Some may come twice.
+    pub(crate) fn wait_for_keys(
+        &self,
+        keys: &mut Vec<usize>,
+        watched: usize,
+        deadline: Deadline,
+    ) -> Result<()> {
+        const BATCH: usize = 128;
+        let mut timeout = self.timeout_for(deadline)?.and_then(|it| Timespec::try_from(it).ok());
+        // The kernel puts those that it has reported last in line, so each batch brings others.
+        for _ in 0..=watched / BATCH {
+            let mut events = [MaybeUninit::uninit(); BATCH];
+            // It fails only for a signal.
+            let Ok((ready, room)) = epoll::wait(&self.0, &mut events, timeout.as_ref()) else {
+                break;
+            };
+            keys.extend(ready.iter().map(|event| event.data.u64() as usize));
+            if !room.is_empty() {
+                break;
+            }
+            timeout = Some(Timespec::default());
+        }
+        Ok(())
+    }
+
+    /// The time-out to give `epoll_wait`. That counts whole milliseconds in 31 bits, and cannot be
+    /// interrupted by a guard, so for other sleeps this sleeps itself and gives zero.
+    fn timeout_for(&self, deadline: Deadline) -> Result<Option<Duration>> {
+        let left = deadline.left();
+        let millis = left.map(|left| left.as_millis().min(1 << 30) as u64);
+        if left != Some(Duration::ZERO) && (millis == Some(0) || interrupt::is_possible()) {
+            wait_any(&mut [PollFd::new(self, PollFlags::IN)], deadline)?;
+            return Ok(Some(Duration::ZERO));
+        }
+        Ok(millis.map(Duration::from_millis))
     }
 
     /// Returns whether there may be more.
@@ -175,8 +220,12 @@ impl std::os::fd::AsRawFd for Poller {
     }
 }
 
-/// Sleeps until a descriptor is ready, a signal's handler has run, or the deadline.
+/// Sleeps until a descriptor is ready, a signal's handler has run, or the deadline. It fails if
+/// the thread is [interrupted](interrupt).
 pub(crate) fn wait_any(fds: &mut [PollFd<'_>], deadline: Deadline) -> Result<()> {
+    if interrupt::is_possible() && !deadline.passed() {
+        return interrupt::sleep(fds, deadline);
+    }
     match poll(fds, deadline.timespec().as_ref()) {
         Ok(_) | Err(Errno::INTR) => Ok(()),
         Err(error) => Err(error).during("wait"),

@@ -5,6 +5,7 @@ pub(crate) mod event;
 pub(crate) mod exit;
 pub(crate) mod fork;
 mod headroom;
+pub(crate) mod interrupt;
 mod lock;
 pub(crate) mod memory;
 pub(crate) mod socket;

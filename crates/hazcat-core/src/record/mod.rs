@@ -125,6 +125,7 @@ pub mod internal {
     };
     pub use super::{copy_for_view, fill, message_type, read, view, widest};
     pub use crate::message::ros::{packed_pixels, point_field_code, point_field_type};
+    pub use crate::os::interrupt::uninterrupted;
 }
 
 /// The type of the record `T`, whose full name this is.

@@ -71,6 +71,7 @@ impl Sender {
     /// Waits until every borrowed draft that was dropped has been given back, or the process exits.
     pub(crate) fn wait_for_returns(&self) {
         // Relaxed: it goes down only under the lock.
-        let _ = self.wait_for_device(|_| self.counters.pending_fences.load(Relaxed) == 0);
+        let is_done = |_: &_| self.counters.pending_fences.load(Relaxed) == 0;
+        let _ = crate::os::interrupt::uninterrupted(|| self.wait_for_device(is_done));
     }
 }

@@ -43,7 +43,7 @@ use crate::{
     domain::{PoolSpec, fence_thread::Device},
     handoff::{NodeThread, Worker},
     limits,
-    os::{Guard, Lock, event::Event, exit, fork::Origin},
+    os::{Guard, Lock, event::Event, exit, fork::Origin, interrupt},
     pool::Strategy,
     queue::{Changed, Effort},
     record::cdr::PREAMBLE,
@@ -288,6 +288,7 @@ impl Sender {
                 let reason = "the process is exiting with work pending; flush before it exits";
                 return Err(Error::device(self.owner.domain, reason));
             }
+            interrupt::check()?;
             thread::park_timeout(EXIT_CHECK);
         }
     }

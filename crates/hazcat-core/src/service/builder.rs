@@ -8,7 +8,6 @@ use crate::{
     Subscriber, SubscriberBuilder, Tags, Untyped,
     api::ServiceSettings,
     limits,
-    name::topic_name,
     os::event::{Event, Poller},
     wire::{Features, Peer},
 };
@@ -71,7 +70,7 @@ impl Settings {
     /// Checks the name, and takes a place on a topic that carries nothing but the response's type.
     /// So a wrong one is refused now, as a wrong request's is, and not at the first call.
     fn join<R: Kind + ?Sized>(&mut self, poller: &Arc<Poller>) -> Result<Subscriber<R, InfoOnly>> {
-        self.name = topic_name(&self.name)?;
+        self.name = self.node.resolve_service(&self.name)?;
         limits::check("the bytes of a service's name", self.name.len(), 1, limits::SERVICE_NAME)?;
         limits::check("a pool's limit", self.pool_limit, 1, limits::POOL)?;
         limits::check("the bytes reserved in a pool", self.reserve, 0, self.pool_limit)?;

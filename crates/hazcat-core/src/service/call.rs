@@ -1,6 +1,11 @@
 //! A call in flight.
 
-use std::{fmt, sync::Arc, time::Duration};
+use std::{
+    fmt,
+    os::fd::{AsFd, BorrowedFd},
+    sync::{Arc, Weak},
+    time::Duration,
+};
 
 use super::calls::Calls;
 use crate::{Error, Host, Kind, Loan, Result, wait::SetupWait};
@@ -72,9 +77,34 @@ impl<R: Kind + ?Sized, D> Call<R, D> {
         response.inspect(|_| self.is_answered = true)
     }
 
+    /// Its client's, which has an event whenever one of its calls may have news.
+    pub(crate) fn descriptor(&self) -> Result<BorrowedFd<'_>> {
+        self.shared.origin.check().map(|()| self.shared.table.poller.as_fd())
+    }
+
+    pub(crate) fn probe(&self) -> Probe<R, D> {
+        Probe { shared: Arc::downgrade(&self.shared), sequence: self.sequence }
+    }
+
     /// Whether the server that got this call is still there, even if it has answered.
     pub(crate) fn has_server(&self) -> bool {
         self.shared.requests.is_heard(self.sequence)
+    }
+}
+
+/// Tells a selector about a call, and keeps nothing alive.
+pub(crate) struct Probe<R: Kind + ?Sized, D> {
+    shared: Weak<Calls<R, D>>,
+    sequence: u64,
+}
+
+impl<R: Kind + ?Sized, D> Probe<R, D> {
+    pub(crate) fn is_open(&self) -> bool {
+        self.shared.upgrade().is_some_and(|shared| shared.table.has(self.sequence))
+    }
+
+    pub(crate) fn is_ready(&self) -> bool {
+        self.shared.upgrade().is_some_and(|shared| shared.is_ready(self.sequence))
     }
 }
 

@@ -181,6 +181,25 @@ impl<R: Kind + ?Sized, D> Calls<R, D> {
         }
     }
 
+    /// Whether `try_recv` would give a response or an error, which stay for it. After `false`, the
+    /// poller is notified when that may have changed.
+    pub(super) fn is_ready(&self, call: u64) -> bool {
+        if self.origin.check().is_err() {
+            return true;
+        }
+        let waiting = self.with_responses(true, |responses| {
+            let outlook = self.table.outlook(call)?;
+            let Some(responses) = responses else { return Some((outlook, false)) };
+            match self.sort(responses, call, Look::BeforeSleep) {
+                Ok(None) => return Some((outlook, !responses.is_behind())),
+                Ok(Some(response)) => self.table.store(response),
+                Err(error) => self.table.store_failure(call, error),
+            }
+            None
+        });
+        waiting.is_none_or(|(outlook, is_read)| self.is_ending(call, outlook, is_read).is_err())
+    }
+
     /// Fails if a call that has no response will get none. `is_read` tells whether all that had come
     /// by the time of `outlook` has been read. Returns whether the node's thread is about to tell.
     fn is_ending(&self, call: u64, outlook: Outlook, is_read: bool) -> Result<bool> {

@@ -57,6 +57,7 @@ mod table;
 
 pub use builder::{ClientBuilder, ServerBuilder};
 pub use call::Call;
+pub(crate) use call::Probe;
 pub use client::Client;
 pub(crate) use encoded::encoded;
 pub use reply::Reply;

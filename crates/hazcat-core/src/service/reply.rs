@@ -84,12 +84,22 @@ impl<R: Kind + ?Sized, D> Reply<R, D> {
     /// As for [`Publisher::publish`].
     #[inline]
     pub fn send(self, response: LoanMut<R, D>) -> Result<(), PublishError<R, D>> {
-        self.send_any(response, None)
+        { self }.send_any(response, None)
+    }
+
+    /// Like [`send`](Self::send), but the call does not end if that fails.
+    ///
+    /// # Errors
+    ///
+    /// As for `send`, with this `Reply`, by which another response can be sent.
+    #[inline]
+    pub fn try_send(mut self, response: LoanMut<R, D>) -> Result<(), (Self, PublishError<R, D>)> {
+        self.send_any(response, None).map_err(|failure| (self, failure))
     }
 
     #[inline]
     fn send_any(
-        mut self,
+        &mut self,
         response: LoanMut<R, D>,
         descriptor: Option<&Arc<OwnedFd>>,
     ) -> Result<(), PublishError<R, D>> {
@@ -141,7 +151,7 @@ impl<R: Kind + ?Sized> Reply<R> {
         response: LoanMut<R>,
         descriptor: impl Into<Arc<OwnedFd>>,
     ) -> Result<(), PublishError<R>> {
-        self.send_any(response, Some(&descriptor.into()))
+        { self }.send_any(response, Some(&descriptor.into()))
     }
 }
 

@@ -71,6 +71,10 @@ impl<Q: Kind + ?Sized, R: Kind + ?Sized, D> Server<Q, R, D> {
         Self { requests, _type_marker, settings }
     }
 
+    pub(crate) fn requests(&mut self) -> &mut Subscriber<Q, D> {
+        &mut self.requests
+    }
+
     /// The service's full name.
     pub fn service(&self) -> &str {
         &self.settings.name

@@ -18,6 +18,8 @@ struct Entry<I: Info> {
     /// Its request's sequence number.
     call: u64,
     response: Option<Share<I>>,
+    /// What a selector met while it looked for the response, for the call itself to return.
+    failure: Option<Box<Error>>,
     outlook: Outlook,
 }
 
@@ -63,6 +65,7 @@ impl<I: Info> Table<I> {
         calls.push(Entry {
             call,
             response: None,
+            failure: None,
             outlook: Outlook { is_unanswered: false, server },
         });
         Ok(())
@@ -76,10 +79,30 @@ impl<I: Info> Table<I> {
             return Err(Error::invalid("this call has had its response; send another request"));
         };
         let Some(response) = calls[index].response.take() else {
-            return Ok(Status::Waiting(calls[index].outlook));
+            let entry = &mut calls[index];
+            return entry.failure.take().map_or(Ok(Status::Waiting(entry.outlook)), |it| Err(*it));
         };
         calls.swap_remove(index);
         Ok(Status::Answered(response))
+    }
+
+    pub(super) fn has(&self, call: u64) -> bool {
+        self.calls.lock().iter().any(|entry| entry.call == call)
+    }
+
+    /// The outlook of a call that has neither a response nor a failure to return.
+    pub(super) fn outlook(&self, call: u64) -> Option<Outlook> {
+        let calls = self.calls.lock();
+        let entry = calls.iter().find(|entry| entry.call == call)?;
+        (entry.response.is_none() && entry.failure.is_none()).then_some(entry.outlook)
+    }
+
+    pub(super) fn store_failure(&self, call: u64, error: Error) {
+        // Whatever is left here is dropped once the lock is released.
+        let mut spare = Some(Box::new(error));
+        if let Some(entry) = self.calls.lock().iter_mut().find(|entry| entry.call == call) {
+            std::mem::swap(&mut entry.failure, &mut spare);
+        }
     }
 
     /// Keeps a response for its call, or drops it if that was given up.

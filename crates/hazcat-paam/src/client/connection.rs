@@ -7,7 +7,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use hazcat_core::{Call, Client, Error, Loan, Node, Result, Subscriber};
+use hazcat_core::{__internal::uninterrupted, Call, Client, Error, Loan, Node, Result, Subscriber};
 use serde::de::DeserializeOwned;
 
 use crate::{
@@ -210,7 +210,8 @@ impl Connection {
 pub(super) fn wait_for_end(call: &mut Call<[u8]>, timeout: Duration) -> Result<Loan<[u8]>> {
     let began = Instant::now();
     loop {
-        match call.wait(timeout.saturating_sub(began.elapsed())) {
+        // The request would run on, and its memory must not be reused meanwhile.
+        match uninterrupted(|| call.wait(timeout.saturating_sub(began.elapsed()))) {
             Err(Error::Unanswered { .. }) if began.elapsed() < timeout => thread::sleep(END_CHECK),
             response => return response,
         }

@@ -5,6 +5,7 @@ mod input;
 use std::{
     fmt,
     os::fd::{AsFd, BorrowedFd, OwnedFd},
+    sync::{Arc, Weak},
     time::Duration,
 };
 
@@ -13,6 +14,7 @@ use rustix::event::epoll;
 use self::input::{AnyInput, Input};
 use super::{
     Loan, Subscriber, WaitSet, Waitable, forward_waitable,
+    membership::Membership,
     sealed::{self, Next},
 };
 use crate::{EndpointStatus, Kind, Result, error::During, limits, wait::announce_and_look};
@@ -61,6 +63,7 @@ use crate::{EndpointStatus, Kind, Result, error::During, limits, wait::announce_
 pub struct Synchronizer<S: Subscribers> {
     matcher: Matcher<S>,
     waits: WaitSet,
+    selectors: Membership,
 }
 
 /// What a [`Synchronizer`] takes: a tuple of two to eight [`Subscriber`]s, of any kinds and domains.
@@ -156,8 +159,9 @@ impl<S: Subscribers> Synchronizer<S> {
         }
         let tolerance = u64::try_from(tolerance.as_nanos()).unwrap_or(u64::MAX);
         Ok(Self {
-            matcher: Matcher { inputs, tolerance, events, is_ready_at_end: false },
+            matcher: Matcher { inputs, tolerance, events: events.into(), is_ready_at_end: false },
             waits: WaitSet::new(),
+            selectors: Membership::default(),
         })
     }
 
@@ -169,9 +173,32 @@ impl<S: Subscribers> Synchronizer<S> {
     /// Any that [`Subscriber::try_recv`] would give. If a copy fails, the rest of its set is
     /// unpaired. The synchronizer goes on working.
     pub fn try_recv(&mut self) -> Result<Option<S::Loans>> {
+        let outcome = self.look();
+        self.take_after(outcome)
+    }
+
+    fn look(&mut self) -> Result<()> {
         use sealed::Waitable as _;
-        while !self.matcher.is_ready(Next::Look)? && self.matcher.wait_for_setup() {}
-        Ok(self.matcher.take())
+        let next = if self.selectors.is_in_any() { Next::ClearAndSleep } else { Next::Look };
+        while !self.matcher.is_ready(next)? && self.matcher.wait_for_setup() {}
+        Ok(())
+    }
+
+    /// Takes the set that a look or a wait has found. More may follow that, or an error.
+    fn take_after(&mut self, outcome: Result<()>) -> Result<Option<S::Loans>> {
+        let found = outcome.map(|()| self.matcher.take());
+        if self.selectors.is_in_any() && !matches!(found, Ok(None) | Err(crate::Error::Forked)) {
+            S::each(&self.matcher.inputs).take(1).for_each(AnyInput::notify);
+        }
+        found
+    }
+
+    /// Returns its descriptor, which is readable when it has more to do for as long as the other
+    /// result lives.
+    pub(crate) fn join_selector(&mut self) -> Result<(Arc<OwnedFd>, Weak<()>)> {
+        S::each(&self.matcher.inputs).try_for_each(AnyInput::check)?;
+        S::each(&self.matcher.inputs).take(1).for_each(AnyInput::notify);
+        Ok((self.matcher.events.clone(), self.selectors.join()))
     }
 
     /// Waits for the next set, for as long as it takes.
@@ -210,8 +237,7 @@ impl<S: Subscribers> Synchronizer<S> {
         self.matcher.is_ready_at_end = or_end;
         let outcome = self.waits.wait_slice(&mut [&mut self.matcher], timeout);
         self.matcher.is_ready_at_end = false;
-        outcome?;
-        Ok(self.matcher.take())
+        self.take_after(outcome.map(drop))
     }
 
     /// How many messages were received and put in no set, of all topics.
@@ -230,7 +256,7 @@ struct Matcher<S: Subscribers> {
     /// In nanoseconds.
     tolerance: u64,
     /// An epoll instance that is readable while any input's descriptor is.
-    events: OwnedFd,
+    events: Arc<OwnedFd>,
     /// Whether a wait also ends once an input has ended.
     is_ready_at_end: bool,
 }

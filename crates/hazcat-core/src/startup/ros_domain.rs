@@ -1,19 +1,16 @@
 //! `ROS_DOMAIN_ID`, which keeps the nodes of one machine apart as it does in ROS 2.
 
-use std::env;
-
 use crate::{Error, Result};
 
 const VARIABLE: &str = "ROS_DOMAIN_ID";
 
 /// The domain that the environment names. An empty variable counts as unset, as it does in ROS.
 pub(super) fn from_environment() -> Result<Option<u32>> {
-    let text = env::var_os(VARIABLE).unwrap_or_default();
-    let text = text.to_string_lossy();
-    if text.trim().is_empty() {
+    let text = super::variable(VARIABLE);
+    if text.is_empty() {
         return Ok(None);
     }
-    parse(text.trim()).map(Some).ok_or_else(|| {
+    parse(&text).map(Some).ok_or_else(|| {
         Error::invalid(format!("{VARIABLE} is {text:?}; set it to a number such as 7, or unset it"))
     })
 }

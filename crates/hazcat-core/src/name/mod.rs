@@ -1,5 +1,8 @@
 //! The rules for the names of nodes and topics.
 
+mod resolve;
+
+pub(crate) use self::resolve::{NameOf, Names, Rule};
 use crate::{Error, Result, limits};
 
 /// The full name of a topic: `a/b` means `/a/b`.
