@@ -6,31 +6,31 @@
 //!                          └──odom── base ◀─cmd_vel
 //! ```
 //!
-//! Run it with `cargo run --release --example robot`, and watch with `hazcat echo /tracks`.
+//! Run it with `cargo run --release --example robot`, and watch with `hazcat echo /tracks`. With
+//! `-- --speed 10` a fifth node simulates time, and the robot does the same ten times as fast.
 
 #[path = "../launch.rs"]
 mod launch;
 mod messages;
 
-use std::{
-    thread,
-    time::{Duration, SystemTime},
-};
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use clap::Parser;
 use hazcat::{
-    Node,
+    ErrorKind, Guard, Node, Selector,
     ros::{
         builtin_interfaces::Time,
         geometry_msgs::{TransformStamped, Twist},
         nav_msgs::Odometry,
+        rosgraph_msgs::Clock,
         tf2_msgs::TFMessage,
     },
 };
 use messages::{COMMAND, ODOMETRY, TRACKS, TRANSFORMS, Track, Tracks};
+use signal_hook::{consts::SIGINT, low_level::register};
 
-const ROLES: [&str; 4] = ["mounts", "base", "tracker", "planner"];
+const ROLES: [&str; 5] = ["mounts", "base", "tracker", "planner", "clock"];
 const PATIENCE: Duration = Duration::from_secs(60);
 const PERIOD: Duration = Duration::from_millis(20);
 /// What stands along the robot's way, and where, in metres.
@@ -51,73 +51,141 @@ struct Args {
     #[arg(hide = true)]
     run: Option<String>,
 
-    /// What the names of the topics start with, which keeps robots apart
-    #[arg(long, default_value = "/")]
-    namespace: String,
+    /// What the names of the topics start with, which keeps robots apart [default: $HAZCAT_NAMESPACE]
+    #[arg(long)]
+    namespace: Option<String>,
+
+    /// Run on simulated time, so many times as fast as real time
+    #[arg(long, value_name = "X", value_parser = clap::value_parser!(u32).range(1..=1000))]
+    speed: Option<u32>,
 
     /// How many periods of 20 ms to drive for
     #[arg(long, value_name = "N", default_value = "150")]
     steps: u32,
 }
 
-impl Args {
-    fn topic(&self, name: &str) -> String {
-        format!("{}/{name}", self.namespace.trim_end_matches('/'))
-    }
+/// What a node waits for.
+#[derive(Clone, Copy, PartialEq)]
+enum Event {
+    Message,
+    Tick,
+    Stop,
 }
 
 fn main() -> Result<()> {
-    let args = Args::parse();
-    let Some(role) = args.role.as_deref() else { return launch::run("robot", ROLES) };
-    let node = Node::new(role)?;
-    match role {
-        "mounts" => mounts(&node, &args),
-        "base" => base(&node, &args),
-        "tracker" => tracker(&node, &args),
-        _ => planner(&node, &args),
+    let (args, stop) = (Args::parse(), Guard::new()?);
+    let stopper = stop.clone();
+    // SAFETY: `trigger` may be called in a signal's handler.
+    unsafe { register(SIGINT, move || stopper.trigger()) }?;
+    let Some(role) = args.role.as_deref() else {
+        let roles = ROLES.into_iter().filter(|&role| role != "clock" || args.speed.is_some());
+        return launch::run("robot", roles);
+    };
+
+    let mut builder = Node::builder(role);
+    if let Some(namespace) = &args.namespace {
+        builder = builder.namespace(namespace);
     }
+    if args.speed.is_some() {
+        // Each robot has a time of its own.
+        builder = builder.use_sim_time(role != "clock").remap("/clock", "clock");
+    }
+    let node = builder.build()?;
+    let outcome = match role {
+        "base" => base(&node, args.steps, &stop),
+        "clock" => clock(&node, args.speed.unwrap_or(1), &stop),
+        // These wait for one thing at a time, so Ctrl-C simply interrupts them.
+        "mounts" => stop.interrupting(|| mounts(&node)),
+        "tracker" => stop.interrupting(|| tracker(&node)),
+        _ => stop.interrupting(|| planner(&node)),
+    };
+    outcome.or_else(|error| match error.downcast_ref().map(hazcat::Error::kind) {
+        Some(ErrorKind::Interrupted) => Ok(()),
+        _ => Err(error),
+    })
+}
+
+fn time(nanoseconds: i64) -> Result<Time> {
+    let since = Duration::from_nanos(nanoseconds.try_into()?);
+    Ok(Time { sec: since.as_secs().try_into()?, nanosec: since.subsec_nanos() })
+}
+
+/// Publishes simulated time for as long as the robot drives, as a simulator does.
+fn clock(node: &Node, speed: u32, stop: &Guard) -> Result<()> {
+    let mut odometry = node.subscriber::<Odometry>(ODOMETRY).info_only().depth(1).build()?;
+    let mut out = node.publisher::<Clock>("/clock").build()?;
+    let (timer, start) = (node.clock().timer(PERIOD / 4 / speed)?, Instant::now());
+    let mut selector = Selector::new()?;
+    selector.add(Event::Message, &mut odometry)?;
+    selector.add(Event::Tick, &timer)?;
+    selector.add(Event::Stop, stop)?;
+    while !odometry.has_ended() && !selector.wait(None)?.contains(&Event::Stop) {
+        odometry.try_recv()?;
+        if timer.try_tick() > 0 {
+            out.send(&Clock { clock: time((start.elapsed() * speed).as_nanos().try_into()?)? })?;
+        }
+    }
+    Ok(())
 }
 
 /// Says once where the camera is. The message is latched, so it reaches whoever comes later.
-fn mounts(node: &Node, args: &Args) -> Result<()> {
+fn mounts(node: &Node) -> Result<()> {
     let mut camera = TransformStamped { child_frame_id: "camera".into(), ..<_>::default() };
     camera.header.frame_id = "base_link".into();
     camera.transform.translation.x = CAMERA_AHEAD;
     // It stays for as long as the robot drives, which needs this publisher to begin.
-    let mut odometry = node.subscriber::<Odometry>(&args.topic(ODOMETRY)).info_only().build()?;
-    let mut out = node.publisher::<TFMessage>(&args.topic(TRANSFORMS)).history(1).build()?;
+    let mut odometry = node.subscriber::<Odometry>(ODOMETRY).info_only().build()?;
+    let mut out = node.publisher::<TFMessage>(TRANSFORMS).history(1).build()?;
     out.send(&TFMessage { transforms: vec![camera] })?;
     while odometry.recv_or_end()?.is_some() {}
     Ok(())
 }
 
-/// Says where the robot is, and then moves as the planner answers.
-fn base(node: &Node, args: &Args) -> Result<()> {
-    let mut commands = node.subscriber::<Twist>(&args.topic(COMMAND)).build()?;
-    let mut out = node.publisher::<Odometry>(&args.topic(ODOMETRY)).history(1).build()?;
+/// Says at each tick where the robot is, and then moves as the planner answers.
+fn base(node: &Node, most_steps: u32, stop: &Guard) -> Result<()> {
+    let mut commands = node.subscriber::<Twist>(COMMAND).build()?;
+    let mut out = node.publisher::<Odometry>(ODOMETRY).history(1).build()?;
+    let timer = node.clock().timer(PERIOD)?;
+    let mut selector = Selector::new()?;
+    selector.add(Event::Message, &mut commands)?;
+    selector.add(Event::Tick, &timer)?;
+    selector.add(Event::Stop, stop)?;
+
     let mut odometry = Odometry { child_frame_id: "base_link".into(), ..<_>::default() };
     odometry.header.frame_id = "odom".into();
-    for _ in 0..args.steps {
-        let now = SystemTime::UNIX_EPOCH.elapsed()?;
-        odometry.header.stamp =
-            Time { sec: now.as_secs().try_into()?, nanosec: now.subsec_nanos() };
-        out.send(&odometry)?;
-        let command = commands.recv_timeout(PATIENCE)?.context("the planner is silent")?;
-        command.read_into(&mut odometry.twist.twist)?;
-        odometry.pose.pose.position.x += odometry.twist.twist.linear.x * PERIOD.as_secs_f64();
-        thread::sleep(PERIOD);
+    // A step waits for its answer, so a slow machine takes longer but drives the same way.
+    let (mut steps, mut is_answered) = (0, true);
+    'drive: while steps < most_steps {
+        for event in selector.wait(None)? {
+            match event {
+                Event::Message => {
+                    let Some(command) = commands.try_recv()? else { continue };
+                    command.read_into(&mut odometry.twist.twist)?;
+                    let speed = odometry.twist.twist.linear.x;
+                    odometry.pose.pose.position.x += speed * PERIOD.as_secs_f64();
+                    (steps, is_answered) = (steps + 1, true);
+                }
+                Event::Tick if timer.try_tick() > 0 && is_answered && steps < most_steps => {
+                    odometry.header.stamp = time(node.clock().now())?;
+                    out.send(&odometry)?;
+                    is_answered = false;
+                }
+                Event::Tick => {}
+                Event::Stop => break 'drive,
+            }
+        }
     }
     let gap = WORLD[0].1[0] - CAMERA_AHEAD - odometry.pose.pose.position.x;
     ensure!(gap >= DISTANCE, "the robot came within {gap:.2} m of the person");
-    println!("base: after {} steps, the camera is {gap:.2} m from the person", args.steps);
+    println!("base: after {steps} steps, the camera is {gap:.2} m from the person");
     Ok(())
 }
 
 /// Works out where each thing is from the camera.
-fn tracker(node: &Node, args: &Args) -> Result<()> {
-    let mut out = node.publisher::<Tracks>(&args.topic(TRACKS)).history(1).build()?;
-    let mut odometry = node.subscriber::<Odometry>(&args.topic(ODOMETRY)).build()?;
-    let mut mounts = node.subscriber::<TFMessage>(&args.topic(TRANSFORMS)).build()?;
+fn tracker(node: &Node) -> Result<()> {
+    let mut out = node.publisher::<Tracks>(TRACKS).history(1).build()?;
+    let mut odometry = node.subscriber::<Odometry>(ODOMETRY).build()?;
+    let mut mounts = node.subscriber::<TFMessage>(TRANSFORMS).build()?;
     let mounts = mounts.recv_timeout(PATIENCE)?.context("nobody says where the camera is")?;
     let camera = mounts.view()?.transforms().find(|it| it.child_frame_id() == "camera");
     let ahead = camera.context("the robot has no camera")?.transform().translation().x();
@@ -141,9 +209,9 @@ fn tracker(node: &Node, args: &Args) -> Result<()> {
 }
 
 /// Slows down as the nearest person comes near. It reads the tracks where they lie.
-fn planner(node: &Node, args: &Args) -> Result<()> {
-    let mut out = node.publisher::<Twist>(&args.topic(COMMAND)).build()?;
-    let mut tracks = node.subscriber::<Tracks>(&args.topic(TRACKS)).build()?;
+fn planner(node: &Node) -> Result<()> {
+    let mut out = node.publisher::<Twist>(COMMAND).build()?;
+    let mut tracks = node.subscriber::<Tracks>(TRACKS).build()?;
     let mut command = Twist::default();
     while let Some(message) = tracks.recv_or_end()? {
         let people = message.view()?.tracks().filter(|it| it.label() == "person" && !it.lost());
