@@ -121,7 +121,7 @@ fn clock(node: &Node, speed: u32, stop: &Guard) -> Result<()> {
     selector.add(Event::Stop, stop)?;
     while !odometry.has_ended() && !selector.wait(None)?.contains(&Event::Stop) {
         odometry.try_recv()?;
-        if timer.try_tick() > 0 {
+        if timer.try_tick()? > 0 {
             out.send(&Clock { clock: time((start.elapsed() * speed).as_nanos().try_into()?)? })?;
         }
     }
@@ -165,7 +165,7 @@ fn base(node: &Node, most_steps: u32, stop: &Guard) -> Result<()> {
                     odometry.pose.pose.position.x += speed * PERIOD.as_secs_f64();
                     (steps, is_answered) = (steps + 1, true);
                 }
-                Event::Tick if timer.try_tick() > 0 && is_answered && steps < most_steps => {
+                Event::Tick if timer.try_tick()? > 0 && is_answered && steps < most_steps => {
                     odometry.header.stamp = time(node.clock().now())?;
                     out.send(&odometry)?;
                     is_answered = false;

@@ -35,7 +35,7 @@ pub struct Args {
 impl Args {
     pub fn run(self) -> Result<()> {
         let (value, end) = (values::parse(&self.value)?, Instant::now() + self.timeout);
-        let node = Node::new("hazcat_call")?;
+        let node = crate::node("hazcat_call")?;
         let [request, response] = self.types(&node, end)?;
         let parts = values::encode(&values::of(&request)?, &value)?;
         let answer = values::of(&response)?;

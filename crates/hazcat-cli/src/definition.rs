@@ -1,10 +1,7 @@
 //! `hazcat type`.
 
 use anyhow::Result;
-use hazcat::{
-    Node,
-    schema::{Schema, full_name},
-};
+use hazcat::schema::{Schema, full_name};
 use hazcat_cdr::{Catalog, type_hash};
 use serde_json::json;
 
@@ -33,7 +30,7 @@ impl Args {
         let is_service =
             name.contains("/srv/") && !name.rsplit('/').next().unwrap_or("").contains('_');
         let halves: &[_] = if is_service { &["_Request", "_Response"] } else { &[""] };
-        let survey = topics::survey(&Node::new("hazcat_type")?)?;
+        let survey = topics::survey(&crate::node("hazcat_type")?)?;
         let endpoints = survey.nodes.iter().flat_map(|node| &node.endpoints);
         let in_use = endpoints.filter_map(|endpoint| endpoint.message_type.as_ref());
         let in_use: Vec<_> = in_use.filter_map(|it| Schema::of(it)?.ok()).collect();

@@ -3,7 +3,7 @@
 use std::ptr;
 
 use anyhow::Result;
-use hazcat::{DomainId, Node, Role, Survey};
+use hazcat::{DomainId, Role, Survey};
 use serde::Serialize;
 
 use crate::{output, topics::topics};
@@ -61,7 +61,7 @@ struct Edge {
 
 impl Args {
     pub fn run(self) -> Result<()> {
-        let graph = Graph::of(&crate::topics::survey(&Node::new("hazcat_graph")?)?, self.all);
+        let graph = Graph::of(&crate::topics::survey(&crate::node("hazcat_graph")?)?, self.all);
         match self.format {
             _ if self.json => output::print_json(&graph),
             Format::Dot => output::print(graph.dot()),

@@ -6,7 +6,7 @@ use std::{
 };
 
 use anyhow::Result;
-use hazcat::{Node, Untyped};
+use hazcat::Untyped;
 use serde_json::json;
 
 use crate::{interrupt::Interrupt, options, output};
@@ -47,7 +47,7 @@ struct Window {
 impl Args {
     pub fn run(self) -> Result<()> {
         let interrupt = Interrupt::catch()?;
-        let node = Node::new("hazcat_hz")?;
+        let node = crate::node("hazcat_hz")?;
         let input = node.subscriber::<Untyped>(&self.topic).info_only().skip_history();
         let mut input = input.depth(DEPTH).build()?;
         let (mut latest, mut missed) = (None::<Duration>, 0);

@@ -1,7 +1,7 @@
 //! `hazcat info`.
 
 use anyhow::{Context, Result};
-use hazcat::{Node, Role};
+use hazcat::Role;
 
 use crate::{
     options,
@@ -24,7 +24,7 @@ pub struct Args {
 
 impl Args {
     pub fn run(self) -> Result<()> {
-        let survey = crate::topics::survey(&Node::new("hazcat_info")?)?;
+        let survey = crate::topics::survey(&crate::node("hazcat_info")?)?;
         let name = &self.topic;
         let topic = topics(&survey, true).into_iter().find(|topic| topic.name == name);
         let topic = topic

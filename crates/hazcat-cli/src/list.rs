@@ -1,7 +1,6 @@
 //! `hazcat list`.
 
 use anyhow::Result;
-use hazcat::Node;
 
 use crate::{
     output,
@@ -24,7 +23,7 @@ pub struct Args {
 
 impl Args {
     pub fn run(self) -> Result<()> {
-        let node = Node::new("hazcat_list")?;
+        let node = crate::node("hazcat_list")?;
         let survey = crate::topics::survey(&node)?;
         let topics = topics(&survey, self.all);
         if self.json {

@@ -58,6 +58,11 @@ enum Command {
     Completions(completions::Args),
 }
 
+/// The command deals in full names and real time, whatever its shell sets for a robot's nodes.
+fn node(name: &str) -> hazcat::Result<hazcat::Node> {
+    hazcat::Node::builder(name).use_global_settings(false).build()
+}
+
 fn main() -> ExitCode {
     let outcome = match Command::parse() {
         Command::List(args) => args.run(),

@@ -77,7 +77,7 @@ impl Options {
             Choice::Cuda(ordinal) => Place::Cuda(Cuda::open(ordinal)?),
             Choice::Sim(index) => Place::Sim(Sim::new(index)?),
         };
-        Ok(Stage { node: Node::new(node)?, place, waits: self.wait_for_subscribers })
+        Ok(Stage { node: crate::node(node)?, place, waits: self.wait_for_subscribers })
     }
 }
 

@@ -98,7 +98,7 @@ impl Args {
         let interrupt = Interrupt::catch()?;
         // A limit on the file's size is then an error like a full disk, and no sudden death.
         signal_hook::flag::register(signal_hook::consts::SIGXFSZ, <_>::default())?;
-        let (node, mut taps) = (Node::new("hazcat_record")?, Taps::new());
+        let (node, mut taps) = (crate::node("hazcat_record")?, Taps::new());
         let linked = Instant::now() + START;
         for topic in &self.topics {
             taps.insert(topic.clone(), self.tap(&node, topic, Some(linked))?);

@@ -6,10 +6,7 @@ use std::{
 };
 
 use anyhow::Result;
-use hazcat::{
-    Node,
-    paam::{Gpu, Server},
-};
+use hazcat::paam::{Gpu, Server};
 
 use crate::{admit, interrupt::Interrupt, output};
 
@@ -39,7 +36,7 @@ pub struct Args {
 
 impl Args {
     pub fn run(self) -> Result<()> {
-        let (interrupt, node) = (Interrupt::catch()?, Node::new("hazcat_serve")?);
+        let (interrupt, node) = (Interrupt::catch()?, crate::node("hazcat_serve")?);
         let mut server = Server::builder(&node).name(&self.name);
         if let Some(file) = &self.chains {
             server = server.system(admit::read(file)?);

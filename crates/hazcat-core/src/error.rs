@@ -144,7 +144,7 @@ pub enum Error {
     ShutDown,
 
     /// A [`Guard`](crate::Guard::interrupting) or a [signal](crate::return_on_signal) ended a wait.
-    #[error("the wait was interrupted, and nothing was lost; call again to go on")]
+    #[error("the wait was interrupted by a guard or a signal")]
     Interrupted,
 }
 

@@ -55,8 +55,9 @@ impl Guard {
     /// [`Interrupted`](crate::Error::Interrupted) while the guard is triggered.
     ///
     /// A call that need not wait succeeds as usual. An interrupted receive has taken no message, and
-    /// an interrupted `publish` gives its loan back. Drops, and the waits for an accelerator server,
-    /// are not interrupted.
+    /// an interrupted `publish` gives its loan back. [`Client::call`](crate::Client::call) gives its
+    /// call up, as at a time-out, though the server may run it. Drops, and waits that keep memory
+    /// safe from a device, are not interrupted.
     pub fn interrupting<R>(&self, work: impl FnOnce() -> R) -> R {
         interrupt::with(|all| all.events.push(self.event.clone()), work)
     }

@@ -189,6 +189,6 @@ pub(crate) fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
 
 /// A new node that meets whom `node` meets.
 pub(crate) fn sibling(node: &Node) -> Result<Node> {
-    let builder = Node::builder(node.name()).directory(node.directory()).use_sim_time(false);
+    let builder = Node::builder(node.name()).directory(node.directory()).use_global_settings(false);
     builder.ros_domain(node.ros_domain()).build()
 }

@@ -49,7 +49,8 @@ pub(crate) fn unique() -> String {
 
 /// A Hazcat node in this process's ROS domain. Unlike a native node's, that is 0 by default.
 pub(crate) fn hazcat_node(name: &str) -> Result<hazcat::Node> {
-    let builder = hazcat::Node::builder(name);
+    // ROS has resolved its names.
+    let builder = hazcat::Node::builder(name).use_global_settings(false);
     let is_chosen = std::env::var_os("ROS_DOMAIN_ID").is_some_and(|id| !id.is_empty());
     Ok(if is_chosen { builder } else { builder.ros_domain(0) }.build()?)
 }

@@ -6,7 +6,6 @@ mod peers;
 mod ros_domains;
 
 use anyhow::{Result, ensure};
-use hazcat::Node;
 use serde::Serialize;
 
 use crate::{
@@ -93,7 +92,7 @@ impl Args {
         let (mut report, topic) = (Report::default(), self.topic.as_deref());
         machine::limits(&mut report);
         let mut wants_gpus = topic.is_none();
-        match Node::new("hazcat_doctor").and_then(|node| Ok((node.survey()?, node))) {
+        match crate::node("hazcat_doctor").and_then(|node| Ok((node.survey()?, node))) {
             Ok((survey, node)) => {
                 machine::directory(node.directory(), &mut report)?;
                 peers::check(&survey, topic, &mut report);

@@ -6,7 +6,7 @@ pub mod text;
 use std::{path::PathBuf, time::Duration};
 
 use anyhow::{Context, Result, ensure};
-use hazcat::{Image, Info, Kind, Loan, Node, Subscriber, Untyped};
+use hazcat::{Image, Info, Kind, Loan, Subscriber, Untyped};
 use hazcat_cdr::Value;
 
 use self::{
@@ -43,7 +43,7 @@ pub struct Args {
 
 impl Args {
     pub fn run(self) -> Result<()> {
-        let node = Node::new("hazcat_echo")?;
+        let node = crate::node("hazcat_echo")?;
         let input = node.subscriber::<Untyped>(&self.topic).depth(64);
         let decoder = &mut None;
         if self.info_only {

@@ -69,7 +69,7 @@ struct Probe {
 
 impl Sampler {
     pub fn new(all: bool) -> Result<Self> {
-        let (node, surveyed) = (Node::new("hazcat_top")?, Instant::now());
+        let (node, surveyed) = (crate::node("hazcat_top")?, Instant::now());
         let mut new = Self { node, all, probes: BTreeMap::new(), before: HashMap::new(), surveyed };
         new.survey().map(|_| new)
     }

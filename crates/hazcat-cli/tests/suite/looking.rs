@@ -211,3 +211,16 @@ fn graph_marks_the_edges_that_cost_a_copy() {
     assert_has(&dot, r#"t0 -> n0 [label="copy: host to sim:0""#);
     assert_has(&world.run("graph --format mermaid"), r#"t0 ==>|"copy: host to sim:0"| n0"#);
 }
+
+#[test]
+fn the_settings_of_a_robots_nodes_do_not_apply_to_the_command() {
+    let world = World::new();
+    let (mut a, mut b) = (world.latched::<u64>("/a"), world.latched::<u64>("/b"));
+    send(&mut a, 1);
+    send(&mut b, 2);
+    let settings =
+        [("HAZCAT_REMAP", "/a:=/b"), ("HAZCAT_NAMESPACE", "-"), ("HAZCAT_USE_SIM_TIME", "1")];
+    let run = |words: &str| Run::start(world.command(words).envs(settings)).finish(0);
+    assert_eq!(run("echo /a -n 1 --json").json()["data"], 1);
+    assert!(!run("list").out.contains("/clock"));
+}

@@ -21,14 +21,14 @@ pub(crate) const NANOSECONDS: i64 = 1_000_000_000;
 pub struct Clock {
     simulated: Option<Arc<SimulatedTime>>,
     /// The thread that sets it, if it has one.
-    _driver: Option<Arc<Driver>>,
+    driver: Option<Arc<Driver>>,
 }
 
 impl Clock {
-    pub(crate) const REAL: Self = Self { simulated: None, _driver: None };
+    pub(crate) const REAL: Self = Self { simulated: None, driver: None };
 
     pub(crate) fn driven(time: Arc<SimulatedTime>, driver: Driver) -> Self {
-        Self { simulated: Some(time), _driver: Some(Arc::new(driver)) }
+        Self { simulated: Some(time), driver: Some(Arc::new(driver)) }
     }
 
     /// The time in nanoseconds, as a [stamp](crate::Header::stamp) has it. Real time counts from 1970.
@@ -43,7 +43,12 @@ impl Clock {
     ///
     /// If the period is zero or over 292 years, or the process is out of descriptors.
     pub fn timer(&self, period: Duration) -> Result<Timer> {
-        Timer::start(self, period)
+        self.check().and_then(|()| Timer::start(self, period))
+    }
+
+    /// Fails if the thread that sets it has been shut down, or is in the process that forked this.
+    fn check(&self) -> Result<()> {
+        self.driver.as_ref().map_or(Ok(()), |driver| driver.origin.check())
     }
 }
 
@@ -69,7 +74,7 @@ impl fmt::Debug for Clock {
 /// let node = hazcat::Node::builder("test").directory(&directory).clock(time.clock()).build()?;
 /// let timer = node.clock().timer(Duration::from_secs(60))?;
 /// time.advance(Duration::from_secs(150));
-/// assert_eq!((timer.try_tick(), timer.try_tick()), (2, 0));
+/// assert_eq!((timer.try_tick()?, timer.try_tick()?), (2, 0));
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 #[derive(Clone, Debug)]
@@ -85,7 +90,7 @@ impl ManualClock {
 
     /// The clock that it drives.
     pub fn clock(&self) -> Clock {
-        Clock { simulated: Some(self.0.clone()), _driver: None }
+        Clock { simulated: Some(self.0.clone()), driver: None }
     }
 
     /// Jumps to this time, which may be an earlier one.

@@ -45,6 +45,12 @@ impl SimulatedTime {
         timers.all.push(Schedule { ticks: Arc::downgrade(&ticks.0), period, since: self.now() });
     }
 
+    /// Wakes whoever waits for one of its timers, once it will never be set again.
+    pub(crate) fn end(&self) {
+        let timers = lock(&self.timers);
+        timers.all.iter().filter_map(|it| it.ticks.upgrade()).for_each(|it| Event(it).notify());
+    }
+
     /// Sets the time from the one before, and has its timers tick.
     pub(crate) fn update(&self, next: impl FnOnce(i64) -> i64) {
         let mut timers = lock(&self.timers);

@@ -13,10 +13,13 @@ use rustix::time::{
 
 use super::{Clock, NANOSECONDS};
 use crate::{
-    Result,
+    Error, Result,
     error::During,
     limits,
-    os::event::{Deadline, Event},
+    os::{
+        event::{Deadline, Event},
+        fork::Origin,
+    },
 };
 
 /// Ticks at a fixed period of its [`Clock`]. Ticks that are not taken add up, and it never drifts.
@@ -33,7 +36,8 @@ pub struct Timer {
     /// A selector lets go of it when this is dropped.
     pub(crate) life: Arc<()>,
     /// It keeps a simulated time running.
-    _clock: Clock,
+    clock: Clock,
+    origin: Origin,
 }
 
 impl Timer {
@@ -44,23 +48,32 @@ impl Timer {
             Some(time) => Event::new().inspect(|ticks| time.add_timer(ticks, period as i64))?,
             None => real_ticks(period as i64)?,
         };
-        Ok(Self { ticks, life: Arc::default(), _clock: clock.clone() })
+        Ok(Self { ticks, life: Arc::default(), clock: clock.clone(), origin: Origin::here() })
     }
 
     /// Takes the ticks since the last were taken, and returns how many those are. More than one
     /// means that periods were missed.
-    pub fn try_tick(&self) -> u64 {
-        self.ticks.take()
+    ///
+    /// # Errors
+    ///
+    /// If it was inherited through `fork`, or follows `/clock` and its node has been shut down.
+    pub fn try_tick(&self) -> Result<u64> {
+        if self.origin.is_inherited() {
+            return Err(Error::Forked);
+        }
+        let ticks = self.ticks.take();
+        // Afterwards, since a shutdown wakes its waiters with a tick that is none.
+        self.clock.check().map(|()| ticks).inspect_err(|_| self.ticks.notify())
     }
 
     /// Like [`try_tick`](Self::try_tick), but waits for at least one.
     ///
     /// # Errors
     ///
-    /// If it is [interrupted](crate::Guard::interrupting).
+    /// If it is [interrupted](crate::Guard::interrupting), and as for `try_tick`.
     pub fn tick(&self) -> Result<u64> {
         loop {
-            match self.try_tick() {
+            match self.try_tick()? {
                 0 => self.ticks.wait(Deadline::NEVER)?,
                 ticks => return Ok(ticks),
             }

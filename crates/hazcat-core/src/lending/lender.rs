@@ -85,7 +85,10 @@ impl<T: Kind + ?Sized> Lender<T> {
         let start = Instant::now();
         self.workers.iter().try_for_each(|(name, client)| {
             let left = timeout.saturating_sub(start.elapsed());
-            client.wait_for_server(left).map_err(|_| absent(name))
+            client.wait_for_server(left).map_err(|error| match error {
+                Error::NoServer { .. } => absent(name),
+                other => other,
+            })
         })
     }
 

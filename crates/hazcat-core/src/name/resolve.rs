@@ -33,10 +33,15 @@ impl Rule {
         (!from.is_empty() && !to.is_empty()).then(|| Self { from: from.into(), to: to.into() })
     }
 
-    /// Its left side, unless it begins with the name of another node and a colon.
+    /// The one node that it is for, if its left side begins with that and a colon.
+    fn node(&self) -> Option<&str> {
+        self.from.split_once(':').filter(|(_, rest)| !rest.starts_with("//")).map(|(node, _)| node)
+    }
+
+    /// The rest of its left side, unless it is for another node.
     fn left_for(&self, node: &str) -> Option<&str> {
-        match self.from.split_once(':').filter(|(_, rest)| !rest.starts_with("//")) {
-            Some((only, rest)) => (only == last_part(node)).then_some(rest),
+        match self.node() {
+            Some(only) => (only == last_part(node)).then(|| &self.from[only.len() + 1..]),
             None => Some(&self.from),
         }
     }
@@ -55,13 +60,23 @@ impl Names {
             rules.iter().find(sets).map(|rule| &*rule.to)
         };
         check_name(node)?;
-        let node = setting(node, &NODE).unwrap_or(node);
+        if let Some(Rule { from, .. }) =
+            rules.iter().find(|it| it.node().is_some_and(|it| it.contains('/')))
+        {
+            let rule = "before the colon, give only the last part of a node's name";
+            return Err(Error::Name { name: from.clone(), rule });
+        }
+        // A name may come with a namespace of its own, which stays unless another is set.
+        let own_namespace = &node[..node.len() - last_part(node).len()];
+        let node = setting(node, &NODE).unwrap_or(last_part(node));
         let namespace = match setting(node, &NAMESPACE).unwrap_or(namespace) {
             "" | "/" => String::new(),
             other => topic_name(other)?,
         };
-        let is_whole = namespace.is_empty() || node.starts_with('/');
-        let full = if is_whole { node.into() } else { format!("{namespace}/{node}") };
+        let full = match &*namespace {
+            "" => format!("{own_namespace}{node}"),
+            namespace => format!("{namespace}/{node}"),
+        };
         check_name(&full)?;
 
         let mut names = Self { node: full, namespace, rules: Vec::new() };

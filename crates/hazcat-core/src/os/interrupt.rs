@@ -66,7 +66,9 @@ pub(super) fn sleep(fds: &mut [PollFd<'_>], deadline: Deadline) -> Result<()> {
             Ok(_) | Err(Errno::INTR) => {}
             Err(error) => return Err(error).during("wait"),
         }
-        if all[fds.len()..].iter().any(|guard| !guard.revents().is_empty()) {
+        let [is_ready, is_triggered] = <[_; 2]>::from(all.split_at(fds.len()))
+            .map(|some| some.iter().any(|fd| !fd.revents().is_empty()));
+        if is_triggered && !is_ready {
             return Err(Error::Interrupted);
         }
         // Again, since the caller reads which are ready from its own array.

@@ -46,7 +46,7 @@ use crate::{
 ///     for event in selector.wait(None)? {
 ///         match event {
 ///             Event::Speed => println!("{:?}", speeds.try_recv()?.as_deref()),
-///             Event::Tick if timer.try_tick() > 0 => stop.trigger(),
+///             Event::Tick if timer.try_tick()? > 0 => stop.trigger(),
 ///             Event::Tick => {}
 ///             Event::Stop => break 'run,
 ///         }

@@ -36,6 +36,7 @@ pub struct NodeBuilder {
     namespace: Option<String>,
     time: Option<Time>,
     rules: Vec<Rule>,
+    is_global: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -53,7 +54,15 @@ impl Node {
     /// Settings for a node. The name is for people to read, and need not be unique.
     pub fn builder(name: &str) -> NodeBuilder {
         let (directory, ros_domain, namespace, time, rules) = <_>::default();
-        NodeBuilder { name: name.into(), directory, ros_domain, namespace, time, rules }
+        NodeBuilder {
+            name: name.into(),
+            directory,
+            ros_domain,
+            namespace,
+            time,
+            rules,
+            is_global: true,
+        }
     }
 }
 
@@ -103,6 +112,13 @@ impl NodeBuilder {
         self
     }
 
+    /// With `false`, it ignores `$HAZCAT_NAMESPACE`, `$HAZCAT_REMAP` and `$HAZCAT_USE_SIM_TIME`. That
+    /// is for a tool or a bridge, whose names are full ones already.
+    pub fn use_global_settings(mut self, is_global: bool) -> Self {
+        self.is_global = is_global;
+        self
+    }
+
     /// Starts the node.
     ///
     /// # Errors
@@ -110,17 +126,24 @@ impl NodeBuilder {
     /// If a name breaks ROS 2's rules, the directory cannot be used, or one of the variables above
     /// makes no sense.
     pub fn build(mut self) -> Result<Node> {
-        for rule in variable("HAZCAT_REMAP").split_whitespace() {
+        let global = |name| if self.is_global { variable(name) } else { String::new() };
+        let (remap, namespace) = (global("HAZCAT_REMAP"), global("HAZCAT_NAMESPACE"));
+        let time = self.time.map_or_else(|| parse_time(&global("HAZCAT_USE_SIM_TIME")), Ok)?;
+        // By themselves first, so that an error in a variable names that.
+        Names::new(&self.name, "", &[])?;
+        Names::new("node", &namespace, &[]).map_err(|error| blame("HAZCAT_NAMESPACE", error))?;
+        let own_rules = self.rules.len();
+        for rule in remap.split_whitespace() {
             self.rules.push(Rule::parse(rule).ok_or_else(|| {
                 Error::invalid(format!(
                     "HAZCAT_REMAP has {rule:?}; write each rule as from:=to, with spaces only between rules"
                 ))
             })?);
         }
-        let namespace = self.namespace.unwrap_or_else(|| variable("HAZCAT_NAMESPACE"));
-        let names = Names::new(&self.name, &namespace, &self.rules)?;
+        Names::new("node", "/n", &self.rules[own_rules..])
+            .map_err(|error| blame("HAZCAT_REMAP", error))?;
+        let names = Names::new(&self.name, &self.namespace.unwrap_or(namespace), &self.rules)?;
         let ros_domain = self.ros_domain.map_or_else(ros_domain::from_environment, Ok)?;
-        let time = self.time.map_or_else(time_from_environment, Ok)?;
         let node = Node::start(names, ros_domain, Directory::choose(self.directory)?)?;
         let clock = match time {
             Time::Simulated => sim_time::follow(&node)?,
@@ -135,8 +158,12 @@ fn variable(name: &str) -> String {
     env::var_os(name).unwrap_or_default().to_string_lossy().trim().into()
 }
 
-fn time_from_environment() -> Result<Time> {
-    match &*variable("HAZCAT_USE_SIM_TIME").to_lowercase() {
+fn blame(variable: &str, error: Error) -> Error {
+    Error::invalid(format!("in {variable}, {error}"))
+}
+
+fn parse_time(text: &str) -> Result<Time> {
+    match &*text.to_lowercase() {
         "1" | "true" => Ok(Time::Simulated),
         "" | "0" | "false" => Ok(Time::Given(Clock::REAL)),
         other => Err(Error::invalid(format!(

@@ -34,6 +34,7 @@ pub(super) fn follow(node: &Node) -> Result<Clock> {
         move || {
             let (time, stop) = own;
             stop.interrupting(|| run(input, &time, &stop));
+            time.end();
             drop(running);
         },
     )?;

@@ -40,14 +40,14 @@ fn a_timer_obeys_pauses_and_jumps_and_does_not_drift() {
     let ticks_at = |seconds: i64| {
         time.set(seconds * SECOND);
         assert_eq!(time.clock().now(), seconds * SECOND);
-        timer.try_tick()
+        timer.try_tick().unwrap()
     };
     assert_eq!([109, 109, 113, 119, 120].map(ticks_at), [0, 0, 1, 0, 1]);
     assert_eq!([155, 160].map(ticks_at), [3, 1]);
     assert_eq!([-3, 6, 7].map(ticks_at), [0, 0, 1]);
     time.set(i64::MIN);
     time.set(i64::MAX);
-    assert_eq!(timer.try_tick(), u64::MAX / (10 * SECOND) as u64);
+    assert_eq!(timer.try_tick().unwrap(), u64::MAX / (10 * SECOND) as u64);
 }
 
 #[test]
@@ -83,7 +83,12 @@ fn the_environment_chooses_simulated_time_and_a_shutdown_ends_its_thread() {
     let role = world.role(|parent| match Node::new("node") {
         Ok(node) => {
             parent.say(node.clock().now() == 0);
+            let timer = node.clock().timer(TIMEOUT).unwrap();
+            let follows = node.clock().now() == 0;
+            let waiter = follows.then(|| std::thread::spawn(move || timer.tick()));
             hazcat::threads::shutdown(TIMEOUT).unwrap();
+            let error = waiter.map(|waiter| waiter.join().unwrap().unwrap_err().kind());
+            assert_eq!(error, follows.then_some(ErrorKind::ShutDown));
         }
         Err(error) => parent.say(error),
     });

@@ -43,6 +43,8 @@ fn a_guard_ends_each_wait_for_a_message_and_none_is_lost() {
     // What need not wait succeeds, and outside the scope the guard means nothing.
     out.send(&7).unwrap();
     assert_eq!(*guard.interrupting(|| input.recv()).unwrap(), 7);
+    selector.add((), &guard).unwrap();
+    assert_eq!(guard.interrupting(|| selector.wait(None).map(<[()]>::len)).unwrap(), 1);
     assert!(input.recv_timeout(Duration::from_millis(2)).unwrap().is_none());
 }
 

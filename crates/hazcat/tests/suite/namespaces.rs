@@ -36,6 +36,20 @@ fn names_are_expanded_as_in_ros() {
 }
 
 #[test]
+fn a_name_that_has_a_namespace_keeps_it_unless_another_is_set() {
+    let world = World::new();
+    let names = |builder: NodeBuilder| {
+        let node = builder.build().unwrap();
+        [node.name().into(), node.resolve("~/g").unwrap(), node.resolve("image").unwrap()]
+    };
+    let camera = || builder(&world, "/left/cam");
+    assert_eq!(names(camera()), ["/left/cam", "/left/cam/g", "/image"]);
+    assert_eq!(names(camera().remap("__node", "eye")), ["/left/eye", "/left/eye/g", "/image"]);
+    assert_eq!(names(camera().namespace("right")), ["/right/cam", "/right/cam/g", "/right/image"]);
+    assert!(camera().remap("/left/cam:image", "raw").build().is_err());
+}
+
+#[test]
 fn the_first_rule_that_fits_decides_and_is_not_remapped_again() {
     let world = World::new();
     let rules =
@@ -81,6 +95,7 @@ fn the_environment_comes_after_the_builder() {
         ("", "/env/node /env/a /env/b", "/own/node /own/mine /own/b"),
         (" a:=/x \t b:=y\n", "/env/node /x /env/y", "/own/node /own/mine /own/y"),
         ("__node:=new new:__ns:=/n", "/n/new /n/a /n/b", "/n/new /n/mine /n/b"),
+        ("a:=my-topic", "in HAZCAT_REMAP, \"my-topic\" is not", "in HAZCAT_REMAP"),
         ("a := b", "HAZCAT_REMAP has \"a\"; write each rule as from:=to", "HAZCAT_REMAP"),
     ] {
         let variables = [("HAZCAT_NAMESPACE", "env"), ("HAZCAT_REMAP", remap)];

@@ -223,7 +223,7 @@ fn no_wake_up_is_lost_for_any_kind_of_member() {
                     Pair => pairs.try_recv().unwrap().is_some(),
                     Server => server.try_recv().unwrap().is_some(),
                     Call => *call.take().unwrap().try_recv().unwrap().unwrap() == 7,
-                    Timer => timer.try_tick() == 1,
+                    Timer => timer.try_tick().unwrap() == 1,
                     Guard => guard.take(),
                     Socket => socket.read(&mut [0]).unwrap() == 1,
                 };

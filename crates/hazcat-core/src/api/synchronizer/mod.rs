@@ -13,7 +13,7 @@ use rustix::event::epoll;
 
 use self::input::{AnyInput, Input};
 use super::{
-    Loan, Subscriber, WaitSet, Waitable, forward_waitable,
+    Loan, Subscriber, WaitSet, Waitable,
     membership::Membership,
     sealed::{self, Next},
 };
@@ -184,13 +184,18 @@ impl<S: Subscribers> Synchronizer<S> {
         Ok(())
     }
 
-    /// Takes the set that a look or a wait has found. More may follow that, or an error.
+    /// Takes the set that a look or a wait has found.
     fn take_after(&mut self, outcome: Result<()>) -> Result<Option<S::Loans>> {
         let found = outcome.map(|()| self.matcher.take());
-        if self.selectors.is_in_any() && !matches!(found, Ok(None) | Err(crate::Error::Forked)) {
+        self.keep_descriptor_ready(!matches!(found, Ok(None)));
+        found
+    }
+
+    /// More may follow a set or an error, which a selector must hear of.
+    fn keep_descriptor_ready(&self, has_found: bool) {
+        if has_found && self.selectors.is_in_any() {
             S::each(&self.matcher.inputs).take(1).for_each(AnyInput::notify);
         }
-        found
     }
 
     /// Returns its descriptor, which is readable when it has more to do for as long as the other
@@ -364,7 +369,27 @@ fn misfit(inputs: &[&mut dyn AnyInput], tolerance: u64) -> Option<usize> {
 impl<S: Subscribers> Waitable for Synchronizer<S> {}
 
 impl<S: Subscribers> sealed::Waitable for Synchronizer<S> {
-    forward_waitable!(self => self.matcher);
+    fn is_ready(&mut self, next: Next) -> Result<bool> {
+        let found = self.matcher.is_ready(next);
+        self.keep_descriptor_ready(!matches!(found, Ok(false)));
+        found
+    }
+
+    fn is_in_setup(&self) -> bool {
+        self.matcher.is_in_setup()
+    }
+
+    fn wait_for_setup(&mut self) -> bool {
+        self.matcher.wait_for_setup()
+    }
+
+    fn descriptor(&self) -> BorrowedFd<'_> {
+        self.matcher.descriptor()
+    }
+
+    fn spin(&self) -> Duration {
+        self.matcher.spin()
+    }
 }
 
 impl<S: Subscribers> fmt::Debug for Synchronizer<S> {
