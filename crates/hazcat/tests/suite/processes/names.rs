@@ -44,7 +44,7 @@ fn bad_names_are_refused_with_their_rule_and_touch_no_file() {
         ("empty", &["", "/", "//", "a/", "a//b", "//a"]),
         (
             "only ASCII",
-            &["..", "../a", "/a/../b", ".", "a.b", "a@b", "a b", "a\0b", "a\n", "é", "~"],
+            &["..", "../a", "/a/../b", ".", "a.b", "a@b", "a b", "a\0b", "a\n", "é", "a~"],
         ),
         ("digit", &["1", "/a/2b"]),
         ("255 bytes", &[&too_long]),
