@@ -66,7 +66,7 @@ impl Args {
         })?;
         found.with_context(|| {
             format!(
-                "{} has no server; start it, or see `hazcat list --all` for its name",
+                "{} has no server; start it, or see `hazcat services` for its name",
                 self.service
             )
         })

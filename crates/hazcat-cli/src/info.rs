@@ -6,10 +6,11 @@ use hazcat::Role;
 use crate::{
     options,
     output::{self, bytes, escape, table},
+    services::{Service, services},
     topics::{Peer, topics},
 };
 
-/// Show a topic's layout, and each endpoint with its counters
+/// Show the types of a topic or a service, and each endpoint with its counters
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   hazcat info /camera/image
@@ -27,6 +28,10 @@ impl Args {
         let survey = crate::topics::survey(&crate::node("hazcat_info")?)?;
         let name = &self.topic;
         let topic = topics(&survey, true).into_iter().find(|topic| topic.name == name);
+        let service = services(&survey, true).into_iter().find(|service| service.name == name);
+        if let Some(service) = service.filter(|_| topic.is_none()) {
+            return self.show_service(&service);
+        }
         let topic = topic
             .with_context(|| format!("nobody uses {name}; `hazcat doctor {name}` may tell why"))?;
         if self.json {
@@ -44,15 +49,27 @@ impl Args {
         }
         let rows = rows.into_iter().filter(|(_, value)| !value.is_empty());
         let head = table(rows.map(|(key, value)| [key.into(), value]));
-        output::print(
-            [head].into_iter().chain(topic.peers().map(describe)).collect::<Vec<_>>().join("\n\n"),
-        )
+        let peers = topic.peers().map(|peer| describe(peer, ["publisher", "subscriber"]));
+        output::print([head].into_iter().chain(peers).collect::<Vec<_>>().join("\n\n"))
+    }
+
+    fn show_service(&self, service: &Service<'_>) -> Result<()> {
+        if self.json {
+            return output::print_json(&service.json());
+        }
+        let [request, response] = service.type_names();
+        let rows = [["service", service.name], ["request", request], ["response", response]];
+        let head = table(rows.map(|row| row.map(String::from)));
+        let peers = service.servers.iter().chain(&service.clients);
+        let peers = peers.map(|&peer| describe(peer, ["client", "server"]));
+        output::print([head].into_iter().chain(peers).collect::<Vec<_>>().join("\n\n"))
     }
 }
 
-fn describe((node, it): Peer<'_>) -> String {
+/// `roles` are what to call a publisher and a subscriber.
+fn describe((node, it): Peer<'_>, roles: [&str; 2]) -> String {
     let publishes = it.role == Role::Publisher;
-    let (role, depth) = if publishes { ("publisher", "history") } else { ("subscriber", "depth") };
+    let (role, depth) = if publishes { (roles[0], "history") } else { (roles[1], "depth") };
     let place = if it.info_only { "info only".into() } else { output::domain(it.domain) };
     let lossless = if it.lossless { ", lossless" } else { "" };
     let title = format!("{role} {} ({place}, {depth} {}{lossless})", escape(&node.name), it.depth);

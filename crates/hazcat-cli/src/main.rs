@@ -12,6 +12,7 @@ mod hz;
 mod info;
 mod interrupt;
 mod list;
+mod nodes;
 mod options;
 mod outlet;
 mod output;
@@ -20,6 +21,7 @@ mod play;
 mod publish;
 mod record;
 mod serve;
+mod services;
 mod top;
 mod topics;
 mod values;
@@ -42,6 +44,8 @@ use clap::Parser;
 )]
 enum Command {
     List(list::Args),
+    Nodes(nodes::Args),
+    Services(services::Args),
     Info(info::Args),
     Echo(echo::Args),
     Pub(publish::Args),
@@ -66,6 +70,8 @@ fn node(name: &str) -> hazcat::Result<hazcat::Node> {
 fn main() -> ExitCode {
     let outcome = match Command::parse() {
         Command::List(args) => args.run(),
+        Command::Nodes(args) => args.run(),
+        Command::Services(args) => args.run(),
         Command::Info(args) => args.run(),
         Command::Echo(args) => args.run(),
         Command::Pub(args) => args.run(),

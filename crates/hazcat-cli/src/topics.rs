@@ -119,7 +119,7 @@ impl<'a> Topic<'a> {
     }
 }
 
-fn peer_json((node, endpoint): Peer<'_>) -> Value {
+pub fn peer_json((node, endpoint): Peer<'_>) -> Value {
     json!({
         "node": node.name,
         "answered": node.answered,

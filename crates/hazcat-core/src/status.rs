@@ -58,6 +58,11 @@ impl Survey {
 pub struct NodeStatus {
     /// Its name. Several nodes may have the same.
     pub name: String,
+    /// Its identity, which no other node has had.
+    pub id: u64,
+    /// The id of its process, unless that is in a PID namespace that the asker cannot see, or the
+    /// node could not be asked.
+    pub pid: Option<u32>,
     /// False if it is alive but did not answer: it is stopped, has another format version, or was
     /// not [asked](crate::Watcher::survey). Its endpoints are then listed as they registered, with
     /// all counters zero.

@@ -8,7 +8,8 @@ use super::{
 };
 use crate::{
     output::{self, escape, plural},
-    topics::{Topic, meet, topics, total},
+    services::{Service, service_of, services},
+    topics::{Peer, Topic, meet, topics, total},
 };
 
 pub fn check(survey: &Survey, wanted: Option<&str>, report: &mut Report) {
@@ -22,8 +23,8 @@ pub fn check(survey: &Survey, wanted: Option<&str>, report: &mut Report) {
     );
     for node in &survey.nodes {
         let name = &node.name;
-        let is_concerned =
-            wanted.is_none() || node.endpoints.iter().any(|it| Some(&*it.topic) == wanted);
+        let is_wanted = |topic: &str| Some(topic) == wanted || service_of(topic) == wanted;
+        let is_concerned = wanted.is_none() || node.endpoints.iter().any(|it| is_wanted(&it.topic));
         if let Some(theirs) = node.version.filter(|&theirs| theirs != ours) {
             let message = format!(
                 "node {name:?} has format version {theirs}, and this program version {ours}"
@@ -48,8 +49,16 @@ pub fn check(survey: &Survey, wanted: Option<&str>, report: &mut Report) {
             node.refused.iter().for_each(|it| refusal(name, it, Warning, report));
         }
     }
+    let mut services = services(survey, true);
+    services.retain(|service| wanted.is_none_or(|name| name == service.name));
+    let level = if wanted.is_some() { Problem } else { Warning };
+    services.iter().for_each(|service| check_service(service, &all, level, report));
     match (wanted, topic) {
-        (None, _) => all.iter().for_each(|topic| check_topic(topic, &all, Warning, report)),
+        (None, _) => {
+            let plain = all.iter().filter(|topic| service_of(topic.name).is_none());
+            plain.for_each(|topic| check_topic(topic, &all, Warning, report));
+        }
+        (_, None) if !services.is_empty() => {}
         (_, Some(topic)) => check_topic(topic, &all, Problem, report),
         (Some(name), None) => {
             let cure = "start its publisher; `hazcat list` shows the topics that there are";
@@ -57,6 +66,36 @@ pub fn check(survey: &Survey, wanted: Option<&str>, report: &mut Report) {
             near_misses(name, all.iter(), Problem, report);
         }
     }
+}
+
+/// `level` is how much it matters that the service has no server.
+fn check_service(service: &Service<'_>, all: &[Topic<'_>], level: Level, report: &mut Report) {
+    let (Service { name, servers, clients, .. }, before) = (service, report.findings.len());
+    let parts = all.iter().filter(|topic| service_of(topic.name) == Some(name));
+    for peer @ (node, endpoint) in parts.flat_map(Topic::peers) {
+        let level = if servers.is_empty() || clients.is_empty() { Problem } else { Warning };
+        endpoint.refused.iter().for_each(|it| refusal(&node.name, it, level, report));
+        check_holds(peer, name, report);
+    }
+    if servers.is_empty() {
+        let cure = "start it; `hazcat services` shows the services that there are";
+        report.add(level, "no-server", format!("{name} has no server here"), cure);
+    } else if level == Problem && report.findings.len() == before {
+        let (clients, calls) =
+            (plural(clients.len() as u64, "client"), plural(service.calls(), "call"));
+        report.ok("service", format!("{name} has a server and {clients}, and has had {calls}"));
+    }
+}
+
+/// Returns whether it has found that an endpoint can take no more.
+fn check_holds((node, it): Peer<'_>, name: &str, report: &mut Report) -> bool {
+    let is_full = it.holds >= it.hold_limit;
+    if is_full {
+        let (who, limit) = (&node.name, it.hold_limit);
+        let message = format!("node {who:?} holds all {limit} loans that it may of {name}");
+        report.add(Problem, "holds", message, "drop loans sooner, or raise its `hold_limit`");
+    }
+    is_full
 }
 
 /// `level` is how much it matters that the topic is silent.
@@ -95,9 +134,8 @@ fn check_topic(topic: &Topic<'_>, all: &[Topic<'_>], level: Level, report: &mut 
     }
     for (node, it) in subscribers.iter().filter(|(node, _)| node.answered) {
         let who = format!("node {:?}", node.name);
-        if it.holds >= it.hold_limit {
-            let message = format!("{who} holds all {} loans that it may of {name}", it.hold_limit);
-            report.add(Problem, "holds", message, "drop loans sooner, or raise its `hold_limit`");
+        if check_holds((node, it), name, report) {
+            // That explains whatever it has not taken.
         } else if !publishers.iter().any(|(from, _)| meet(from.ros_domain, node.ros_domain)) {
             // It has no publisher in its ROS domain, which another check reports.
         } else if !publishers.iter().any(|(_, from)| from.tags.matches(&it.tags)) {

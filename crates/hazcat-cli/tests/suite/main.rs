@@ -7,5 +7,6 @@ mod looking;
 mod readers;
 mod recording;
 mod records;
+mod services;
 mod serving;
 mod unix;

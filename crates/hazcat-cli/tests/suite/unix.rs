@@ -29,7 +29,8 @@ fn wrong_usage_exits_with_2() {
 fn every_command_has_examples_and_completions() {
     let world = World::new();
     let script = world.run("completions bash");
-    for name in ["list", "info", "echo", "pub", "hz", "top", "graph", "doctor", "record", "play"] {
+    let names = "list nodes services info echo pub call type hz top graph doctor record play";
+    for name in names.split(' ') {
         assert_has(&world.run(&format!("help {name}")), &format!("Examples:\n  hazcat {name}"));
         assert_has(&script, &format!("hazcat,{name})"));
     }

@@ -39,7 +39,7 @@ pub(crate) fn survey(directory: &Directory, ours: &Greeting) -> Result<Survey> {
             match directory.connect(node) {
                 Err(error) if nobody_there(&error) => {}
                 Err(error) if error.kind() == std::io::ErrorKind::WouldBlock => {
-                    silent.insert(node, NodeStatus::default());
+                    silent.insert(node, NodeStatus { id: node, ..NodeStatus::default() });
                 }
                 socket => {
                     let socket =
@@ -60,8 +60,9 @@ pub(crate) fn survey(directory: &Directory, ours: &Greeting) -> Result<Survey> {
             nodes.extend(ended.filter_map(|call| call.status).filter(|status| status.answered));
         }
         silent.extend(calls.into_iter().map(|call| {
+            let known = call.known();
             let NodeStatus { name, version, .. } = call.status.unwrap_or_default();
-            (call.node, NodeStatus { name, version, ..NodeStatus::default() })
+            (call.node, NodeStatus { name, version, ..known })
         }));
     }
     if !silent.is_empty() {
@@ -72,6 +73,11 @@ pub(crate) fn survey(directory: &Directory, ours: &Greeting) -> Result<Survey> {
 }
 
 impl Call {
+    /// What is known of the node without a word from it.
+    fn known(&self) -> NodeStatus {
+        NodeStatus { id: self.node, pid: self.socket.peer_pid(), ..NodeStatus::default() }
+    }
+
     /// Returns whether the call is over.
     fn read_one(&mut self, buffer: &mut [u8]) -> bool {
         let bytes = match self.socket.receive(buffer) {
@@ -82,7 +88,7 @@ impl Call {
         let Some(status) = &mut self.status else {
             let greeting = Greeting::decode(bytes).map(|peer| (peer.name, Some(peer.version)));
             let (name, version) = greeting.unwrap_or_default();
-            self.status = Some(NodeStatus { name, version, ..NodeStatus::default() });
+            self.status = Some(NodeStatus { name, version, ..self.known() });
             return false;
         };
         match Frame::decode(bytes).ok().flatten() {

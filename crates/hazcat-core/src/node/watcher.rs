@@ -112,6 +112,7 @@ impl Watcher {
                     && self.is_alive(listing.node, &mut connections)
                 {
                     let node = nodes.entry(listing.node).or_default();
+                    node.id = listing.node;
                     node.name.clone_from(&endpoint.node_name);
                     node.ros_domain = endpoint.extensions.ros_domain;
                     node.endpoints.push(endpoint.status(&Counters::default(), 0));

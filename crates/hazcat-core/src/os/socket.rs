@@ -90,6 +90,24 @@ impl Socket {
         Ok((Self(first), Self(second)))
     }
 
+    /// The process that listens at the other end, as this one's PID namespace knows it.
+    pub(crate) fn peer_pid(&self) -> Option<u32> {
+        // Not rustix's call, whose type has no room for the zero that another namespace gives.
+        let mut peer = libc::ucred { pid: 0, uid: 0, gid: 0 };
+        let (fd, mut len) = (self.as_fd().as_raw_fd(), size_of_val(&peer) as libc::socklen_t);
+        // SAFETY: it writes at most `len` bytes, all of them integers. If it fails, the zero stays.
+        unsafe {
+            libc::getsockopt(
+                fd,
+                libc::SOL_SOCKET,
+                libc::SO_PEERCRED,
+                (&raw mut peer).cast(),
+                &mut len,
+            )
+        };
+        u32::try_from(peer.pid).ok().filter(|&pid| pid > 0)
+    }
+
     /// Whether it is certain that no process has this socket.
     ///
     /// A connection of the wrong type is refused in one way by a bound socket and in another by an

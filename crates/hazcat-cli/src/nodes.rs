@@ -1,0 +1,89 @@
+//! `hazcat nodes`.
+
+use anyhow::Result;
+use hazcat::{Node, NodeStatus, Role, Survey};
+use serde_json::json;
+
+use crate::{
+    output,
+    services::{Service, services},
+    topics::{self, Peer, is_hidden},
+};
+
+/// List the nodes, with their processes and what they use
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  hazcat nodes
+  hazcat nodes --json | jq '.[] | {node, pid, publishes}'")]
+pub struct Args {
+    /// Print JSON, with the names of each node's topics and services
+    #[arg(long)]
+    json: bool,
+}
+
+/// A survey of the nodes that `node` can meet, without itself.
+pub fn others(node: &Node) -> hazcat::Result<Survey> {
+    let mut survey = topics::survey(node)?;
+    survey.nodes.retain(|it| it.name != node.name() || it.pid != Some(std::process::id()));
+    Ok(survey)
+}
+
+/// Its name, with enough to tell it from another of that name.
+pub fn label(node: &NodeStatus) -> String {
+    match node.pid {
+        Some(pid) => format!("{} (pid {pid})", node.name),
+        None => format!("{} ({:016x})", node.name, node.id),
+    }
+}
+
+/// The names of what a node publishes, subscribes to, serves and calls.
+fn uses<'a>(node: &'a NodeStatus, services: &[Service<'a>]) -> [Vec<&'a str>; 4] {
+    let topics = |role| {
+        let own = node.endpoints.iter().filter(|it| it.role == role && !is_hidden(&it.topic));
+        own.map(|it| &*it.topic).collect()
+    };
+    let is_among = |peers: &[Peer<'_>]| peers.iter().any(|(it, _)| it.id == node.id);
+    [
+        topics(Role::Publisher),
+        topics(Role::Subscriber),
+        services.iter().filter(|it| is_among(&it.servers)).map(|it| it.name).collect(),
+        services.iter().filter(|it| is_among(&it.clients)).map(|it| it.name).collect(),
+    ]
+}
+
+impl Args {
+    pub fn run(self) -> Result<()> {
+        let survey = others(&crate::node("hazcat_nodes")?)?;
+        let services = services(&survey, false);
+        if self.json {
+            let describe = |node| {
+                let [publishes, subscribes, serves, calls] = uses(node, &services);
+                json!({
+                    "node": node.name, "id": format!("{:016x}", node.id), "pid": node.pid,
+                    "answered": node.answered, "ros_domain": node.ros_domain,
+                    "publishes": publishes, "subscribes": subscribes, "serves": serves, "calls": calls,
+                })
+            };
+            return output::print_json(&survey.nodes.iter().map(describe).collect::<Vec<_>>());
+        }
+        let head =
+            ["NODE", "PID", "ID", "PUBS", "SUBS", "SERVERS", "CLIENTS", "STATE"].map(String::from);
+        let row = |node: &NodeStatus| {
+            let [pubs, subs, servers, clients] =
+                uses(node, &services).map(|it| it.len().to_string());
+            let pid = node.pid.map_or("-".into(), |pid| pid.to_string());
+            let state = if node.answered { "running" } else { "silent" }.into();
+            [
+                node.name.clone(),
+                pid,
+                format!("{:016x}", node.id),
+                pubs,
+                subs,
+                servers,
+                clients,
+                state,
+            ]
+        };
+        output::print(output::table([head].into_iter().chain(survey.nodes.iter().map(row))))
+    }
+}

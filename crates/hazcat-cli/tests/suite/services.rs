@@ -1,0 +1,55 @@
+//! `nodes` and `services`, and what `info` and `doctor` say of a service.
+
+use hazcat::Node;
+use serde_json::json;
+
+use crate::harness::*;
+
+#[test]
+fn two_nodes_of_one_name_are_told_apart_and_one_without_endpoints_is_listed() {
+    let world = World::new();
+    let runs = ["echo /a", "echo /b"].map(|words| world.start(words));
+    ["/a", "/b"].into_iter().for_each(|topic| world.await_endpoints(topic, 1));
+    runs[1].stop();
+    let listed = world.json("nodes");
+    let [one, other, test] = &listed.as_array().unwrap()[..] else { panic!("{listed}") };
+    assert_eq!((&test["node"], &test["pid"]), (&json!("test"), &json!(std::process::id())));
+    assert_eq!([&one["node"], &other["node"]], ["hazcat_echo"; 2]);
+    assert!(one["id"] != other["id"] && one["pid"] != other["pid"], "{listed}");
+    for node in [one, other] {
+        let topic = if node["answered"] == true { "/a" } else { "/b" };
+        assert!(node["pid"].is_u64() && node["subscribes"] == json!([topic]), "{listed}");
+    }
+    assert_has(&squeezed(&world.run("nodes")), " 0 1 0 0 silent\n");
+}
+
+#[test]
+fn a_working_service_is_listed_described_and_found_healthy() {
+    let world = World::new();
+    let name = format!("/double{}", fastrand::u64(..));
+    let caller = Node::builder("caller").directory(world.node.directory()).build().unwrap();
+    let client = caller.client::<u32, u64>(&name).build().unwrap();
+    assert_has(
+        &world.start(&format!("doctor {name}")).finish(1).out,
+        &format!("{name} has no server"),
+    );
+
+    let mut server = world.node.server::<u32, u64>(&name).build().unwrap();
+    let mut call = client.send_value(&1).unwrap();
+    server.recv_timeout(TIMEOUT).unwrap().unwrap().1.send_value(&2).unwrap();
+    call.wait(TIMEOUT).unwrap();
+    let row = format!("{name} u32 u64 test (pid {}) 1 1\n", std::process::id());
+    assert_has(&squeezed(&world.run("services")), &row);
+    assert_eq!(world.json("nodes")[0]["calls"], json!([name]));
+
+    let info = world.json(&format!("info {name}"));
+    assert_eq!((&info["servers"][0]["node"], &info["calls"]), (&json!("test"), &json!(1)));
+    assert_has(&world.run(&format!("info {name}")), "\nclient caller (host");
+    assert_has(
+        &world.run(&format!("doctor {name}")),
+        "has a server and 1 client, and has had 1 call",
+    );
+    let mut general = world.start("doctor");
+    general.wait();
+    assert!(!general.so_far().out.contains(&name), "{}", general.so_far().out);
+}
