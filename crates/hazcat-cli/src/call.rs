@@ -59,10 +59,10 @@ impl Args {
 
     /// The types of the request and the response, once some endpoint of the service tells them.
     fn types(&self, node: &Node, end: Instant) -> Result<[MessageType; 2]> {
-        let names = ["_request", "_response"].map(|half| format!("{}/{half}", self.service));
         let found = topics::watch_until(node, end, |survey| {
-            let [request, response] = names.each_ref().map(|name| topics::type_of(survey, name));
-            Some([request?, response?])
+            let all = crate::services::services(survey, true);
+            let service = all.iter().find(|service| service.name == self.service)?;
+            Some([service.request?.clone(), service.response?.clone()])
         })?;
         found.with_context(|| {
             format!(

@@ -110,6 +110,7 @@ fn describe((node, it): Peer<'_>, roles: [&str; 2]) -> String {
     if it.pending_fences > 0 {
         rows.push(("pending", format!("{} waiting for the device", it.pending_fences)));
     }
+    rows.extend(it.attributes.iter().map(|(key, value)| ("attribute", format!("{key} = {value}"))));
     rows.extend(it.refused.iter().map(|it| ("refused", format!("{}: {}", it.node, it.reason))));
     title + "\n" + &table(rows.into_iter().map(|(key, value)| [format!("  {key}"), value]))
 }

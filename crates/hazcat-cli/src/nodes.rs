@@ -16,6 +16,9 @@ use crate::{
   hazcat nodes
   hazcat nodes --json | jq '.[] | {node, pid, publishes}'")]
 pub struct Args {
+    /// Also show each node's attributes
+    #[arg(short, long)]
+    attributes: bool,
     /// Print JSON, with the names of each node's topics and services
     #[arg(long)]
     json: bool,
@@ -24,7 +27,7 @@ pub struct Args {
 /// A survey of the nodes that `node` can meet, without itself.
 pub fn others(node: &Node) -> hazcat::Result<Survey> {
     let mut survey = topics::survey(node)?;
-    survey.nodes.retain(|it| it.name != node.name() || it.pid != Some(std::process::id()));
+    survey.nodes.retain(|it| it.id != node.id());
     Ok(survey)
 }
 
@@ -60,7 +63,7 @@ impl Args {
                 let [publishes, subscribes, serves, calls] = uses(node, &services);
                 json!({
                     "node": node.name, "id": format!("{:016x}", node.id), "pid": node.pid,
-                    "answered": node.answered, "ros_domain": node.ros_domain,
+                    "answered": node.answered, "ros_domain": node.ros_domain, "attributes": node.attributes,
                     "publishes": publishes, "subscribes": subscribes, "serves": serves, "calls": calls,
                 })
             };
@@ -84,6 +87,14 @@ impl Args {
                 state,
             ]
         };
-        output::print(output::table([head].into_iter().chain(survey.nodes.iter().map(row))))
+        let mut text = output::table([head].into_iter().chain(survey.nodes.iter().map(row)));
+        for node in
+            survey.nodes.iter().filter(|node| self.attributes && !node.attributes.is_empty())
+        {
+            let rows =
+                node.attributes.iter().map(|(key, value)| [format!("  {key}"), value.clone()]);
+            text += &format!("\n\n{}\n{}", output::escape(&label(node)), output::table(rows));
+        }
+        output::print(text)
     }
 }

@@ -3,14 +3,14 @@
 use std::{
     collections::BTreeSet,
     os::fd::AsFd,
-    str::FromStr,
     time::{Duration, Instant},
 };
 
 use anyhow::Result;
 use hazcat::{
-    EndpointStatus, Error, Header, InfoOnly, LoanMut, MessageType, Node, Publisher, Role,
-    Subscriber, Survey, Untyped, Watcher, cuda::Cuda, sim::Sim,
+    AnyDomain, EndpointStatus, Error, Header, InfoOnly, MessageType, Node, Publisher, Role,
+    Subscriber, Survey, Untyped, Watcher,
+    any::{self, DomainName},
 };
 
 use crate::{interrupt::Interrupt, topics::MONITOR};
@@ -23,61 +23,26 @@ const BEAT: Duration = Duration::from_millis(20);
 pub struct Options {
     /// Where to put the bodies: host, cuda[:N] or sim[:N]
     #[arg(long, default_value = "host")]
-    domain: Choice,
+    domain: DomainName,
     /// Start when each topic has a subscriber
     #[arg(short, long)]
     wait_for_subscribers: bool,
 }
 
-#[derive(Clone, Copy)]
-enum Choice {
-    Host,
-    Cuda(usize),
-    Sim(u32),
-}
-
-impl FromStr for Choice {
-    type Err = &'static str;
-
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let choice = match text.split_once(':').unwrap_or((text, "0")) {
-            _ if text == "host" => Some(Self::Host),
-            ("cuda", index) => index.parse().ok().map(Self::Cuda),
-            ("sim", index) => index.parse().ok().map(Self::Sim),
-            _ => None,
-        };
-        choice.ok_or("give host, cuda, cuda:N, sim or sim:N")
-    }
-}
-
 /// A node, and an open domain.
 pub struct Stage {
     node: Node,
-    place: Place,
+    domain: AnyDomain,
     /// Whether the user asked to wait for subscribers.
     pub waits: bool,
 }
 
-enum Place {
-    Host,
-    Cuda(Cuda),
-    Sim(Sim),
-}
-
-pub enum Outlet {
-    Host(Publisher<Untyped>),
-    Cuda(Publisher<Untyped, Cuda>, Cuda),
-    Sim(Publisher<Untyped, Sim>, Sim),
-}
+pub struct Outlet(Publisher<Untyped, AnyDomain>);
 
 impl Options {
     pub fn open(&self, node: &str) -> Result<Stage> {
-        let place = match self.domain {
-            Choice::Host => Place::Host,
-            Choice::Cuda(ordinal) => Place::Cuda(Cuda::open(ordinal)?),
-            Choice::Sim(index) => Place::Sim(Sim::new(index)?),
-        };
-        Ok(Stage { node: crate::node(node)?, place, waits: self.wait_for_subscribers })
+        let domain = self.domain.open()?;
+        Ok(Stage { node: crate::node(node)?, domain, waits: self.wait_for_subscribers })
     }
 }
 
@@ -90,11 +55,7 @@ impl Stage {
     /// It waits for subscribers that ask for lossless delivery.
     pub fn outlet(&self, topic: &str, message_type: &MessageType) -> hazcat::Result<Outlet> {
         let builder = self.node.publisher(topic).message_type(message_type.clone()).lossless(BEAT);
-        Ok(match &self.place {
-            Place::Host => Outlet::Host(builder.build()?),
-            Place::Cuda(gpu) => Outlet::Cuda(builder.domain(gpu).build()?, gpu.clone()),
-            Place::Sim(device) => Outlet::Sim(builder.domain(device).build()?, device.clone()),
-        })
+        builder.any_domain(&self.domain).build().map(Outlet)
     }
 
     /// Returns when each outlet has a subscriber, if the user asked for that.
@@ -172,11 +133,7 @@ fn unheard<'a>(outlets: Vec<&'a Outlet>, watcher: &mut Watcher) -> Result<Vec<&'
 impl Outlet {
     /// Its topic, and how many subscribers are linked.
     fn audience(&self) -> (&str, usize) {
-        match self {
-            Self::Host(out) => (out.topic(), out.subscriber_count()),
-            Self::Cuda(out, _) => (out.topic(), out.subscriber_count()),
-            Self::Sim(out, _) => (out.topic(), out.subscriber_count()),
-        }
+        (self.0.topic(), self.0.subscriber_count())
     }
 
     pub fn send(
@@ -184,44 +141,16 @@ impl Outlet {
         (header, info, body): (Header, Vec<u8>, &[u8]),
         interrupt: &Interrupt,
     ) -> Result<()> {
-        match self {
-            Self::Host(out) => {
-                let mut loan = out.loan_sized(info, body.len())?;
-                loan.data_mut().copy_from_slice(body);
-                publish(out, loan, header, interrupt)
+        let mut loan = any::fill(self.0.loan_sized(info, body.len())?, body)?;
+        *loan.header_mut() = header;
+        while let Err(failure) = self.0.publish(loan) {
+            if !matches!(failure.error(), Error::Backpressure { .. }) {
+                return Err(Error::from(failure).into());
             }
-            Self::Cuda(out, gpu) => {
-                let mut loan = out.loan_sized(info, body.len())?;
-                if !body.is_empty() {
-                    gpu.stream().memcpy_htod(body, &mut loan)?;
-                    // The caller may reuse `body`.
-                    gpu.stream().synchronize()?;
-                }
-                publish(out, loan, header, interrupt)
-            }
-            Self::Sim(out, device) => {
-                let (mut loan, body) = (out.loan_sized(info, body.len())?, body.to_vec());
-                device.stream().write(&mut loan, move |to| to.copy_from_slice(&body))?;
-                publish(out, loan, header, interrupt)
-            }
+            interrupt.check()?;
+            loan = failure.into_loan();
         }
+        // So that no backlog builds up on a device, and topics keep their order.
+        Ok(self.0.flush()?)
     }
-}
-
-fn publish<D>(
-    out: &mut Publisher<Untyped, D>,
-    mut loan: LoanMut<Untyped, D>,
-    header: Header,
-    interrupt: &Interrupt,
-) -> Result<()> {
-    *loan.header_mut() = header;
-    while let Err(failure) = out.publish(loan) {
-        if !matches!(failure.error(), Error::Backpressure { .. }) {
-            return Err(Error::from(failure).into());
-        }
-        interrupt.check()?;
-        loan = failure.into_loan();
-    }
-    // So that no backlog builds up on a device, and topics keep their order.
-    Ok(out.flush()?)
 }

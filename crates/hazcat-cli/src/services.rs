@@ -3,16 +3,13 @@
 use std::collections::BTreeMap;
 
 use anyhow::Result;
-use hazcat::{MessageType, Role, Survey};
+use hazcat::{MessageType, Survey};
 use serde_json::{Value, json};
 
 use crate::{
     nodes, output,
     topics::{Peer, is_hidden, peer_json, total},
 };
-
-/// The tag by which a server differs from a tool that listens to requests.
-const SERVER: &str = "server";
 
 #[derive(Default)]
 pub struct Service<'a> {
@@ -25,29 +22,20 @@ pub struct Service<'a> {
     pub response: Option<&'a MessageType>,
 }
 
-/// The service that a topic is a part of.
-pub fn service_of(topic: &str) -> Option<&str> {
-    let of_client = || topic.rsplit_once("/_response/").map(|(service, _)| service);
-    topic.strip_suffix("/_request").or(topic.strip_suffix("/_response")).or_else(of_client)
-}
-
 /// The services in order of their names, with the hidden ones if `all`.
 pub fn services(survey: &Survey, all: bool) -> Vec<Service<'_>> {
     let mut services = BTreeMap::new();
     for node in &survey.nodes {
         for endpoint in &node.endpoints {
-            let Some(name) = service_of(&endpoint.topic) else { continue };
+            let Some(name) = endpoint.service() else { continue };
             let service = services.entry(name).or_insert(Service { name, ..<_>::default() });
             if !endpoint.topic.ends_with("/_request") {
                 service.response = service.response.or(endpoint.message_type.as_ref());
                 continue;
             }
             service.request = service.request.or(endpoint.message_type.as_ref());
-            match endpoint.role {
-                Role::Publisher => service.clients.push((node, endpoint)),
-                _ if endpoint.tags.has(SERVER) => service.servers.push((node, endpoint)),
-                _ => {}
-            }
+            service.clients.extend(endpoint.is_client().then_some((node, endpoint)));
+            service.servers.extend(endpoint.is_server().then_some((node, endpoint)));
         }
     }
     let is_used = |it: &Service<'_>| !it.servers.is_empty() || !it.clients.is_empty();
@@ -102,12 +90,14 @@ impl Args {
         let head =
             ["SERVICE", "REQUEST", "RESPONSE", "SERVER", "CLIENTS", "CALLS"].map(String::from);
         let row = |service: &Service<'_>| {
-            let ([request, response], server) = (service.type_names(), service.servers.first());
+            let [request, response] = service.type_names();
+            let servers =
+                Vec::from_iter(service.servers.iter().map(|(node, _)| nodes::label(node)));
             [
                 service.name.into(),
                 request.into(),
                 response.into(),
-                server.map_or("-".into(), |(node, _)| nodes::label(node)),
+                if servers.is_empty() { "-".into() } else { servers.join(", ") },
                 service.clients.len().to_string(),
                 service.calls().to_string(),
             ]

@@ -98,6 +98,11 @@ impl<'a> Topic<'a> {
         distinct(linked.map(|(_, publisher)| publisher.domain).filter(is_copied))
     }
 
+    /// The service that it is a part of.
+    pub fn service(&self) -> Option<&str> {
+        self.peers().find_map(|(_, endpoint)| endpoint.service())
+    }
+
     pub fn json(&self) -> Value {
         let message_type = self.message_type().map(|it| {
             json!({
@@ -129,6 +134,7 @@ pub fn peer_json((node, endpoint): Peer<'_>) -> Value {
         "depth": endpoint.depth,
         "lossless": endpoint.lossless,
         "tags": endpoint.tags,
+        "attributes": endpoint.attributes,
         "messages": endpoint.messages,
         "last_message_age_s": endpoint.last_message_age.map(|age| age.as_secs_f64()),
         "missed": endpoint.missed.total(),

@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use crate::{Copies, Missed, Refusal, os::Lock};
+use crate::{Copies, Missed, Refusal, link_events::Reporter, os::Lock};
 
 /// A number with one writer at a time, which others may read at any time. Relaxed, since no
 /// counter says anything of other memory.
@@ -41,6 +41,7 @@ pub(crate) struct Counters {
     /// Unlike the rest, this is changed from any thread.
     pub(crate) pending_fences: AtomicU64,
     pub(crate) refused: Refusals,
+    pub(crate) link_events: Reporter,
 }
 
 impl Counters {

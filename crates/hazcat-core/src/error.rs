@@ -84,7 +84,7 @@ pub enum Error {
     NoServer { service: String },
 
     /// A service has a living server, and so cannot have another.
-    #[error("{service} has a server already; stop that one first")]
+    #[error("{service} has a server already; stop that one first, or make both `shared`")]
     #[non_exhaustive]
     Taken { service: String },
 

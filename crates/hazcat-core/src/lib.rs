@@ -10,6 +10,7 @@
 compile_error!("Hazcat needs 64-bit Linux");
 
 mod api;
+mod attributes;
 mod clock;
 #[cfg(feature = "conformance")]
 pub mod conformance;
@@ -22,6 +23,7 @@ mod handoff;
 mod interop;
 mod lending;
 pub mod limits;
+mod link_events;
 mod message;
 mod name;
 mod node;
@@ -52,7 +54,7 @@ pub use interop::cudarc::CudaDomain;
 pub use record::internal as __internal;
 pub use {
     api::{
-        InfoOnly, Loan, LoanMut, PublishError, Publisher, PublisherBuilder, Subscriber,
+        AnyDomain, InfoOnly, Loan, LoanMut, PublishError, Publisher, PublisherBuilder, Subscriber,
         SubscriberBuilder, Subscribers, Synchronizer, WaitSet, Waitable,
     },
     clock::{Clock, ManualClock, Timer},
@@ -60,12 +62,13 @@ pub use {
     error::{Error, ErrorKind, Holder, Result},
     guard::{Guard, return_on_signal},
     lending::{Lender, Part, Round, Worker, WorkerBuilder},
+    link_events::{LinkChange, LinkEvent, LinkEvents, RefusalCause},
     message::{
         DataType, Encoding, FieldAccessor, Header, Image, ImageInfo, Info, Kind, Message,
         MessageType, Number, Plane, PointCloud2, PointCloud2Info, PointField, Tensor, TensorInfo,
         Untyped, as_bytes, as_bytes_mut,
     },
-    node::{Node, Watcher},
+    node::{Change, Node, Watcher},
     os::monotonic_now,
     pool::{Allocator, Block, RingAllocator, TlsfAllocator},
     record::{Field, Record, Sendable, Sequence, View, WideString},

@@ -4,20 +4,35 @@ use crate::{Error, Result};
 
 /// Memory domains among the endpoints of one topic.
 pub const DOMAINS: usize = 32;
-/// Publishers and subscribers on one topic.
-pub const ENDPOINTS: usize = 256;
+/// Publishers and subscribers on one topic. A node of the first release joins only a topic that
+/// then has at most 256.
+pub const ENDPOINTS: usize = 4096;
+/// Subscribers of one topic that take its bodies on the same device.
+pub const DEVICE_SUBSCRIBERS: usize = 256;
+/// Clients of one service.
+pub const CLIENTS: usize = 254;
+/// Subscribers in one [`Synchronizer`](crate::Synchronizer).
+pub const SYNCHRONIZED: usize = 32;
 /// A subscriber's depth, and a publisher's history.
 pub const DEPTH: usize = 4096;
 /// Loans that one subscriber can be set to hold at once.
 pub const HOLDS: usize = 65_536;
-/// Calls that one client has in flight.
+/// Calls that one client has in flight, unless it [asks for more](crate::ClientBuilder::calls).
 pub const CALLS: usize = 64;
+/// The most calls in flight that a client can ask for.
+pub const MOST_CALLS: usize = 2048;
+/// Bytes in the keys and values of an endpoint's attributes. A requirement counts as its key and 16.
+pub const ATTRIBUTES: usize = 4096;
+/// Bytes in the keys and values of a node's attributes.
+pub const NODE_ATTRIBUTES: usize = 64 * 1024;
+/// Unread events in a [`LinkEvents`](crate::LinkEvents).
+pub const LINK_EVENTS: usize = 65_536;
 /// Tags that one endpoint has, requires and ignores, together.
 pub const TAGS: usize = 16;
-/// Bytes in the name of a node, topic, type, frame or encoding, and in a tag.
+/// Bytes in the name of a node, topic, type, frame or encoding, and in a tag or an attribute's key.
 pub const NAME: usize = 255;
-/// Bytes in the name of a service, which leaves room for those of its topics.
-pub const SERVICE_NAME: usize = 224;
+/// Bytes in the name of a service. A node of the first release uses only those of up to 224.
+pub const SERVICE_NAME: usize = NAME;
 /// Bytes of encoded info in one message, and of text in a type's layout.
 pub const INFO: usize = 64 * 1024;
 /// Levels of records within a record, itself included.

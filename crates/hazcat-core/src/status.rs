@@ -1,10 +1,10 @@
 //! The snapshots in which programs and tools read who is there, and what they have counted.
 
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{MessageType, Tags, domain::DomainId};
+use crate::{MessageType, Tags, attributes, domain::DomainId, tags::SERVER};
 
 /// Every node in a directory, from [`Node::survey`](crate::Node::survey).
 ///
@@ -71,6 +71,8 @@ pub struct NodeStatus {
     pub version: Option<u32>,
     /// Its [ROS domain](crate::NodeBuilder::ros_domain), or `None` if it is in all of them.
     pub ros_domain: Option<u32>,
+    /// What it [says of itself](crate::Node::set_attribute).
+    pub attributes: BTreeMap<String, String>,
     /// Its publishers and subscribers, by topic.
     pub endpoints: Vec<EndpointStatus>,
     /// Nodes that it would not talk to.
@@ -131,6 +133,33 @@ pub struct EndpointStatus {
     pub pool_used: u64,
     /// Peers that it did not link with.
     pub refused: Vec<Refusal>,
+    /// What it [says of itself](crate::PublisherBuilder::attribute).
+    #[serde(default)]
+    pub attributes: BTreeMap<String, String>,
+}
+
+impl EndpointStatus {
+    /// The full name of the service that its topic is a part of, if it is.
+    ///
+    /// Requests go over the topic that ends in `/_request`, from clients to
+    /// [servers](Self::is_server). A service's other topics have the type of its responses.
+    pub fn service(&self) -> Option<&str> {
+        let topic = &*self.topic;
+        let of_client = || topic.rsplit_once("/_response/").map(|(service, _)| service);
+        let start = topic.strip_suffix("/_request").or(topic.strip_suffix("/_response"));
+        let start = start.or_else(of_client)?;
+        Some(self.attributes.get(attributes::SERVICE_NAME).map_or(start, |name| name))
+    }
+
+    /// Whether a server takes its requests by this. A tool that only listens to them is none.
+    pub fn is_server(&self) -> bool {
+        self.role == Role::Subscriber && self.topic.ends_with("/_request") && self.tags.has(SERVER)
+    }
+
+    /// Whether a client sends its requests by this.
+    pub fn is_client(&self) -> bool {
+        self.role == Role::Publisher && self.topic.ends_with("/_request")
+    }
 }
 
 /// Lost messages, by cause.

@@ -4,6 +4,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Result, limits};
 
+/// Marks a server's endpoints, so that a tool that listens is not taken for one.
+pub(crate) const SERVER: &str = "server";
+
 /// What an endpoint is marked with, and what it asks of its peers' marks.
 ///
 /// A publisher and a subscriber link only if each accepts the other. Without tags, all do. Bridges

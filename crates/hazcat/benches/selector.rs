@@ -1,6 +1,6 @@
 //! Waking through a selector of 100 subscribers, beside a plain `recv`.
 //!
-//! Run it with `cargo bench -p hazcat`. Two pinned processes send a number back and forth, and both
+//! Run it with `cargo bench -p hazcat --bench selector`. Two pinned processes send a number back and forth, and both
 //! wait in the same way. The two ways take turns in short rounds.
 
 use std::{env, error::Error, path::Path, process::Command, time::Instant};

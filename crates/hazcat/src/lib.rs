@@ -82,13 +82,14 @@
 //! | For | See |
 //! |---|---|
 //! | Depth, history, lossless delivery, pools | [`PublisherBuilder`], [`SubscriberBuilder`] |
-//! | Ways to wait | [`Subscriber`], [`WaitSet`] |
+//! | Ways to wait | [`Subscriber`], [`Selector`], [`WaitSet`] |
 //! | Kinds of message | [`Message`](derive@Message), [`Image`], [`PointCloud2`], [`Tensor`], [`Kind`], [`Untyped`] |
 //! | Strings, vectors and ROS types | [`Record`](trait@Record), [`Publisher::send`], [`Loan::view`] |
 //! | Requests and responses | [`Server`], [`Client`] |
 //! | Several processes on one buffer | [`Lender`], [`Worker`] |
 //! | A control loop of microseconds | [`control`] |
-//! | Counters, and who is there | [`Node::survey`], [`EndpointStatus`], [`Watcher`] |
+//! | Counters, and who is there | [`Node::survey`], [`EndpointStatus`], [`Watcher`], [`LinkEvents`] |
+//! | Kinds and domains that are chosen at run time | [`any`] |
 //! | The priority, cores and end of Hazcat's threads | [`threads`] |
 //! | Testing GPU code without a GPU | [`sim`] |
 //! | Another accelerator or allocator | [`domain`], [`Allocator`] |
@@ -111,6 +112,7 @@
 #[cfg(feature = "ros")]
 extern crate self as hazcat;
 
+pub mod any;
 #[cfg(feature = "ros")]
 pub mod ros;
 

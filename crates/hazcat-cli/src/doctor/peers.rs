@@ -1,6 +1,6 @@
 //! What the nodes in this directory tell of themselves.
 
-use hazcat::{Refusal, Survey};
+use hazcat::{EndpointStatus, Refusal, Survey};
 
 use super::{
     Level::{self, Problem, Warning},
@@ -8,7 +8,7 @@ use super::{
 };
 use crate::{
     output::{self, escape, plural},
-    services::{Service, service_of, services},
+    services::{Service, services},
     topics::{Peer, Topic, meet, topics, total},
 };
 
@@ -23,8 +23,8 @@ pub fn check(survey: &Survey, wanted: Option<&str>, report: &mut Report) {
     );
     for node in &survey.nodes {
         let name = &node.name;
-        let is_wanted = |topic: &str| Some(topic) == wanted || service_of(topic) == wanted;
-        let is_concerned = wanted.is_none() || node.endpoints.iter().any(|it| is_wanted(&it.topic));
+        let is_wanted = |it: &EndpointStatus| Some(&*it.topic) == wanted || it.service() == wanted;
+        let is_concerned = wanted.is_none() || node.endpoints.iter().any(is_wanted);
         if let Some(theirs) = node.version.filter(|&theirs| theirs != ours) {
             let message = format!(
                 "node {name:?} has format version {theirs}, and this program version {ours}"
@@ -55,7 +55,7 @@ pub fn check(survey: &Survey, wanted: Option<&str>, report: &mut Report) {
     services.iter().for_each(|service| check_service(service, &all, level, report));
     match (wanted, topic) {
         (None, _) => {
-            let plain = all.iter().filter(|topic| service_of(topic.name).is_none());
+            let plain = all.iter().filter(|topic| topic.service().is_none());
             plain.for_each(|topic| check_topic(topic, &all, Warning, report));
         }
         (_, None) if !services.is_empty() => {}
@@ -71,7 +71,7 @@ pub fn check(survey: &Survey, wanted: Option<&str>, report: &mut Report) {
 /// `level` is how much it matters that the service has no server.
 fn check_service(service: &Service<'_>, all: &[Topic<'_>], level: Level, report: &mut Report) {
     let (Service { name, servers, clients, .. }, before) = (service, report.findings.len());
-    let parts = all.iter().filter(|topic| service_of(topic.name) == Some(name));
+    let parts = all.iter().filter(|topic| topic.service() == Some(name));
     for peer @ (node, endpoint) in parts.flat_map(Topic::peers) {
         let level = if servers.is_empty() || clients.is_empty() { Problem } else { Warning };
         endpoint.refused.iter().for_each(|it| refusal(&node.name, it, level, report));
@@ -83,7 +83,12 @@ fn check_service(service: &Service<'_>, all: &[Topic<'_>], level: Level, report:
     } else if level == Problem && report.findings.len() == before {
         let (clients, calls) =
             (plural(clients.len() as u64, "client"), plural(service.calls(), "call"));
-        report.ok("service", format!("{name} has a server and {clients}, and has had {calls}"));
+        let servers = if let [_] = servers[..] {
+            "a server".into()
+        } else {
+            plural(servers.len() as u64, "server")
+        };
+        report.ok("service", format!("{name} has {servers} and {clients}, and has had {calls}"));
     }
 }
 

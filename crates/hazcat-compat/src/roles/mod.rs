@@ -3,6 +3,7 @@
 
 pub mod control;
 pub mod counters;
+pub mod graph;
 pub mod lending;
 pub mod served;
 pub mod service;
@@ -38,6 +39,7 @@ pub enum Role {
     Actuator,
     AcceleratorServer,
     ServedFilter,
+    Graph,
 }
 
 /// Plays the role that the driver sends over the standard input.
@@ -84,5 +86,6 @@ fn play_in<D: Memory>(domain: &D, role: Role, channel: Channel) {
         Role::Actuator => control::actuator(node, channel),
         Role::AcceleratorServer => served::server(node, channel),
         Role::ServedFilter => served::filter(node, channel),
+        Role::Graph => graph::play(node, channel),
     }
 }

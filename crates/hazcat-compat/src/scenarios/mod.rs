@@ -3,6 +3,7 @@
 //! A scenario is given two sides, `a` and `b`, one of each build. `a` publishes, serves, lends or
 //! controls, and `b` is its counterpart.
 
+mod graph;
 mod pools;
 mod services;
 mod topics;
@@ -48,6 +49,8 @@ pub const ALL: &[Scenario] = scenarios![
     topics::killed_publisher in ALL_PAIRS,
     topics::killed_subscriber in ALL_PAIRS,
     topics::survey in ALL_PAIRS,
+    graph::watching in &[(Host, Host)],
+    graph::crowded_topic in &[(Host, Host)],
     services::calls in ALL_PAIRS,
     services::server_restart in ALL_PAIRS,
     services::descriptors in &[(Host, Host)],

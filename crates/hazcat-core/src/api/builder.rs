@@ -2,12 +2,13 @@
 
 use std::{any::TypeId, fmt, marker::PhantomData, mem, sync::Arc, time::Duration};
 
-use super::{Publisher, Subscriber, receiver::Receiver};
+use super::{AnyDomain, LinkSettings, Publisher, Subscriber, link_settings, receiver::Receiver};
 use crate::{
     Allocator, Domain, Error, Host, Kind, MessageType, Node, Result, Role, Tags, Untyped,
     counters::Counters,
     domain::PoolSpec,
     limits,
+    link_events::Reporter,
     node::{Endpoint, PEER_TIMEOUT},
     os::{
         self,
@@ -70,6 +71,7 @@ struct Settings {
     strategy: Strategy,
     custom_allocator: Option<Box<dyn Allocator>>,
     is_lendable: bool,
+    links: LinkSettings,
     service: ServiceSettings,
 }
 
@@ -134,6 +136,7 @@ impl Settings {
             strategy: Strategy::default(),
             custom_allocator: None,
             is_lendable: false,
+            links: LinkSettings::default(),
             service: ServiceSettings::default(),
         }
     }
@@ -162,17 +165,30 @@ impl Settings {
         record.and_then(Schema::of).transpose()?;
         let registration = Registration {
             id: os::random_id()?,
-            node: self.node.id()?,
+            node: self.node.0.origin.check().map(|()| self.node.id())?,
             topic: self.node.resolve(&self.registration.topic)?,
             extensions: RegistrationExtensions {
                 features: Features::ALL,
                 ros_domain: self.node.ros_domain(),
                 required_tag: self.service.required_tag.clone(),
                 is_record: record.is_some(),
+                attributes: self.links.attributes.clone(),
+                requirements: self.links.requirements.clone(),
             },
             ..self.registration.clone()
         };
         registration.validate().map(|()| Arc::new(registration))
+    }
+
+    /// An endpoint that has neither sender nor links yet.
+    fn endpoint<T: Kind + ?Sized>(&self) -> Result<Endpoint> {
+        let registration = self.register::<T>()?;
+        let link_events = Reporter::new(self.links.events.clone(), registration.id);
+        let counters = Arc::new(Counters { link_events, ..<_>::default() });
+        let mut endpoint = Endpoint::new(registration, counters);
+        endpoint.coexists = self.links.coexists;
+        endpoint.most_publishers = self.service.most_publishers.unwrap_or(limits::ENDPOINTS);
+        Ok(endpoint)
     }
 
     fn sender(
@@ -210,6 +226,11 @@ impl<T: Kind + ?Sized, D> PublisherBuilder<T, D> {
     /// Where its loans are. The default is [`Host`].
     pub fn domain<E: Domain + Clone>(self, domain: &E) -> PublisherBuilder<T, E> {
         self.erased_domain(&(Arc::new(domain.clone()) as _))
+    }
+
+    /// Like [`domain`](Self::domain), for one that is chosen at run time.
+    pub fn any_domain(self, domain: &AnyDomain) -> PublisherBuilder<T, AnyDomain> {
+        self.erased_domain(&domain.0)
     }
 
     /// Keeps the last so many messages for subscribers that come later. The default is none.
@@ -265,8 +286,15 @@ impl<T: Kind + ?Sized, D> PublisherBuilder<T, D> {
         self
     }
 
+    link_settings!(settings.links);
+
     pub(crate) fn for_service(mut self, service: ServiceSettings) -> Self {
         self.settings.service = service;
+        self
+    }
+
+    pub(crate) fn with_links(mut self, links: LinkSettings) -> Self {
+        self.settings.links = links;
         self
     }
 
@@ -295,7 +323,8 @@ impl<T: Kind + ?Sized, D> PublisherBuilder<T, D> {
     /// Joins the topic. Every subscriber whose own `build` has returned is linked when this does,
     /// even one that is stopped. Only if 64 other nodes have come to a stopped one since it last
     /// ran is it given a second, listed as [refused](crate::EndpointStatus::refused), and linked
-    /// when it runs again.
+    /// when it runs again. So are those whose links would wait in a process that has over half its
+    /// descriptors in use, though they are not listed.
     ///
     /// # Errors
     ///
@@ -307,13 +336,11 @@ impl<T: Kind + ?Sized, D> PublisherBuilder<T, D> {
         {
             return Err(Error::invalid("this allocator has segments already; give a new one"));
         }
-        let (registration, counters) = (self.settings.register::<T>()?, Arc::default());
+        let mut endpoint = self.settings.endpoint::<T>()?;
+        let Endpoint { registration, counters, .. } = &endpoint;
         let sender =
-            self.settings.sender((&registration, &counters), registration.depth, self.lossless)?;
-        let mut endpoint = Endpoint::new(registration, counters);
+            self.settings.sender((registration, counters), registration.depth, self.lossless)?;
         endpoint.sender = Some(sender.clone());
-        endpoint.most_publishers =
-            self.settings.service.most_publishers.unwrap_or(limits::ENDPOINTS);
         let registered = self.settings.node.join(endpoint, Deadline::after(PEER_TIMEOUT))?;
         Ok(Publisher::new(registered, sender, custom))
     }
@@ -346,13 +373,25 @@ impl<T: Kind + ?Sized, D> SubscriberBuilder<T, D> {
         self.with(Arc::new(domain.clone()), true)
     }
 
+    /// Like [`domain`](Self::domain), for one that is chosen at run time.
+    pub fn any_domain(self, domain: &AnyDomain) -> SubscriberBuilder<T, AnyDomain> {
+        self.with(domain.0.clone(), true)
+    }
+
     /// Takes headers and info alone, which causes no copy wherever the bodies are.
     pub fn info_only(self) -> SubscriberBuilder<T, InfoOnly> {
         self.with(Arc::new(Host), false)
     }
 
+    link_settings!(settings.links);
+
     pub(crate) fn for_service(mut self, service: ServiceSettings) -> Self {
         self.settings.service = service;
+        self
+    }
+
+    pub(crate) fn with_links(mut self, links: LinkSettings) -> Self {
+        self.settings.links = links;
         self
     }
 
@@ -440,9 +479,10 @@ impl<T: Kind + ?Sized, D> SubscriberBuilder<T, D> {
     ///
     /// If the name or a setting is not valid, or the topic is full, or has another type.
     pub fn build(mut self) -> Result<Subscriber<T, D>> {
-        let (registration, counters) = (self.settings.register::<T>()?, Arc::default());
+        let mut endpoint = self.settings.endpoint::<T>()?;
+        let Endpoint { registration, counters, .. } = &endpoint;
         // Offers stay in the ring until they are withdrawn, which is what its history is for.
-        let offers = || self.settings.sender((&registration, &counters), limits::DEPTH, None);
+        let offers = || self.settings.sender((registration, counters), limits::DEPTH, None);
         let sender = registration.uploads().then(offers).transpose()?;
         let Settings { node, domain, service, .. } = self.settings;
         let settings = LinksSettings {
@@ -454,7 +494,6 @@ impl<T: Kind + ?Sized, D> SubscriberBuilder<T, D> {
         };
         let links = Links::new(registration.clone(), counters.clone(), settings);
         let uploader = sender.clone().map(|sender| Uploader::new(sender, self.patience));
-        let mut endpoint = Endpoint::new(registration, counters);
         (endpoint.sender, endpoint.links) = (sender, Some(links.clone()));
         let deadline = Deadline::after(self.link_timeout);
         let registered = node.join(endpoint, deadline)?;

@@ -1,6 +1,8 @@
 //! What users hold: publishers, subscribers and their loans.
 
+mod any_domain;
 mod builder;
+mod link_settings;
 mod loan;
 mod loan_mut;
 mod membership;
@@ -13,6 +15,7 @@ mod wait_set;
 
 use std::any::Any;
 
+pub use any_domain::AnyDomain;
 pub use builder::{InfoOnly, PublisherBuilder, SubscriberBuilder};
 pub use loan::Loan;
 pub use loan_mut::LoanMut;
@@ -22,6 +25,7 @@ pub use synchronizer::{Subscribers, Synchronizer};
 pub use wait_set::{WaitSet, Waitable};
 pub(crate) use {
     builder::ServiceSettings,
+    link_settings::{LinkSettings, link_settings},
     loan_mut::Lent,
     wait_set::{forward_waitable, sealed},
 };

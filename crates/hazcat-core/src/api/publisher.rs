@@ -285,6 +285,12 @@ impl<T: Kind + ?Sized, D> Publisher<T, D> {
         if self.inner.origin.is_inherited() { 0 } else { self.inner.sender.readers() }
     }
 
+    /// Its identity, which no other endpoint has had, and which its messages'
+    /// [headers](crate::Header::publisher) have.
+    pub fn id(&self) -> u64 {
+        self.inner.sender.owner.id
+    }
+
     /// The topic's full name.
     pub fn topic(&self) -> &str {
         &self.inner.sender.owner.topic

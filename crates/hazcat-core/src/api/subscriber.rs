@@ -237,6 +237,11 @@ impl<T: Kind + ?Sized, D> Subscriber<T, D> {
         links.iter().filter(|link| !link.carries_copies() && !link.is_closed()).count()
     }
 
+    /// Its identity, which no other endpoint has had.
+    pub fn id(&self) -> u64 {
+        self.receiver.links.owner.id
+    }
+
     /// The topic's full name.
     pub fn topic(&self) -> &str {
         &self.receiver.links.owner.topic

@@ -3,13 +3,11 @@
 
 use std::time::Duration;
 
-use super::{Endpoint, listing::Listing, router::Router};
+use super::{Endpoint, listing::Listing, refusal::tell_of_mismatch, router::Router};
 use crate::{
-    Error, Result,
-    counters::Refusals,
-    limits,
+    Error, Result, limits,
     os::event::Deadline,
-    wire::{self, Frame, Registration},
+    wire::{self, Registration},
 };
 
 impl Router {
@@ -18,8 +16,8 @@ impl Router {
     /// most of a crowd need not list the whole topic twice.
     pub(super) fn check_before_registering(&self, endpoint: &Endpoint) -> Result<()> {
         let ours = Listing::of(&endpoint.registration);
-        let is_usual =
-            endpoint.most_publishers == limits::ENDPOINTS && !endpoint.registration.has_schema();
+        let is_usual = endpoint.most_publishers == limits::ENDPOINTS
+            && (endpoint.coexists || !endpoint.registration.has_schema());
         let is_like = |peer: &Listing| is_usual && ours.is_like(peer);
         let mut peers = self.directory.list_until(&endpoint.registration.topic, is_like)?;
         if peers.last().is_some_and(is_like) {
@@ -31,7 +29,7 @@ impl Router {
 
     /// `peers` are the endpoints on its topic, itself among them.
     pub(super) fn admit(&self, endpoint: &Endpoint, peers: &[Listing]) -> Result<()> {
-        self.check_conflicts(&endpoint.registration, peers)?;
+        self.check_conflicts(endpoint, peers)?;
         check_limits(endpoint, peers.iter()).or_else(|_| {
             self.directory.sweep();
             let counts = |peer: &&Listing| {
@@ -49,7 +47,8 @@ impl Router {
     }
 
     /// Refuses a topic on which a living endpoint has another version or type, and tells it why.
-    fn check_conflicts(&self, ours: &Registration, peers: &[Listing]) -> Result<()> {
+    fn check_conflicts(&self, endpoint: &Endpoint, peers: &[Listing]) -> Result<()> {
+        let ours = &*endpoint.registration;
         let (listing, now) = (Listing::of(ours), Deadline::after(Duration::ZERO));
         let (mut first, mut found_dead) = (None, false);
         // A name in the directory does not tell a schema, so those have to be read.
@@ -58,9 +57,11 @@ impl Router {
                 && peer.message_type != 0
                 && matches!(self.directory.read(&ours.topic, peer), Ok(Some(it)) if ours.check_type(&it).is_err())
         };
-        for peer in
-            peers.iter().filter(|peer| listing.conflicts_with(peer) || has_other_schema(peer))
-        {
+        let conflicts = |peer: &&Listing| match endpoint.coexists {
+            true => peer.version != wire::VERSION,
+            false => listing.conflicts_with(peer) || has_other_schema(peer),
+        };
+        for peer in peers.iter().filter(conflicts) {
             if self.directory.is_dead(peer.node) {
                 found_dead = true;
             } else if peer.version != wire::VERSION {
@@ -70,12 +71,11 @@ impl Router {
             } else if let Ok(Some(theirs)) = self.directory.read(&ours.topic, peer)
                 && theirs.meets(self.ros_domain)
             {
-                if let (Err(error), Ok(to)) = (theirs.check_type(ours), self.route(peer.node, now))
-                {
-                    let reason = Refusals::shorten(error);
-                    to.send(&Frame::Refused { endpoint: theirs.id, reason }, []);
+                let Err(error) = ours.check_type(&theirs) else { continue };
+                if let Ok(to) = self.route(peer.node, now) {
+                    tell_of_mismatch(ours, &theirs, &to);
                 }
-                first = first.or(ours.check_type(&theirs).err());
+                first.get_or_insert(error);
             }
         }
         if found_dead {
@@ -105,10 +105,12 @@ impl Router {
 }
 
 fn check_limits<'a>(endpoint: &Endpoint, peers: impl Iterator<Item = &'a Listing>) -> Result<()> {
-    let (mut domains, mut publishers) = (Vec::new(), 0);
+    let ours = Listing::of(&endpoint.registration);
+    let (mut domains, mut publishers, mut on_device) = (Vec::new(), 0, 0);
     for peer in peers {
         domains.push(peer.domain);
         publishers += usize::from(peer.publishes);
+        on_device += usize::from(ours.uploads && peer.uploads && peer.domain == ours.domain);
     }
     let endpoints = domains.len();
     domains.sort_unstable();
@@ -117,5 +119,7 @@ fn check_limits<'a>(endpoint: &Endpoint, peers: impl Iterator<Item = &'a Listing
         limits::check("the clients of a service", publishers, 0, endpoint.most_publishers)?;
     }
     limits::check("the endpoints of a topic", endpoints, 0, limits::ENDPOINTS)?;
+    let what = "the subscribers of a topic on one device";
+    limits::check(what, on_device, 0, limits::DEVICE_SUBSCRIBERS)?;
     limits::check("the domains of a topic", domains.len(), 0, limits::DOMAINS)
 }

@@ -1,17 +1,18 @@
-//! The directory in which nodes meet. It holds names only: no message ever passes through it.
+//! The directory in which nodes meet. No message ever passes through it.
 //!
 //! ```text
 //! NODE.sock                                           a node's socket
+//! NODE.log                                            its journal
 //! @camera@image/NODE.ENDPOINT.VERSION.ROLE.DOMAIN.TYPE    an endpoint of /camera/image
 //! ```
 //!
 //! `NODE`, `ENDPOINT` and `VERSION` stay in every format version; the rest lets a newcomer skip
 //! files that do not concern it. Each file is finished under a name that ends in `.new`, and then
-//! renamed. A node's socket is made first and removed last, so a kill at any step leaves an
-//! abandoned socket, which tells any other node that there is something to sweep up.
+//! renamed. A node's socket and journal are made first and removed last, so a kill at any step
+//! leaves one of them abandoned, which tells any other node that there is something to sweep up.
 
 use std::{
-    collections::HashMap,
+    collections::{HashMap, HashSet},
     env,
     fs::{self, DirBuilder, File, Metadata, Permissions},
     io::{self, ErrorKind, Read},
@@ -26,7 +27,10 @@ use rustix::{
     process::geteuid,
 };
 
-use super::listing::{Listing, hex, owner, socket_name};
+use super::{
+    journal::{self, Found},
+    listing::{Listing, hex, owner, socket_name},
+};
 use crate::{
     Error, Result,
     error::During,
@@ -207,14 +211,39 @@ impl Directory {
         self.path.join(socket_name(node))
     }
 
-    pub(crate) fn listen(&self, node: u64) -> Result<Socket> {
+    /// Makes a node's socket. `prepare` runs when sweeps spare the node's files, but before any
+    /// peer can find it.
+    pub(crate) fn listen(&self, node: u64, prepare: impl Fn() -> Result<()>) -> Result<Socket> {
         let name = format!("{node:016x}.new");
         let draft = self.path.join(&name);
         self.persist("make a node's socket", |root| {
             let _ = fs::remove_file(&draft);
             let socket = Socket::listen(&self.path, &name)?;
             Self::share(&draft, root, 0o666)?;
-            fs::rename(&draft, self.socket_path(node)).map(|()| socket)
+            match prepare() {
+                Ok(()) => fs::rename(&draft, self.socket_path(node)).map(|()| Ok(socket)),
+                Err(error) => fs::remove_file(&draft).map(|()| Err(error)),
+            }
+        })?
+    }
+
+    pub(crate) fn journal_path(&self, node: u64) -> PathBuf {
+        self.path.join(format!("{node:016x}.log"))
+    }
+
+    /// Has `create` make a file, which then becomes the node's journal.
+    pub(crate) fn replace_journal<F>(
+        &self,
+        node: u64,
+        create: impl Fn(&Path) -> io::Result<F>,
+    ) -> Result<F> {
+        let draft = self.path.join(format!("{node:016x}.log.new"));
+        self.persist("write a node's journal", |root| {
+            let made = create(&draft).and_then(|file| {
+                Self::share(&draft, root, 0o644)?;
+                fs::rename(&draft, self.journal_path(node)).map(|()| file)
+            });
+            made.inspect_err(|_| _ = fs::remove_file(&draft))
         })
     }
 
@@ -313,22 +342,33 @@ impl Directory {
 
     /// Whether some node died without clearing up.
     pub(crate) fn has_leftovers(&self) -> bool {
-        !self.abandoned_sockets().is_empty()
+        !self.abandoned_files().is_empty()
     }
 
-    fn abandoned_sockets(&self) -> Vec<String> {
-        let mut names = names(&self.path).unwrap_or_default();
-        names.retain(|name| {
-            let ours = |ending| name.strip_suffix(ending).and_then(hex).is_some();
-            (ours(".sock") || ours(".new")) && Socket::is_abandoned(&self.path, name)
-        });
-        names
+    /// The sockets of dead nodes, and then their journals.
+    fn abandoned_files(&self) -> Vec<String> {
+        let names = names(&self.path).unwrap_or_default();
+        let node_of = |name: &str, endings: [&str; 2]| {
+            endings.iter().find_map(|ending| hex(name.strip_suffix(ending)?))
+        };
+        let (mut abandoned, mut living) = (Vec::new(), HashSet::new());
+        for name in &names {
+            match node_of(name, [".sock", ".new"]) {
+                Some(_) if Socket::is_abandoned(&self.path, name) => abandoned.push(name.clone()),
+                node => living.extend(node),
+            }
+        }
+        abandoned.extend(names.into_iter().filter(|name| {
+            node_of(name, [".log", ".log.new"]).is_some_and(|node| !living.contains(&node))
+                && matches!(journal::open(&self.path.join(name)), Ok(Found::Abandoned))
+        }));
+        abandoned
     }
 
     /// Removes what dead nodes left. Identities are never reused, so any number of nodes can do
     /// this at once, and be killed while they do. What cannot be removed does no harm.
     pub(crate) fn sweep(&self) {
-        let sockets = self.abandoned_sockets();
+        let abandoned = self.abandoned_files();
         let mut dead = HashMap::new();
         for topic in self.topics().unwrap_or_default().iter().map(|topic| self.topic_path(topic)) {
             for name in names(&topic).unwrap_or_default() {
@@ -340,7 +380,7 @@ impl Directory {
             }
             let _ = fs::remove_dir(topic);
         }
-        for name in sockets {
+        for name in abandoned {
             let _ = fs::remove_file(self.path.join(name));
         }
     }

@@ -3,17 +3,18 @@
 //!
 //! This runs on the thread that builds the endpoint, and for repairs on the node's thread.
 
-use std::{fs, io::ErrorKind, sync::Arc, time::Duration};
+use std::{fs, io::ErrorKind, mem, sync::Arc, time::Duration};
 
 use rustix::event::epoll::EventFlags;
 
 use super::{
     Endpoint,
+    journal::Journal,
     listing::Listing,
     router::{LISTENER, Router},
 };
 use crate::{
-    Error, Result,
+    Error, RefusalCause, Result,
     error::During,
     os::{
         event::Deadline,
@@ -27,17 +28,37 @@ use crate::{
 const FILE_CHECK: Duration = Duration::from_secs(1);
 
 impl Router {
-    /// Opens the node's socket.
+    /// Starts the node's journal, and opens its socket. Even after an error it must `withdraw`.
     pub(super) fn listen(&self) -> Result<()> {
         self.replace_listener(&mut lock(&self.listener)).map(drop)
     }
 
+    /// Changes the journal. If that fails, a repair puts it right.
+    pub(super) fn write_journal(
+        &self,
+        change: impl FnOnce(&mut Journal) -> Result<()>,
+    ) -> Result<()> {
+        let mut journal = lock(&self.journal);
+        let outcome = change(&mut journal);
+        let replaced = mem::replace(&mut *self.attributes.lock(), journal.attributes().clone());
+        drop((journal, replaced));
+        outcome.inspect_err(|_| self.repair_in(FILE_CHECK))
+    }
+
+    /// Puts the journal back if it was removed, and watches the file that it is now.
+    fn restore_journal(&self) -> Result<()> {
+        self.write_journal(Journal::restore)?;
+        self.files.inotify.file(&self.directory.journal_path(self.greeting.node));
+        Ok(())
+    }
+
     /// Returns the old one, which may still have connections to accept.
     fn replace_listener(&self, listener: &mut Option<Arc<Socket>>) -> Result<Option<Arc<Socket>>> {
-        let socket = self.directory.listen(self.greeting.node)?;
+        // The journal first, or watchers would take it for a node of the first release.
+        let socket = self.directory.listen(self.greeting.node, || self.restore_journal())?;
         self.poll_for(&socket, LISTENER, EventFlags::IN).during("poll a socket")?;
-        self.inotify.directory(&self.directory.path);
-        self.inotify.file(&self.directory.socket_path(self.greeting.node));
+        self.files.watch_directory();
+        self.files.inotify.file(&self.directory.socket_path(self.greeting.node));
         self.schedule_file_check();
         Ok(listener.replace(Arc::new(socket)))
     }
@@ -58,11 +79,13 @@ impl Router {
 
     /// Closes the socket. Connections stay, for the loans that outlive the node.
     pub(super) fn withdraw(&self) {
-        if lock(&self.listener).take().is_some() {
+        let was_listening = lock(&self.listener).take().is_some();
+        if was_listening {
             let _ = fs::remove_file(self.directory.socket_path(self.greeting.node));
-            if self.directory.has_leftovers() {
-                self.directory.sweep();
-            }
+        }
+        lock(&self.journal).withdraw();
+        if was_listening && self.directory.has_leftovers() {
+            self.directory.sweep();
         }
     }
 
@@ -95,6 +118,8 @@ impl Router {
         // A repair must not take it for one whose file was removed.
         let has_left = lock(&endpoint.has_left);
         self.endpoints.lock().insert(endpoint.registration.id, endpoint.clone());
+        // First, so that watchers know every endpoint that anybody is linked to.
+        self.write_journal(|journal| journal.add(&endpoint.registration))?;
         self.register(&endpoint.registration)?;
         drop(has_left);
         let peers = self.directory.list(&endpoint.registration.topic)?;
@@ -119,13 +144,14 @@ impl Router {
     fn leave(&self, endpoint: &Endpoint) {
         *lock(&endpoint.has_left) = true;
         self.directory.unregister(&endpoint.registration);
+        let _ = self.write_journal(|journal| journal.remove(endpoint.registration.id));
         // The caller has it too, so it is not dropped under the lock.
         self.endpoints.lock().remove(&endpoint.registration.id);
     }
 
     fn register(&self, registration: &Registration) -> Result<()> {
         self.directory.register(registration)?;
-        self.inotify.file(&self.directory.endpoint_path(registration));
+        self.files.inotify.file(&self.directory.endpoint_path(registration));
         self.schedule_file_check();
         Ok(())
     }
@@ -135,14 +161,20 @@ impl Router {
     fn meet(&self, endpoint: &Endpoint, peers: &[Listing], deadline: Deadline) -> Result<()> {
         let Endpoint { registration, counters, sender, links, .. } = endpoint;
         let ours = Listing::of(registration);
-        let mut found_dead = false;
-        for peer in peers.iter().filter(|peer| !ours.conflicts_with(peer)) {
+        let (mut found_dead, mut may_wait) = (false, !deadline.passed());
+        for peer in peers {
+            // One that coexists meets the other side of any type, to tell it that they do not suit.
+            let is_foreign = ours.conflicts_with(peer);
+            let is_opposite = peer.version == ours.version && peer.publishes != ours.publishes;
+            if is_foreign && !(endpoint.coexists && is_opposite) {
+                continue;
+            }
             let sender = sender.as_ref().filter(|_| ours.sends_to(peer));
             let links = links.as_ref().filter(|_| peer.sends_to(&ours));
             if sender.is_none() && links.is_none() {
                 continue;
             }
-            let is_needed = sender.is_some() || self.ros_domain.is_some();
+            let is_needed = sender.is_some() || self.ros_domain.is_some() || endpoint.coexists;
             let theirs =
                 if is_needed { self.directory.read(&registration.topic, peer) } else { Ok(None) };
             let shares_copies = ours.uploads && peer.uploads;
@@ -166,9 +198,20 @@ impl Router {
                     other.map_err(|error| self.directory.failure("connect to a node", error))?
                 }
             };
+            let is_refused = matches!(&theirs, Ok(Some(theirs))
+                if is_opposite && self.refuse_mismatch(endpoint, theirs, &connection));
+            if is_refused || is_foreign {
+                continue;
+            }
             if let Some(sender) = sender {
                 let linked = theirs.and_then(|theirs| match theirs {
                     Some(theirs) if registration.serves(&theirs) => {
+                        // A peer that has taken nothing for so long is stopped. Once is enough.
+                        may_wait = may_wait && self.await_room_for_link(&connection);
+                        if !may_wait && !self.has_room_for_link(&connection) {
+                            self.postpone(&connection, registration.id, theirs);
+                            return Ok(());
+                        }
                         // The process may exit as soon as it has published.
                         sender.link(&connection, &theirs).inspect(|()| connection.flush_now())
                     }
@@ -177,7 +220,10 @@ impl Router {
                 match linked {
                     Err(error @ (Error::Os { .. } | Error::Directory { .. })) => return Err(error),
                     // What is wrong with one peer is no reason to fail this endpoint.
-                    Err(error) => _ = self.refuse(&counters.refused, &node(), error),
+                    Err(error) => {
+                        let cause = RefusalCause::of(&error);
+                        self.refuse_peer(counters, (peer.endpoint, &node()), cause, error);
+                    }
                     Ok(()) => {}
                 }
             }
@@ -196,12 +242,13 @@ impl Router {
     pub(super) fn repair(&self) {
         let mut timers = self.timers.lock();
         timers.repair_at = None;
-        let must_relink = std::mem::take(&mut timers.must_relink);
+        let must_relink = mem::take(&mut timers.must_relink);
         drop(timers);
         if lock(&self.listener).is_none() {
             return;
         }
-        let restored = self.restore_listener();
+        let restored =
+            self.restore_listener().and_then(|was_gone| self.restore_journal().map(|()| was_gone));
         for endpoint in self.all_endpoints() {
             let repaired = match &restored {
                 Ok(was_gone) => self.repair_endpoint(&endpoint, must_relink || *was_gone),
@@ -233,7 +280,7 @@ impl Router {
     }
 
     fn schedule_file_check(&self) {
-        if !self.inotify.is_complete() {
+        if !(self.files.inotify.is_complete() && self.files.is_directory_watched()) {
             self.repair_in(FILE_CHECK);
         }
     }

@@ -19,6 +19,8 @@ pub(crate) struct Endpoint {
     pub(crate) links: Option<Arc<Links>>,
     /// It is refused if its topic would have more publishers than this.
     pub(crate) most_publishers: usize,
+    /// Whether it joins a topic that has another type.
+    pub(crate) coexists: bool,
     /// Locked while its file is written or removed, so that a repair never outlasts its leaving.
     pub(super) has_left: Mutex<bool>,
 }
@@ -31,6 +33,7 @@ impl Endpoint {
             sender: None,
             links: None,
             most_publishers: limits::ENDPOINTS,
+            coexists: false,
             has_left: Mutex::new(false),
         }
     }

@@ -26,8 +26,9 @@ use crate::{
     },
 };
 
-/// How long to let a removal finish before putting files back, so that `rm -r` does not fail.
-const SETTLE: Duration = Duration::from_millis(50);
+/// How long changes of other nodes gather after watchers have been told of some. When many nodes
+/// start together, each watcher then wakes for batches, and not for every endpoint of every node.
+const GATHER: Duration = Duration::from_millis(25);
 
 /// The last descriptor under the usual `ulimit -n`.
 const LAST_DESCRIPTOR: RawFd = 1023;
@@ -98,7 +99,7 @@ impl Shared {
 
     fn run(&self) {
         let (router, mut jobs, mut next) = (&self.router, Vec::new(), None);
-        let mut events = [MaybeUninit::uninit(); 64];
+        let (mut events, mut gather_until) = ([MaybeUninit::uninit(); 64], None);
         while !self.must_stop.load(Relaxed) {
             // It fails only when the process is stopped and continued.
             let ready = epoll::wait(&router.epoll, &mut events, Deadline(next).timespec().as_ref());
@@ -109,14 +110,17 @@ impl Shared {
                         router.serve_handed_over();
                     }
                     LISTENER => router.accept(),
-                    INOTIFY => {
-                        router.inotify.drain();
-                        router.repair_in(SETTLE);
+                    INOTIFY if router.read_file_events() => {
+                        gather_until = Some(Instant::now() + GATHER);
                     }
+                    INOTIFY => router.await_file_events(),
                     token => router.serve(token),
                 }
             }
-            next = self.run_due(&mut jobs);
+            if gather_until.take_if(|time| *time <= Instant::now()).is_some() {
+                router.await_file_events();
+            }
+            next = self.run_due(&mut jobs).into_iter().chain(gather_until).min();
         }
         router.shut_down();
     }

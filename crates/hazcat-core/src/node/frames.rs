@@ -2,14 +2,15 @@
 
 use std::{os::fd::OwnedFd, sync::Arc};
 
-use super::router::Router;
+use super::{Endpoint, router::Router};
 use crate::{
-    Error, Result,
+    Error, RefusalCause, Result,
+    attributes::Attributes,
     counters::Refusals,
     os::event::Event,
     recv::{Link, Links},
     send::Sender,
-    wire::{Connection, Frame, Incoming, LinkId, Registration},
+    wire::{Connection, Frame, Incoming, LinkId, RefusedBy, Registration},
 };
 
 impl Router {
@@ -69,7 +70,11 @@ impl Router {
         match frame {
             Frame::Subscribe { sender, receiver } => {
                 receiver.validate()?;
-                self.subscribe(connection, sender, &receiver);
+                if self.has_room_for_link(connection) {
+                    self.subscribe(connection, sender, &receiver);
+                } else {
+                    self.postpone(connection, sender, *receiver);
+                }
             }
             Frame::Declined { link, reason: Some(reason) } => {
                 let reason = format!("it could not link: {}", reason.escape_debug());
@@ -104,28 +109,35 @@ impl Router {
             }
             Frame::Unanswered { link, sequence } => {
                 if let Some(sender) = self.sender(link) {
-                    sender.report_loss(sequence);
+                    sender.report_loss_to(sequence, Some(link.receiver));
                 }
             }
             Frame::Left(link) => {
                 if let Some(sender) = self.sender(link) {
-                    sender.notify_publisher();
+                    sender.note_left(link.receiver);
                 }
             }
-            Frame::Refused { endpoint, reason } => {
-                if let Some(endpoint) = self.endpoint(endpoint) {
-                    self.refuse(&endpoint.counters.refused, &peer, reason);
+            Frame::Refused { endpoint, reason, by } => match (self.endpoint(endpoint), by) {
+                (Some(endpoint), Some(RefusedBy { peer: id, attribute })) => {
+                    let cause = attribute.map_or(RefusalCause::Type, RefusalCause::Attribute);
+                    self.refuse_peer(&endpoint.counters, (id, &peer), cause, reason);
                 }
-            }
+                (Some(endpoint), None) => {
+                    _ = self.refuse(&endpoint.counters.refused, &peer, reason)
+                }
+                (None, _) => {}
+            },
             // One answer at a time, or a peer that asks and never reads would fill the outbox.
             Frame::Survey if !connection.is_congested() => {
                 for endpoint in self.all_endpoints() {
                     connection.queue(&Frame::Endpoint(Box::new(endpoint.status().into())), []);
                 }
+                let attributes = self.attributes.lock().clone();
+                connection.queue(&Frame::Attributes(Attributes::clone(&attributes)), []);
                 let refused = self.refused.list().into_iter().map(Into::into).collect();
                 connection.send(&Frame::Surveyed(refused), []);
             }
-            Frame::Survey | Frame::Endpoint(_) | Frame::Surveyed(_) => {}
+            Frame::Survey | Frame::Endpoint(_) | Frame::Attributes(_) | Frame::Surveyed(_) => {}
             // Whoever reads the connection has taken these.
             Frame::Capabilities { .. }
             | Frame::Link(_)
@@ -136,13 +148,24 @@ impl Router {
         Ok(())
     }
 
-    fn subscribe(&self, connection: &Arc<Connection>, sender: u64, receiver: &Registration) {
+    pub(super) fn subscribe(
+        &self,
+        connection: &Arc<Connection>,
+        sender: u64,
+        receiver: &Registration,
+    ) {
         let link = LinkId { sender, receiver: receiver.id };
-        let Some(sender) = self.sender(link).filter(|sender| sender.owner.serves(receiver)) else {
+        let suits = |endpoint: &Arc<Endpoint>| {
+            endpoint.registration.serves(receiver)
+                && !self.refuse_mismatch(endpoint, receiver, connection)
+        };
+        let Some(sender) = self.endpoint(sender).filter(suits).and_then(|it| it.sender.clone())
+        else {
             return connection.send(&Frame::Declined { link, reason: None }, []);
         };
         if let Err(error) = sender.link(connection, receiver) {
-            self.refuse(&sender.counters.refused, &connection.peer().name, &error);
+            let (node, cause) = (connection.peer().name, RefusalCause::of(&error));
+            self.refuse_peer(&sender.counters, (receiver.id, &node), cause, &error);
             connection.send(&Frame::Declined { link, reason: Some(Refusals::shorten(&error)) }, []);
         }
     }
@@ -150,7 +173,8 @@ impl Router {
     /// Tells the subscriber, once, that a link failed, and asks for it again later.
     fn fail_link(&self, link: LinkId, peer: &str, error: Error) {
         if let Some(links) = self.links(link) {
-            let is_new = self.refuse(&links.counters.refused, peer, &error);
+            let cause = RefusalCause::of(&error);
+            let is_new = self.refuse_peer(&links.counters, (link.sender, peer), cause, &error);
             links.decline(Some(link.sender), is_new.then_some(error));
             self.relink_later();
         }

@@ -1,4 +1,4 @@
-//! Notices changes in the directory, such as a node's files being removed by a cleaner of `/tmp`.
+//! An inotify instance, if the user has one to spare.
 
 use std::{
     os::fd::{AsFd, BorrowedFd, OwnedFd},
@@ -40,11 +40,6 @@ impl Inotify {
     /// its count of links, which is among its attributes.
     pub(crate) fn file(&self, path: &Path) {
         self.add(path, WatchFlags::ATTRIB | WatchFlags::DELETE_SELF | WatchFlags::MOVE_SELF);
-    }
-
-    /// Watches a directory for being renamed.
-    pub(crate) fn directory(&self, path: &Path) {
-        self.add(path, WatchFlags::MOVE_SELF);
     }
 
     /// Watches a directory for names that come and go, and for going itself.

@@ -103,7 +103,7 @@ fn field(text: &str) -> (&str, &str) {
 }
 
 /// FNV-1a, which unlike std's hashers is the same in every build. Never zero.
-fn digest(bytes: &[u8]) -> u64 {
+pub(crate) fn digest(bytes: &[u8]) -> u64 {
     let step = |hash: u64, byte: &u8| (hash ^ u64::from(*byte)).wrapping_mul(0x100_0000_01b3);
     bytes.iter().fold(0xcbf2_9ce4_8422_2325, step).max(1)
 }

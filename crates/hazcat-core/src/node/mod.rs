@@ -5,9 +5,13 @@ pub(crate) mod directory;
 mod discovery;
 mod endpoint;
 mod event_loop;
+mod file_events;
 mod frames;
 mod inotify;
+pub(crate) mod journal;
 pub(crate) mod listing;
+mod pacing;
+mod refusal;
 pub(crate) mod router;
 mod survey;
 mod watcher;
@@ -24,7 +28,7 @@ use std::{
 
 pub(crate) use endpoint::{Endpoint, Registered};
 pub(crate) use event_loop::wake_all_endpoints;
-pub use watcher::Watcher;
+pub use watcher::{Change, Watcher};
 
 use self::{directory::Directory, event_loop::EventLoop, router::Router};
 use crate::{
@@ -86,7 +90,7 @@ impl Node {
         let greeting =
             Greeting { version: VERSION, node: os::random_id()?, name: names.node.clone() };
         let event_loop = Arc::new(EventLoop::start(Router::new(greeting, ros_domain, directory)?)?);
-        event_loop.router().listen()?;
+        event_loop.router().listen().inspect_err(|_| event_loop.router().withdraw())?;
         let (fence_threads, sleep_pages) = <_>::default();
         let inner = NodeInner { event_loop, names, fence_threads, sleep_pages };
         let node = Self(Arc::new(Local::new(inner)), Clock::REAL);
@@ -147,14 +151,28 @@ impl Node {
         survey::survey(&self.router().directory, &self.router().greeting)
     }
 
-    /// Follows the endpoints that this node can meet, as they come and go.
+    /// Describes the node to [watchers](Watcher) and [surveys](Self::survey): sets the value of a
+    /// key or, with `None`, removes it. Keys that start with `hazcat.` are Hazcat's own.
+    ///
+    /// # Errors
+    ///
+    /// If all keys and values would have over [`limits::NODE_ATTRIBUTES`](crate::limits::NODE_ATTRIBUTES)
+    /// bytes, or the directory cannot be written. Nothing has changed then.
+    pub fn set_attribute<'a>(&self, key: &str, value: impl Into<Option<&'a str>>) -> Result<()> {
+        self.0.origin.check()?;
+        let value = value.into();
+        self.router().write_journal(|journal| journal.set_attribute(key, value))
+    }
+
+    /// Follows the nodes and endpoints that this node can meet, as they come and go.
     pub fn watch(&self) -> Result<Watcher> {
         self.0.origin.check()?;
         Watcher::new(self.clone())
     }
 
-    pub(crate) fn id(&self) -> Result<u64> {
-        self.0.origin.check().map(|()| self.router().greeting.node)
+    /// Its identity, which no other node has had.
+    pub fn id(&self) -> u64 {
+        self.router().greeting.node
     }
 
     pub(crate) fn router(&self) -> &Router {

@@ -16,9 +16,12 @@ use rustix::{
     io::Errno,
 };
 
-use super::{Endpoint, directory::Directory, inotify::Inotify};
+use super::{
+    Endpoint, directory::Directory, file_events::FileEvents, journal::Journal, pacing::Postponed,
+};
 use crate::{
     Error, Refusal, Result,
+    attributes::Attributes,
     counters::Refusals,
     error::During,
     handoff::log_later,
@@ -38,16 +41,18 @@ pub(super) const INOTIFY: u64 = 2;
 
 /// When to try again after running short of descriptors or memory, for which there is no event.
 const RETRY: Duration = Duration::from_millis(20);
-/// Too many descriptors in flight is normal while many nodes start. After so long it is reported,
-/// since it then means that some process is stopped.
+/// Too many descriptors in flight is normal while many nodes start. If none could be sent for so long
+/// it is reported, since it then means that some process is stopped.
 const CONGESTION: Duration = Duration::from_secs(5);
+/// How long to let a removal finish before putting files back, so that `rm -r` does not fail.
+const SETTLE: Duration = Duration::from_millis(50);
 /// When to try again for a link that could not be made.
 const RELINK: Duration = Duration::from_millis(500);
 /// The most packets to read in one go, so that a peer that never stops sending holds up nobody.
 const MOST_PACKETS: usize = 4096;
 
 pub(crate) struct Router {
-    // Declared first, so that peers hear of our end before the slow closing of `inotify`.
+    // Declared first, so that peers hear of our end before the slow closing of inotify.
     connections: Lock<Connections>,
     pub(crate) endpoints: Lock<HashMap<u64, Arc<Endpoint>>>,
     /// `None` once the node has withdrawn. It is locked while the socket is made or removed.
@@ -55,7 +60,11 @@ pub(crate) struct Router {
     pub(super) greeting: Greeting,
     pub(super) ros_domain: Option<u32>,
     pub(super) directory: Directory,
-    pub(super) inotify: Inotify,
+    /// Locked while the file is written.
+    pub(super) journal: Mutex<Journal>,
+    /// As the journal has them, for the node's thread to read without waiting for that.
+    pub(super) attributes: Lock<Arc<Attributes>>,
+    pub(super) files: FileEvents,
     pub(super) epoll: OwnedFd,
     /// Wakes the node's thread.
     pub(super) event: Event,
@@ -76,10 +85,11 @@ struct Connections {
     count: u64,
 }
 
-struct Served {
+pub(super) struct Served {
     connection: Arc<Connection>,
     /// Locked while its packets are handled, which keeps them in order.
     handling: Mutex<()>,
+    pub(super) postponed: Lock<Postponed>,
 }
 
 /// What the node's thread has to do later.
@@ -103,21 +113,42 @@ impl Router {
             connections: Lock::default(),
             endpoints: Lock::default(),
             listener: Mutex::default(),
+            journal: Mutex::new(Journal::new(directory.clone(), &greeting, ros_domain)),
+            attributes: Lock::default(),
+            files: FileEvents::new(directory.path.clone()),
             greeting,
             ros_domain,
             directory,
             epoll: epoll::create(epoll::CreateFlags::CLOEXEC).during("create an epoll instance")?,
             event: Event::new()?,
-            inotify: Inotify::new(),
             timers: Lock::default(),
             refused: Refusals::default(),
             spare_buffer: Lock::default(),
         };
         router.poll_for(&router.event, EVENT, EventFlags::IN).during("poll an eventfd")?;
-        if let Some(fd) = router.inotify.fd() {
-            router.poll_for(fd, INOTIFY, EventFlags::IN).during("poll inotify")?;
+        if let Some(fd) = router.files.inotify.fd() {
+            let flags = EventFlags::IN | EventFlags::ONESHOT;
+            router.poll_for(fd, INOTIFY, flags).during("poll inotify")?;
         }
         Ok(router)
+    }
+
+    /// Passes on what has happened in the directory, and returns whether any of it was for watchers.
+    pub(super) fn read_file_events(&self) -> bool {
+        let seen = self.files.read();
+        if seen.own_files {
+            self.repair_in(SETTLE);
+        }
+        seen.other_nodes
+    }
+
+    /// For the node's thread, which inotify wakes only once for each call of this.
+    pub(super) fn await_file_events(&self) {
+        if let Some(fd) = self.files.inotify.fd() {
+            let flags = EventFlags::IN | EventFlags::ONESHOT;
+            // Changing a watch that exists cannot fail.
+            let _ = epoll::modify(&self.epoll, fd, EventData::new_u64(INOTIFY), flags);
+        }
     }
 
     /// Edge-triggered, so that what cannot be taken just now does not keep the thread busy.
@@ -149,7 +180,11 @@ impl Router {
             Frame::Capabilities { features: Features::ALL, ros_domain: self.ros_domain };
         connection.queue(&capabilities, []);
         // Listed before it is polled, since an event for an unknown token would be lost.
-        let served = Arc::new(Served { connection: connection.clone(), handling: <_>::default() });
+        let served = Arc::new(Served {
+            connection: connection.clone(),
+            handling: <_>::default(),
+            postponed: <_>::default(),
+        });
         self.connections.lock().by_token.insert(token, served);
         if let Err(error) = self.poll_for(&socket, token, EventFlags::IN | EventFlags::OUT) {
             self.hang_up(&connection);
@@ -237,9 +272,13 @@ impl Router {
         }
     }
 
+    pub(super) fn served(&self, token: u64) -> Option<Arc<Served>> {
+        self.connections.lock().by_token.get(&token).cloned()
+    }
+
     /// Sends what waits on a connection, and handles what has arrived.
     pub(super) fn serve(&self, token: u64) {
-        let Some(served) = self.connections.lock().by_token.get(&token).cloned() else { return };
+        let Some(served) = self.served(token) else { return };
         let (connection, _handling) = (&served.connection, lock(&served.handling));
         connection.flush();
         match connection.failure() {
@@ -257,6 +296,7 @@ impl Router {
             Err(errno) => self.report_shortage("receive from a peer", errno),
         }
         mem::swap(&mut buffer, &mut self.spare_buffer.lock());
+        self.link_postponed(connection, &served.postponed);
     }
 
     fn read(&self, connection: &Arc<Connection>, buffer: &mut [u8]) {
@@ -328,7 +368,7 @@ impl Router {
         timers.is_short &= timers.retry_at.is_some();
     }
 
-    fn retry_soon(&self) {
+    pub(super) fn retry_soon(&self) {
         self.set_timer(|timers| &mut timers.retry_at, RETRY);
     }
 

@@ -4,7 +4,10 @@ use std::{collections::HashMap, time::Duration};
 
 use rustix::event::{PollFd, PollFlags};
 
-use super::directory::Directory;
+use super::{
+    directory::Directory,
+    journal::{self, Found, Record},
+};
 use crate::{
     NodeStatus, Result, Survey,
     counters::Counters,
@@ -94,6 +97,7 @@ impl Call {
         match Frame::decode(bytes).ok().flatten() {
             Some(Frame::Capabilities { ros_domain, .. }) => status.ros_domain = ros_domain,
             Some(Frame::Endpoint(endpoint)) => status.endpoints.push((*endpoint).into()),
+            Some(Frame::Attributes(attributes)) => status.attributes = attributes,
             Some(Frame::Surveyed(refused)) => {
                 status.refused = refused.into_iter().map(Into::into).collect();
                 status.answered = true;
@@ -105,6 +109,20 @@ impl Call {
 }
 
 fn describe_from_files(directory: &Directory, nodes: &mut HashMap<u64, NodeStatus>) -> Result<()> {
+    for node in nodes.values_mut() {
+        let Ok(Found::Live(file)) = journal::open(&directory.journal_path(node.id)) else {
+            continue;
+        };
+        // What cannot be read is left out, as it is for a node of the first release.
+        let _ = journal::read(file, &mut <_>::default(), |record, _| match record {
+            Record::Node { name, ros_domain, .. } => {
+                (node.name, node.ros_domain) = (name, ros_domain)
+            }
+            Record::Attribute { key, value: Some(value) } => _ = node.attributes.insert(key, value),
+            Record::Attribute { key, value: None } => _ = node.attributes.remove(&key),
+            Record::Added | Record::Removed(_) => {}
+        });
+    }
     for topic in directory.topics()? {
         for listing in directory.list(&topic)? {
             if let Some(node) = nodes.get_mut(&listing.node)

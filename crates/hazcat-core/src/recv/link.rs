@@ -82,9 +82,9 @@ impl Link {
             Page::new(open(next()?, sender, Page::words(subscriber.owner.holds), Peers::Write)?);
         let mut row = None;
         if let Some(index) = offer.row {
-            let words = ClaimBoard::words(limits::ENDPOINTS, Ring::MAX_SLOTS);
+            let words = ClaimBoard::words(limits::DEVICE_SUBSCRIBERS, Ring::MAX_SLOTS);
             let words = open(next()?, sender, words, Peers::Write)?;
-            row = Some((ClaimBoard::new(words, limits::ENDPOINTS), index));
+            row = Some((ClaimBoard::new(words, limits::DEVICE_SUBSCRIBERS), index));
         }
         let mut room_event = None;
         if offer.has_room_event() {
@@ -139,11 +139,13 @@ impl Link {
         self.is_closed.load(Acquire)
     }
 
-    pub(super) fn close(&self) {
+    /// Returns whether it was open.
+    pub(super) fn close(&self) -> bool {
         // Release: pairs with `is_closed`. The socket ordered the sender's last push before this.
-        self.is_closed.store(true, Release);
+        let was_closed = self.is_closed.swap(true, Release);
         let event = self.room_event.lock().take();
         drop(event);
+        !was_closed
     }
 
     /// Messages published and not yet passed, whether or not they have reached the ring.

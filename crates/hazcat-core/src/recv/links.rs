@@ -14,7 +14,7 @@ use std::{
 
 use super::Link;
 use crate::{
-    Domain, Error, Result,
+    Domain, Error, LinkChange, Result,
     counters::Counters,
     domain::fence_thread::Device,
     handoff::{NodeThread, Worker},
@@ -27,6 +27,9 @@ use crate::{
     queue::Page,
     wire::{Arrivals, Connection, Frame, LinkOffer, Peer, Registration},
 };
+
+/// How many ended publishers' unread messages are kept for a lossy subscriber.
+const MOST_ENDED: usize = 256;
 
 /// Whether a subscriber takes links from a node.
 pub(crate) type PeerFilter = Box<dyn Fn(&Peer) -> bool + Send + Sync>;
@@ -147,7 +150,7 @@ impl Links {
 
     /// How many ended publishers' unread messages are kept for it. Each costs a few mappings.
     pub(crate) fn most_ended(&self) -> usize {
-        if self.owner.lossless { limits::DEPTH } else { limits::ENDPOINTS }
+        if self.owner.lossless { limits::DEPTH } else { MOST_ENDED }
     }
 
     /// Notes that `sender` is being asked for a link, unless there is one already.
@@ -181,7 +184,7 @@ impl Links {
     pub(crate) fn attach(
         self: &Arc<Self>,
         connection: &Arc<Connection>,
-        offer: (LinkOffer, Vec<OwnedFd>, Arc<Arrivals>),
+        mut offer: (LinkOffer, Vec<OwnedFd>, Arc<Arrivals>),
     ) -> Result<bool> {
         let sender = offer.0.link.sender;
         let is_publisher = offer.0.message_type.is_some();
@@ -190,6 +193,7 @@ impl Links {
             self.decline(Some(sender), None);
             return Ok(false);
         }
+        let attributes = mem::take(&mut offer.0.extensions.attributes);
         let link = Arc::new(Link::attach(self, connection, offer)?);
         let mut shared = self.shared.lock();
         if !shared.has_left {
@@ -197,8 +201,14 @@ impl Links {
             shared.links.push((sender, Arc::downgrade(&link)));
             shared.news.links.push(link.clone());
             shared.awaited.retain(|&(awaited, _)| awaited != sender);
+            if is_publisher {
+                // Under the lock, so that a `build` that has its link has the event too.
+                let made = || LinkChange::Made { attributes };
+                self.counters.link_events.queue(sender, &link.peer.name, made);
+            }
         }
         self.notify(shared);
+        self.counters.link_events.notify();
         Ok(true)
     }
 
@@ -223,7 +233,11 @@ impl Links {
         let mut ended =
             sender.map_or_else(|| self.all(), |sender| Vec::from_iter(self.from(sender)));
         ended.retain(|link| link.connection.token == connection.token);
-        ended.iter().for_each(|link| link.close());
+        for link in ended.iter().filter(|link| link.close() && !link.carries_copies()) {
+            let events = &self.counters.link_events;
+            events.queue(link.offer.link.sender, &link.peer.name, || LinkChange::Ended);
+            events.notify();
+        }
 
         let mut shared = self.shared.lock();
         let awaited = shared.awaited.len();
@@ -250,7 +264,8 @@ impl Links {
         for link in self.all() {
             link.page.set_cursor(Page::LEFT);
             link.notify_sender();
-            if link.offer.extensions.never_waits {
+            // Without loans the link is dropped next, and the sender hears of that.
+            if link.offer.extensions.never_waits || link.page.holds().count() > 0 {
                 link.connection.send(&Frame::Left(link.offer.link), []);
             }
             link.report_left();

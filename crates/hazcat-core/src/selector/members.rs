@@ -7,11 +7,13 @@ use std::{
 
 use self::sealed::IntoMember;
 use crate::{
-    Call, Guard, Kind, Result, Server, Subscriber, Subscribers, Synchronizer, Timer, error::During,
+    Call, Client, Guard, Kind, LinkEvents, Result, Server, Subscriber, Subscribers, Synchronizer,
+    Timer, error::During, service::Probe,
 };
 
 /// What can be a member of a [`Selector`](crate::Selector): a `&mut` [`Subscriber`],
-/// [`Synchronizer`] or [`Server`], a `&` [`Call`], [`Timer`] or [`Guard`], or a [`BorrowedFd`].
+/// [`Synchronizer`] or [`Server`], a `&` [`Call`], [`Client`], [`Timer`], [`Guard`] or
+/// [`LinkEvents`], or a [`BorrowedFd`].
 pub trait Selectable: IntoMember {}
 
 mod sealed {
@@ -52,6 +54,10 @@ impl Member {
         Ok(Self { fd, readiness: Readiness::Descriptor(Some(life)) })
     }
 
+    fn of_calls<R: Kind + ?Sized, D: 'static>(probe: Probe<R, D>) -> Self {
+        Self { fd: probe.fd.clone(), readiness: Readiness::Call(Box::new(probe)) }
+    }
+
     pub(super) fn is_shared(&self) -> bool {
         matches!(self.readiness, Readiness::Call(_))
     }
@@ -71,10 +77,6 @@ impl Member {
             _ => State::Ready,
         }
     }
-}
-
-fn copy(fd: BorrowedFd<'_>) -> Result<Arc<dyn AsFd + Send + Sync>> {
-    Ok(Arc::new(fd.try_clone_to_owned().during("copy a descriptor")?))
 }
 
 macro_rules! selectable {
@@ -101,18 +103,21 @@ selectable!([S: Subscribers] &mut Synchronizer<S>, |synchronizer| {
     let (fd, life) = synchronizer.join_selector()?;
     Member::owned(fd, life)
 });
-selectable!([R: Kind + ?Sized, D: 'static] &Call<R, D>, |call| {
-    // A copy, since epoll takes each descriptor once, and a client has one for all its calls.
-    let fd = copy(call.descriptor()?)?;
-    Ok(Member { fd, readiness: Readiness::Call(Box::new(call.probe())) })
+selectable!([R: Kind + ?Sized, D: 'static] &Call<R, D>, |call| call.probe().map(Member::of_calls));
+selectable!([Q: Kind + ?Sized, R: Kind + ?Sized, D: 'static] &Client<Q, R, D>, |client| {
+    client.probe().map(Member::of_calls)
 });
 selectable!([] & Timer, |timer| Member::owned(timer.ticks.0.clone(), Arc::downgrade(&timer.life)));
 selectable!([] & Guard, |guard| Member::owned(guard.event.0.clone(), Arc::downgrade(&guard.life)));
+selectable!([] & LinkEvents, |events| {
+    Member::owned(events.event.0.clone(), Arc::downgrade(&events.life))
+});
 selectable!([] BorrowedFd<'_>, |fd| {
-    Ok(Member { fd: copy(fd)?, readiness: Readiness::Descriptor(None) })
+    let fd = Arc::new(fd.try_clone_to_owned().during("copy a descriptor")?);
+    Ok(Member { fd, readiness: Readiness::Descriptor(None) })
 });
 
-impl<R: Kind + ?Sized, D: 'static> CallProbe for crate::service::Probe<R, D> {
+impl<R: Kind + ?Sized, D: 'static> CallProbe for Probe<R, D> {
     fn is_open(&self) -> bool {
         self.is_open()
     }

@@ -20,8 +20,9 @@ use crate::{
 /// Waits for any number of members at once, and tells all that are ready by their keys.
 ///
 /// A member is a [`Subscriber`](crate::Subscriber), [`Synchronizer`](crate::Synchronizer),
-/// [`Server`](crate::Server), [`Call`](crate::Call), [`Timer`](crate::Timer), [`Guard`](crate::Guard)
-/// or any descriptor. The selector neither borrows it nor takes its messages, so it can move to
+/// [`Server`](crate::Server), [`Call`](crate::Call), [`Client`](crate::Client::ready_call),
+/// [`Timer`](crate::Timer), [`Guard`](crate::Guard), [`LinkEvents`](crate::LinkEvents) or any
+/// descriptor. The selector neither borrows it nor takes its messages, so it can move to
 /// another thread and be used there during a wait.
 ///
 /// A member is ready while its `try_recv`, `try_tick` or `take` has something to do. That is mostly

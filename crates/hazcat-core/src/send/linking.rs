@@ -9,7 +9,7 @@ use super::{
     setup::{Board, LinkEnd, Setup, Table, slots_for},
 };
 use crate::{
-    DomainId, Error, Result,
+    DomainId, Error, LinkChange, Result,
     domain::{Access, PoolSpec},
     limits,
     os::{
@@ -52,6 +52,7 @@ impl Sender {
         drop(turn);
         to.flush();
         self.notify_publisher();
+        self.counters.link_events.notify();
         if let Some(device) = self.device.as_ref().filter(|_| has_history_to_download) {
             // The driver is not called on the node's thread, which must never be held up.
             let sender = self.clone();
@@ -126,7 +127,8 @@ impl Sender {
         let mut fds = vec![ring_fd, page_fd];
         fds.extend(board.as_ref().map(|(board, _)| board.fd.clone()));
 
-        let mut extensions = OfferExtensions::default();
+        let attributes = self.owner.extensions.attributes.clone();
+        let mut extensions = OfferExtensions { attributes, ..<_>::default() };
         if let Some((timeout, event)) = self.lossless.as_ref().filter(|_| terms.lossless) {
             extensions.never_waits =
                 timeout.is_zero() && receiver.supports(Features::OPTIONAL_ROOM_EVENT);
@@ -158,8 +160,8 @@ impl Sender {
         let row = (0..=u8::MAX).find(is_free);
         let board = table.boards.iter().find(|board| board.domain == domain).cloned();
         drop(table);
-        let max = limits::ENDPOINTS;
-        let what = "the endpoints of a topic";
+        let max = limits::DEVICE_SUBSCRIBERS;
+        let what = "the subscribers of a topic on one device";
         let row = row.ok_or(Error::Limit { what, asked: max + 1, min: 1, max })?;
         if let Some(board) = board {
             return Ok((board, row));
@@ -192,6 +194,7 @@ impl Sender {
             wants_bodies: receiver.wants_bodies,
             features: receiver.extensions.features,
             row: board.as_ref().map(|(board, row)| (board.domain, *row)),
+            owes_event: !self.owner.uploads(),
         };
 
         // `close` has not seen the queue of downloads, if that was made after it.
@@ -228,6 +231,11 @@ impl Sender {
             if table.boards.iter().all(|known| known.domain != board.domain) {
                 table.boards.push(board.clone());
             }
+        }
+        if !self.owner.uploads() {
+            // Under the lock, so that the link's end cannot be told first.
+            let made = || LinkChange::Made { attributes: receiver.extensions.attributes.clone() };
+            self.counters.link_events.queue(receiver.id, &receiver.node_name, made);
         }
         offer.extensions.removals = table.removals;
         connection.queue(&Frame::Link(Box::new(offer)), fds);
@@ -267,7 +275,28 @@ impl Sender {
             while self.remove_link(id, is_gone) {
                 self.update(|state| state.queue(id).reclaim(Effort::Complete));
                 self.notify_publisher();
+                self.counters.link_events.notify();
             }
+        }
+    }
+
+    /// A receiver takes no more, though its link stays for the loans that it still has.
+    pub(crate) fn note_left(&self, receiver: u64) {
+        for id in self.queue_ids() {
+            let mut table = self.setup(id).table.lock();
+            if let Some(link) = table.links.iter_mut().find(|link| link.id.receiver == receiver) {
+                self.queue_end(link);
+            }
+        }
+        self.notify_publisher();
+        self.counters.link_events.notify();
+    }
+
+    fn queue_end(&self, link: &mut LinkEnd) {
+        if std::mem::take(&mut link.owes_event) {
+            self.counters
+                .link_events
+                .queue(link.id.receiver, &link.node_name, || LinkChange::Ended);
         }
     }
 
@@ -276,7 +305,7 @@ impl Sender {
         let setup = self.setup(id);
         let mut table = setup.table.lock();
         let Some(index) = table.links.iter().position(is_gone) else { return false };
-        let link = table.links.swap_remove(index);
+        let mut link = table.links.swap_remove(index);
         let mut board = None;
         if let Some((domain, row)) = link.row
             && let Some(index) = table.boards.iter().position(|board| board.domain == domain)
@@ -294,7 +323,9 @@ impl Sender {
         queue.memory.bodies.may_shrink = may_shrink;
         let is_it = |reader: &Reader| reader.receiver == link.id.receiver;
         let member = queue.writer.remove(is_it, |blocks| queue.memory.free(blocks));
-        drop((state, table));
+        drop(state);
+        self.queue_end(&mut link);
+        drop(table);
         // These unmap memory and close descriptors.
         drop((member, link, board, events));
         true

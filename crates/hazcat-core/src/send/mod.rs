@@ -92,9 +92,12 @@ pub(crate) struct Sender {
     sleep_pages: Arc<SleepPages>,
     /// Grows the pools.
     worker: Worker,
-    /// Told the number of each message that is lost on its way, so that a service can end its call.
-    on_loss: OnceLock<Box<dyn Fn(u64) + Send + Sync>>,
+    /// So that a service can end a call that will get no response.
+    on_loss: OnceLock<LossHandler>,
 }
+
+/// Told the number of a message that has come to nothing: for one receiver, or else for all.
+type LossHandler = Box<dyn Fn(u64, Option<u64>) + Send + Sync>;
 
 /// One of a sender's two queues.
 #[derive(Clone, Copy, PartialEq)]
@@ -230,14 +233,15 @@ impl Sender {
         self.state.lock().readers()
     }
 
-    /// Whether a subscriber that could get the message with this number has not left.
-    pub(crate) fn is_heard(&self, sequence: u64) -> bool {
+    /// Whether a subscriber that could get the message with this number has not left, other than
+    /// these.
+    pub(crate) fn is_heard(&self, sequence: u64, except: &[u64]) -> bool {
         let mut state = self.state.lock();
         let claimed = state.main.writer.claimed();
         // While the downloads have a reader, both rings move on together.
         state.queues().any(|queue| {
             let behind = claimed - queue.writer.claimed();
-            sequence.checked_sub(behind).is_some_and(|position| queue.is_heard(position))
+            sequence.checked_sub(behind).is_some_and(|position| queue.is_heard(position, except))
         })
     }
 
@@ -247,14 +251,19 @@ impl Sender {
     }
 
     /// `tell` is called without a lock, on any thread.
-    pub(crate) fn on_loss(&self, tell: impl Fn(u64) + Send + Sync + 'static) {
+    pub(crate) fn on_loss(&self, tell: impl Fn(u64, Option<u64>) + Send + Sync + 'static) {
         let _ = self.on_loss.set(Box::new(tell));
     }
 
     /// Says that the message with this number has come to nothing.
     pub(crate) fn report_loss(&self, sequence: u64) {
+        self.report_loss_to(sequence, None);
+    }
+
+    /// The same, as far as one receiver goes if that is given.
+    pub(crate) fn report_loss_to(&self, sequence: u64, receiver: Option<u64>) {
         if let Some(tell) = self.on_loss.get() {
-            tell(sequence);
+            tell(sequence, receiver);
         }
     }
 

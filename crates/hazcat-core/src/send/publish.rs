@@ -28,9 +28,9 @@ pub(crate) struct Extras<'a> {
     /// A response has its request's number, and not the next of its own.
     pub(crate) sequence: Option<u64>,
     pub(crate) descriptor: Option<&'a Arc<OwnedFd>>,
-    /// Told the message's number, and whether it has a reader, before any can see it. It may refuse
+    /// Told the message's number, and how many readers it has, before any can see it. It may refuse
     /// the message. It runs under the sender's lock.
-    pub(crate) on_numbered: Option<&'a dyn Fn(u64, bool) -> Result<()>>,
+    pub(crate) on_numbered: Option<&'a dyn Fn(u64, usize) -> Result<()>>,
 }
 
 impl Extras<'_> {
@@ -38,7 +38,7 @@ impl Extras<'_> {
     #[inline(always)]
     pub(super) fn announce(self, state: &State) -> Result<()> {
         let Some(on_numbered) = self.on_numbered else { return Ok(()) };
-        on_numbered(state.main.writer.claimed(), state.readers() > 0)
+        on_numbered(state.main.writer.claimed(), state.readers())
     }
 }
 

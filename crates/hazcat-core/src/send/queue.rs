@@ -83,9 +83,10 @@ impl SendQueue {
         self.writer.members().iter().filter(|member| member.is_active()).count()
     }
 
-    /// Whether a reader that was linked when `position` was claimed has not left.
-    pub(super) fn is_heard(&self, position: u64) -> bool {
-        let mut members = self.writer.members().iter();
+    /// Whether a reader that was linked when `position` was claimed has not left, other than these.
+    pub(super) fn is_heard(&self, position: u64, except: &[u64]) -> bool {
+        let members = self.writer.members().iter();
+        let mut members = members.filter(|member| !except.contains(&member.peer.receiver));
         members.any(|member| member.peer.start <= position && member.is_active())
     }
 

@@ -62,6 +62,8 @@ pub(super) struct LinkEnd {
     pub(super) features: Features,
     /// Its claim board, and its row there.
     pub(super) row: Option<(DomainId, u8)>,
+    /// Whether its end has yet to be told as a [`LinkEvent`](crate::LinkEvent).
+    pub(super) owes_event: bool,
 }
 
 /// The claim board of the subscribers in one domain.

@@ -2,13 +2,13 @@
 
 use std::{
     fmt,
-    os::fd::{AsFd, BorrowedFd},
+    os::fd::{AsFd, OwnedFd},
     sync::{Arc, Weak},
     time::Duration,
 };
 
 use super::calls::Calls;
-use crate::{Error, Host, Kind, Loan, Result, wait::SetupWait};
+use crate::{Error, Host, Kind, Loan, Result, error::During, wait::SetupWait};
 
 /// A request that has been sent, from [`Client::send`](crate::Client::send).
 ///
@@ -27,6 +27,12 @@ impl<R: Kind + ?Sized, D> Call<R, D> {
     #[inline]
     pub(super) fn new(shared: Arc<Calls<R, D>>, sequence: u64) -> Self {
         Self { shared, sequence, is_answered: false, setup_wait: SetupWait::default() }
+    }
+
+    /// Its number, which no other call of its client has, and which is the
+    /// [sequence number](crate::Header::sequence) of its request and its response.
+    pub fn id(&self) -> u64 {
+        self.sequence
     }
 
     /// The response, if it has come and no other thread is reading this client's responses just now.
@@ -77,34 +83,41 @@ impl<R: Kind + ?Sized, D> Call<R, D> {
         response.inspect(|_| self.is_answered = true)
     }
 
-    /// Its client's, which has an event whenever one of its calls may have news.
-    pub(crate) fn descriptor(&self) -> Result<BorrowedFd<'_>> {
-        self.shared.origin.check().map(|()| self.shared.table.poller.as_fd())
-    }
-
-    pub(crate) fn probe(&self) -> Probe<R, D> {
-        Probe { shared: Arc::downgrade(&self.shared), sequence: self.sequence }
+    pub(crate) fn probe(&self) -> Result<Probe<R, D>> {
+        Probe::new(&self.shared, Some(self.sequence))
     }
 
     /// Whether the server that got this call is still there, even if it has answered.
     pub(crate) fn has_server(&self) -> bool {
-        self.shared.requests.is_heard(self.sequence)
+        self.shared.requests.is_heard(self.sequence, &[])
     }
 }
 
-/// Tells a selector about a call, and keeps nothing alive.
+/// Tells a selector about a call, or about all of a client's, and keeps none of them alive.
 pub(crate) struct Probe<R: Kind + ?Sized, D> {
+    /// A copy of the client's descriptor, which has an event whenever one of its calls may have
+    /// news. Epoll takes each descriptor only once.
+    pub(crate) fd: Arc<OwnedFd>,
     shared: Weak<Calls<R, D>>,
-    sequence: u64,
+    call: Option<u64>,
 }
 
 impl<R: Kind + ?Sized, D> Probe<R, D> {
+    pub(super) fn new(shared: &Arc<Calls<R, D>>, call: Option<u64>) -> Result<Self> {
+        shared.origin.check()?;
+        let fd = shared.table.poller.as_fd().try_clone_to_owned().during("copy a descriptor")?;
+        Ok(Self { fd: fd.into(), shared: Arc::downgrade(shared), call })
+    }
+
     pub(crate) fn is_open(&self) -> bool {
-        self.shared.upgrade().is_some_and(|shared| shared.table.has(self.sequence))
+        self.shared.upgrade().is_some_and(|shared| self.call.is_none_or(|it| shared.table.has(it)))
     }
 
     pub(crate) fn is_ready(&self) -> bool {
-        self.shared.upgrade().is_some_and(|shared| shared.is_ready(self.sequence))
+        self.shared.upgrade().is_some_and(|shared| match self.call {
+            Some(call) => shared.is_ready(call),
+            None => !matches!(shared.first_ready(), Ok(None)),
+        })
     }
 }
 

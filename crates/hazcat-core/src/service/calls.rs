@@ -78,15 +78,15 @@ impl<R: Kind + ?Sized, D> Calls<R, D> {
         (responses, _type_marker): (Subscriber<R, D>, Subscriber<R, InfoOnly>),
     ) -> Arc<Self> {
         let links = responses.receiver.links.clone();
-        let table = Table::new(links.poller.clone());
+        let table = Table::new(links.poller.clone(), settings.calls);
         let weak = Arc::downgrade(&table);
-        let end_call = move |call| {
+        let end_call = move |call, server| {
             if let Some(table) = weak.upgrade() {
-                table.update(call, |outlook| outlook.is_unanswered = true);
+                table.update(call, |outlook| outlook.decline(server));
             }
         };
         requests.on_loss(end_call.clone());
-        links.on_loss(move |_, call| end_call(call));
+        links.on_loss(move |_, call| end_call(call, None));
         Arc::new(Self {
             service: settings.name.clone(),
             requests,
@@ -176,7 +176,7 @@ impl<R: Kind + ?Sized, D> Calls<R, D> {
                 })
             })?;
         match outlook {
-            Some(outlook) if self.is_ending(call, outlook, is_read)? => Ok(Found::InSetup),
+            Some(outlook) if self.is_ending(call, &outlook, is_read)? => Ok(Found::InSetup),
             _ => Ok(found),
         }
     }
@@ -197,17 +197,50 @@ impl<R: Kind + ?Sized, D> Calls<R, D> {
             }
             None
         });
-        waiting.is_none_or(|(outlook, is_read)| self.is_ending(call, outlook, is_read).is_err())
+        waiting.is_none_or(|(outlook, is_read)| self.is_ending(call, &outlook, is_read).is_err())
+    }
+
+    /// The first call for which `is_ready`. After `None`, the poller is notified when that may have
+    /// changed.
+    pub(super) fn first_ready(&self) -> Result<Option<u64>> {
+        self.origin.check()?;
+        let (waiting, is_read) = match self.table.first_settled() {
+            Ok(call) => return Ok(Some(call)),
+            Err(waiting) => self.with_responses(true, |responses| {
+                let Some(responses) = responses else { return (waiting, false) };
+                loop {
+                    match responses.look_before_sleep(Receiver::poll) {
+                        Ok(None) => return (waiting, !responses.is_behind()),
+                        Ok(Some(response)) => self.table.store(response),
+                        // It is of no one call, so the oldest gets it.
+                        Err(error) => {
+                            if let Some(oldest) = waiting.iter().map(|(call, _)| *call).min() {
+                                self.table.store_failure(oldest, error);
+                            }
+                            return (waiting, false);
+                        }
+                    }
+                }
+            }),
+        };
+        let ended = waiting
+            .iter()
+            .filter(|(call, outlook)| self.is_ending(*call, outlook, is_read).is_err());
+        Ok(self.table.first_settled().ok().or_else(|| ended.map(|(call, _)| *call).min()))
     }
 
     /// Fails if a call that has no response will get none. `is_read` tells whether all that had come
     /// by the time of `outlook` has been read. Returns whether the node's thread is about to tell.
-    fn is_ending(&self, call: u64, outlook: Outlook, is_read: bool) -> Result<bool> {
+    fn is_ending(&self, call: u64, outlook: &Outlook, is_read: bool) -> Result<bool> {
+        let unanswered = || Error::Unanswered { service: self.service.clone() };
+        // Once all have declined, it matters only whether any of them is still there.
+        let declined = if outlook.is_unanswered { &[][..] } else { &outlook.declined };
         match outlook.server {
+            ServerState::Gone if is_read && self.requests.is_heard(call, &[]) => Err(unanswered()),
             ServerState::Gone if is_read => Err(self.no_server()),
             ServerState::Gone => Ok(false),
             ServerState::Ending => Ok(true),
-            ServerState::There if !self.requests.is_heard(call) => {
+            ServerState::There if !self.requests.is_heard(call, declined) => {
                 // A response that was sent before the end may be on another connection.
                 self.table.update(call, |outlook| outlook.server = ServerState::Ending);
                 let table = Arc::downgrade(&self.table);
@@ -218,9 +251,7 @@ impl<R: Kind + ?Sized, D> Calls<R, D> {
                 }));
                 Ok(true)
             }
-            ServerState::There if outlook.is_unanswered => {
-                Err(Error::Unanswered { service: self.service.clone() })
-            }
+            ServerState::There if outlook.is_unanswered => Err(unanswered()),
             ServerState::There => Ok(false),
         }
     }

@@ -2,7 +2,7 @@
 
 use std::{fmt, os::fd::OwnedFd, sync::Arc, time::Duration};
 
-use super::{Call, calls::Calls};
+use super::{Call, Probe, calls::Calls};
 use crate::{
     Error, Host, Kind, Loan, LoanMut, PublishError, Publisher, Result, Sendable, domain::CpuRead,
     send::Extras,
@@ -10,8 +10,8 @@ use crate::{
 
 /// Calls a service with requests of the kind `Q`, for responses of the kind `R`, in the domain `D`.
 ///
-/// Threads and tasks can share one, with up to [`limits::CALLS`](crate::limits::CALLS) calls in
-/// flight among them. It outlasts its server: when another starts, calls go to that.
+/// Threads and tasks can share one, and its limit of [calls](crate::ClientBuilder::calls) in
+/// flight. It outlasts its server: when another starts, calls go to that.
 /// [`Server`](crate::Server) has an example.
 pub struct Client<Q: Kind + ?Sized, R: Kind + ?Sized, D = Host> {
     requests: Arc<Publisher<Q, D>>,
@@ -45,8 +45,8 @@ impl<Q: Kind + ?Sized, R: Kind + ?Sized, D> Client<Q, R, D> {
     ///
     /// # Errors
     ///
-    /// If [`limits::CALLS`](crate::limits::CALLS) calls are in flight or have not been read by the
-    /// server, and as for [`Publisher::publish`]. The error has the request.
+    /// If it has its limit of [calls](crate::ClientBuilder::calls) in flight or a server's queue is
+    /// full, and as for [`Publisher::publish`]. The error has the request.
     #[inline]
     pub fn send(&self, request: LoanMut<Q, D>) -> Result<Call<R, D>, PublishError<Q, D>> {
         self.send_any(request, None)
@@ -61,7 +61,7 @@ impl<Q: Kind + ?Sized, R: Kind + ?Sized, D> Client<Q, R, D> {
         // The call is listed before the server can see it, or another thread could find its
         // response and discard it.
         let table = &self.shared.table;
-        let list = |call, has_server| table.add(call, has_server);
+        let list = |call, servers| table.add(call, servers);
         let extras = Extras { sequence: None, descriptor, on_numbered: Some(&list) };
         match self.requests.publish_shared(request, extras) {
             Ok(sequence) => Ok(Call::new(self.shared.clone(), sequence)),
@@ -74,6 +74,26 @@ impl<Q: Kind + ?Sized, R: Kind + ?Sized, D> Client<Q, R, D> {
             }
             Err(failure) => Err(failure),
         }
+    }
+
+    /// The [number](Call::id) of a call in flight whose [`try_recv`](Call::try_recv) would give a
+    /// response or an error, if there is one. In a [`Selector`](crate::Selector), the client is
+    /// ready while there is.
+    ///
+    /// # Errors
+    ///
+    /// After a shutdown, or if it was inherited through `fork`.
+    pub fn ready_call(&self) -> Result<Option<u64>> {
+        self.shared.first_ready()
+    }
+
+    pub(crate) fn probe(&self) -> Result<Probe<R, D>> {
+        Probe::new(&self.shared, None)
+    }
+
+    /// Its identity, which its requests' [headers](crate::Header::publisher) have.
+    pub fn id(&self) -> u64 {
+        self.requests.id()
     }
 
     /// Whether a server is there now.

@@ -1,7 +1,7 @@
 //! Services: a request and its response, both loans.
 //!
-//! A service is two kinds of topic. Every client publishes on `NAME/_request`, losslessly, to the one
-//! server. The server answers each client on a topic of that client's own, and gives a response the
+//! A service is two kinds of topic. Every client publishes on `NAME/_request`, losslessly, to its
+//! servers. A server answers each client on a topic of that client's own, and gives a response the
 //! sequence number of its request. So a call is one message each way, and what keeps topics whole
 //! through any death does the same for calls.
 

@@ -47,7 +47,7 @@ impl<R: Kind + ?Sized, D> RefUnwindSafe for Caller<R, D> {}
 impl<R: Kind + ?Sized, D> Caller<R, D> {
     pub(super) fn new(responses: Publisher<R, D>, requests: Option<RequestLink>) -> Arc<Self> {
         if let Some(requests) = requests.clone() {
-            responses.sender().on_loss(move |sequence| requests.end_call(sequence));
+            responses.sender().on_loss(move |sequence, _| requests.end_call(sequence));
         }
         Arc::new(Self { responses, requests, session: <_>::default(), origin: Origin::here() })
     }

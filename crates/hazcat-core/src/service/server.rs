@@ -23,7 +23,8 @@ const CROWD: usize = 32;
 
 /// Answers requests of the kind `Q` with responses of the kind `R`, both in the domain `D`.
 ///
-/// A service has one server and up to 254 clients, whose requests come in the order of their
+/// A service has one server, unless it is [shared](crate::ServerBuilder::shared), and up to 254
+/// clients, whose requests come in the order of their
 /// sending. Each has a pool of responses to itself, so none can hold up another. A client's death
 /// frees what it held at once, and its pool when the server next looks for a request.
 /// Dropping the server fails its clients' calls.
@@ -73,6 +74,11 @@ impl<Q: Kind + ?Sized, R: Kind + ?Sized, D> Server<Q, R, D> {
 
     pub(crate) fn requests(&mut self) -> &mut Subscriber<Q, D> {
         &mut self.requests
+    }
+
+    /// Its identity, which no other endpoint has had.
+    pub fn id(&self) -> u64 {
+        self.requests.id()
     }
 
     /// The service's full name.

@@ -10,6 +10,7 @@ use crate::{
 
 pub(super) struct Table<I: Info> {
     calls: Lock<Vec<Entry<I>>>,
+    most_calls: usize,
     /// Wakes every thread and task that waits for this client.
     pub(super) poller: Arc<Poller>,
 }
@@ -24,11 +25,23 @@ struct Entry<I: Info> {
 }
 
 /// Whether a call's response may still come.
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 pub(super) struct Outlook {
-    /// The server has said that it will not, or it was lost on its way.
+    /// Every server that got it has said that it will not, or it was lost on its way.
     pub(super) is_unanswered: bool,
+    /// How many servers got it, and those that have said so.
+    servers: usize,
+    pub(super) declined: Vec<u64>,
     pub(super) server: ServerState,
+}
+
+impl Outlook {
+    /// A server will not answer or, with `None`, the request or a response was lost.
+    pub(super) fn decline(&mut self, server: Option<u64>) {
+        let new = server.filter(|server| !self.declined.contains(server));
+        self.declined.extend(new);
+        self.is_unanswered |= server.is_none() || self.declined.len() >= self.servers;
+    }
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -45,28 +58,29 @@ pub(super) enum Status<I: Info> {
 }
 
 impl<I: Info> Table<I> {
-    pub(super) fn new(poller: Arc<Poller>) -> Arc<Self> {
-        Arc::new(Self { calls: Lock::new(Vec::with_capacity(limits::CALLS)), poller })
+    pub(super) fn new(poller: Arc<Poller>, most_calls: usize) -> Arc<Self> {
+        let calls = Lock::new(Vec::with_capacity(most_calls.min(limits::CALLS)));
+        Arc::new(Self { calls, most_calls, poller })
     }
 
-    fn check_room_for(calls: usize) -> Result<()> {
-        limits::check("a client's calls in flight", calls, 1, limits::CALLS)
+    fn check_room_for(&self, calls: usize) -> Result<()> {
+        limits::check("a client's calls in flight", calls, 1, self.most_calls)
     }
 
     pub(super) fn check_room(&self) -> Result<()> {
-        Self::check_room_for(self.calls.lock().len() + 1)
+        self.check_room_for(self.calls.lock().len() + 1)
     }
 
     #[inline]
-    pub(super) fn add(&self, call: u64, has_server: bool) -> Result<()> {
+    pub(super) fn add(&self, call: u64, servers: usize) -> Result<()> {
         let mut calls = self.calls.lock();
-        Self::check_room_for(calls.len() + 1)?;
-        let server = if has_server { ServerState::There } else { ServerState::Gone };
+        self.check_room_for(calls.len() + 1)?;
+        let server = if servers > 0 { ServerState::There } else { ServerState::Gone };
         calls.push(Entry {
             call,
             response: None,
             failure: None,
-            outlook: Outlook { is_unanswered: false, server },
+            outlook: Outlook { is_unanswered: false, servers, declined: Vec::new(), server },
         });
         Ok(())
     }
@@ -80,7 +94,10 @@ impl<I: Info> Table<I> {
         };
         let Some(response) = calls[index].response.take() else {
             let entry = &mut calls[index];
-            return entry.failure.take().map_or(Ok(Status::Waiting(entry.outlook)), |it| Err(*it));
+            return entry
+                .failure
+                .take()
+                .map_or(Ok(Status::Waiting(entry.outlook.clone())), |it| Err(*it));
         };
         calls.swap_remove(index);
         Ok(Status::Answered(response))
@@ -94,7 +111,15 @@ impl<I: Info> Table<I> {
     pub(super) fn outlook(&self, call: u64) -> Option<Outlook> {
         let calls = self.calls.lock();
         let entry = calls.iter().find(|entry| entry.call == call)?;
-        (entry.response.is_none() && entry.failure.is_none()).then_some(entry.outlook)
+        (entry.response.is_none() && entry.failure.is_none()).then(|| entry.outlook.clone())
+    }
+
+    /// The first call that has a response or a failure to return, or else every call's outlook.
+    pub(super) fn first_settled(&self) -> Result<u64, Vec<(u64, Outlook)>> {
+        let calls = self.calls.lock();
+        let settled = calls.iter().filter(|it| it.response.is_some() || it.failure.is_some());
+        let outlooks = || calls.iter().map(|it| (it.call, it.outlook.clone())).collect();
+        settled.map(|entry| entry.call).min().ok_or_else(outlooks)
     }
 
     pub(super) fn store_failure(&self, call: u64, error: Error) {
@@ -105,11 +130,12 @@ impl<I: Info> Table<I> {
         }
     }
 
-    /// Keeps a response for its call, or drops it if that was given up.
+    /// Keeps a response for its call, or drops it if that was given up or has one already.
     pub(super) fn store(&self, response: Share<I>) {
         // Whatever is left here is dropped once the lock is released.
         let (call, mut spare) = (response.header.sequence(), Some(response));
-        if let Some(entry) = self.calls.lock().iter_mut().find(|entry| entry.call == call) {
+        let is_waiting = |entry: &&mut Entry<I>| entry.call == call && entry.response.is_none();
+        if let Some(entry) = self.calls.lock().iter_mut().find(is_waiting) {
             std::mem::swap(&mut entry.response, &mut spare);
         }
     }

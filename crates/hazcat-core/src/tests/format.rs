@@ -4,6 +4,7 @@
 use crate::{
     DataType, DomainId, Encoding, ImageInfo, Info, MessageType, Plane, PointCloud2Info, PointField,
     Refusal, Role, Tags, TensorInfo,
+    attributes::Requirement,
     counters::Counters,
     domain::Access,
     pool::Extent,
@@ -54,8 +55,13 @@ fn offer() -> LinkOffer {
 #[test]
 fn extensions_follow_the_first_release_s_bytes_and_unknown_ones_are_skipped() {
     let (features, required_tag) = (Features::ALL, Some("t".into()));
-    let extensions =
-        RegistrationExtensions { features, ros_domain: Some(7), required_tag, is_record: true };
+    let extensions = RegistrationExtensions {
+        features,
+        ros_domain: Some(7),
+        required_tag,
+        is_record: true,
+        ..<_>::default()
+    };
     let extended = Registration { extensions, ..registration() };
     let plain = registration().encode();
     assert_eq!(
@@ -66,13 +72,51 @@ fn extensions_follow_the_first_release_s_bytes_and_unknown_ones_are_skipped() {
     let later = Registration::decode(&[&plain[..], &[2, 99, 2, 0xff, 0xff, 1, 1, 7]].concat());
     assert_eq!(later.unwrap().extensions.ros_domain, Some(7));
 
-    let extensions = OfferExtensions { sleep_count: Some(1), removals: 2, never_waits: true };
+    let extensions =
+        OfferExtensions { sleep_count: Some(1), removals: 2, never_waits: true, ..<_>::default() };
     let bytes =
         Frame::Link(Box::new(LinkOffer { extensions: extensions.clone(), ..offer() })).encode();
     let plain = Frame::Link(Box::new(offer())).encode();
     assert_eq!(hex(&bytes), hex(&plain) + "03" + "030101" + "040102" + "0500");
     let Some(Frame::Link(read)) = Frame::decode(&bytes).unwrap() else { panic!("it is a link") };
     assert_eq!(read.extensions, extensions);
+}
+
+#[test]
+fn attributes_and_refusals_keep_their_bytes() {
+    let mut extended = registration();
+    extended.extensions.attributes.insert("k".into(), "v".into());
+    extended.extensions.requirements.push(Requirement { key: "q".into(), range: 2..=3 });
+    let plain = hex(&registration().encode());
+    assert_eq!(hex(&extended.encode()), plain + "02" + "070501016b0176" + "08050101710203");
+    assert_eq!(Registration::decode(&extended.encode()).unwrap(), extended);
+
+    let by = Some(wire::RefusedBy { peer: 8, attribute: Some("k".into()) });
+    let refused = Frame::Refused { endpoint: 6, reason: "r".into(), by };
+    assert_eq!(hex(&refused.encode()), "09060172".to_owned() + "01" + "09040801016b");
+}
+
+#[test]
+fn a_journal_keeps_its_bytes() {
+    let directory = tempfile::tempdir().unwrap();
+    let node = crate::Node::builder("n").directory(&directory).ros_domain(7).build().unwrap();
+    node.set_attribute("k", "v").unwrap();
+    let subscriber = node.subscriber::<u8>("/t").build().unwrap();
+    let (id, registration) = (subscriber.id(), subscriber.receiver.links.owner.encode());
+    drop(subscriber);
+
+    let framed = |record: &[&[u8]]| {
+        hex(&(record.concat().len() as u32).to_le_bytes()) + &hex(&record.concat())
+    };
+    let expected = [
+        "0100000000000000".into(),
+        "060000000001016e0107".into(),
+        "0600000001016b010176".into(),
+        framed(&[&[2], &registration]),
+        framed(&[&[3], &wire::encode(&id)]),
+    ];
+    let journal = std::fs::read(directory.path().join(format!("{:016x}.log", node.id())));
+    assert_eq!(hex(&journal.unwrap()), expected.concat());
 }
 
 #[test]
@@ -88,7 +132,7 @@ fn packets_keep_their_bytes() {
         Frame::Lost { link, messages: 8 },
         Frame::WakeEvent(link),
         Frame::Released(link),
-        Frame::Refused { endpoint: 6, reason: "r".into() },
+        Frame::Refused { endpoint: 6, reason: "r".into(), by: None },
         Frame::Survey,
         Frame::Endpoint(Box::new(registration().status(&Counters::default(), 3).into())),
         Frame::Surveyed(vec![Refusal { node: "n".into(), reason: "r".into() }.into()]),
@@ -96,6 +140,7 @@ fn packets_keep_their_bytes() {
         Frame::SegmentRemoved { link, offset: 8 },
         Frame::Unanswered { link, sequence: 8 },
         Frame::Left(link),
+        Frame::Attributes([("k".into(), "v".into())].into()),
     ];
     let expected = [
         "00060102016e022f740101015403753136016902020001016c017301640303030303030303030303\
@@ -117,6 +162,7 @@ fn packets_keep_their_bytes() {
         "0e060708",
         "0f060708",
         "100607",
+        "1101016b0176",
     ];
     let packets = frames.each_ref().map(Frame::encode);
     assert_eq!(packets.each_ref().map(|bytes| hex(bytes)), expected);

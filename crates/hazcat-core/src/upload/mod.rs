@@ -172,7 +172,9 @@ impl<T: Kind + ?Sized> Uploader<T> {
         for turn in 0.. {
             match upload.claimer {
                 Claimer::Nobody(broken) => {
-                    if let Some(waiting) = self.claim(upload, broken, turn >= limits::ENDPOINTS)? {
+                    if let Some(waiting) =
+                        self.claim(upload, broken, turn >= limits::DEVICE_SUBSCRIBERS)?
+                    {
                         return Ok(waiting);
                     }
                     self.waits += 1;

@@ -48,7 +48,7 @@ impl<T: Kind + ?Sized> Peers<T> {
         for Peer { reader, .. } in self.peers.iter_mut().filter(|peer| !peer.reader.is_closed) {
             reader.refresh();
             if reader.is_closed {
-                self.ended.truncate(limits::ENDPOINTS - 1);
+                self.ended.truncate(limits::DEVICE_SUBSCRIBERS - 1);
                 self.ended.push_front(reader.sender());
             }
         }

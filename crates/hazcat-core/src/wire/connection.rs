@@ -6,7 +6,7 @@ use std::{
     sync::{
         Arc, Mutex,
         atomic::{
-            AtomicBool, AtomicUsize,
+            AtomicBool, AtomicU64, AtomicUsize,
             Ordering::{Acquire, Relaxed, Release},
         },
     },
@@ -25,7 +25,7 @@ use crate::{
     os::{
         Lock,
         event::{Deadline, Event},
-        lock,
+        lock, monotonic_now, now_ns,
         socket::Socket,
     },
 };
@@ -34,6 +34,9 @@ use crate::{
 const BACKLOG: usize = 128;
 /// The longest wait for another thread of this process to send a packet.
 const FLUSH_TIMEOUT: Duration = Duration::from_millis(100);
+
+/// When this process last passed a descriptor, in nanoseconds. Relaxed: it guards no memory.
+static LAST_PASSED: AtomicU64 = AtomicU64::new(0);
 
 /// Any thread may send, and none ever waits: what the socket has no room for stays in an outbox.
 pub(crate) struct Connection {
@@ -184,6 +187,7 @@ impl Connection {
             while let Some(Packet { bytes, fds, .. }) = outbox.front().filter(|_| failure.is_none())
             {
                 match socket.as_ref().map(|socket| up_to_hard_limit(|| socket.send(bytes, fds))) {
+                    Some(Ok(())) if !fds.is_empty() => LAST_PASSED.store(now_ns(), Relaxed),
                     // If the peer is gone, reading will show that.
                     None
                     | Some(Ok(()))
@@ -257,10 +261,13 @@ impl Connection {
         self.is_congested.load(Relaxed)
     }
 
-    /// The shortage that keeps back the next packet, and for how long it has.
+    /// The shortage that keeps back the next packet, and for how long it has without any
+    /// descriptor leaving this process.
     pub(crate) fn failure(&self) -> Option<(Errno, Duration)> {
         let failure = *self.failure.lock();
-        failure.map(|(errno, since)| (errno, since.elapsed()))
+        let idle =
+            || monotonic_now().saturating_sub(Duration::from_nanos(LAST_PASSED.load(Relaxed)));
+        failure.map(|(errno, since)| (errno, since.elapsed().min(idle())))
     }
 }
 

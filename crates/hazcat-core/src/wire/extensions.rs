@@ -6,7 +6,7 @@
 
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
-use crate::wire;
+use crate::{attributes::Attributes, wire};
 
 /// Every extension. A number is never reused.
 #[derive(Clone, Copy)]
@@ -18,6 +18,9 @@ pub(super) enum Tag {
     Removals = 4,
     NeverWaits = 5,
     IsRecord = 6,
+    Attributes = 7,
+    RequiredAttributes = 8,
+    RefusedBy = 9,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -40,6 +43,14 @@ impl Extensions {
     pub(super) fn with(mut self, tag: Tag, value: Option<impl Serialize>) -> Self {
         self.0.extend(value.map(|value| (tag as u32, wire::encode(&value))));
         self
+    }
+
+    pub(super) fn with_attributes(self, attributes: &Attributes) -> Self {
+        self.with(Tag::Attributes, Some(attributes).filter(|it| !it.is_empty()))
+    }
+
+    pub(super) fn attributes(&self) -> Attributes {
+        self.get(Tag::Attributes).unwrap_or_default()
     }
 
     pub(super) fn get<T: DeserializeOwned>(&self, tag: Tag) -> Option<T> {

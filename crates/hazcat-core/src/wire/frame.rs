@@ -8,6 +8,7 @@ use super::{
 };
 use crate::{
     MessageType, Result,
+    attributes::Attributes,
     domain::{Access, DomainId, PoolSpec},
     limits,
     pool::Extent,
@@ -42,8 +43,13 @@ pub(crate) enum Frame {
     WakeEvent(LinkId),
     /// To a sender: the receiver has left, and its last loan is dropped.
     Released(LinkId),
-    /// To any endpoint: another gave up joining its topic, for this reason.
-    Refused { endpoint: u64, reason: String },
+    /// To any endpoint: another will not be linked to it, for this reason.
+    Refused {
+        endpoint: u64,
+        reason: String,
+        #[serde(skip)]
+        by: Option<RefusedBy>,
+    },
     /// Asks for an `Endpoint` for each endpoint, and then `Surveyed`.
     Survey,
     /// One endpoint's counters.
@@ -56,18 +62,30 @@ pub(crate) enum Frame {
     SegmentRemoved { link: LinkId, offset: u64 },
     /// To a client's publisher of requests: the request with this number will get no response.
     Unanswered { link: LinkId, sequence: u64 },
-    /// To a sender that never waits for room, and so sent no event: the receiver takes no more.
+    /// To a sender that would not notice it otherwise: the receiver takes no more.
     Left(LinkId),
+    /// Before `Surveyed`: the node's attributes.
+    Attributes(Attributes),
+}
+
+/// What a [`Frame::Refused`] is about.
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct RefusedBy {
+    pub(crate) peer: u64,
+    /// The key of the attribute that does not suit, or `None` if it is the type.
+    pub(crate) attribute: Option<String>,
 }
 
 impl Frame {
     /// The number of variants. A packet starts with its variant's index.
-    const KNOWN: u8 = 17;
+    const KNOWN: u8 = 18;
 
     pub(crate) fn encode(&self) -> Vec<u8> {
         let extensions = match self {
             Self::Subscribe { receiver, .. } => receiver.extensions.write(),
             Self::Link(offer) => offer.extensions.write(),
+            Self::Refused { by, .. } => Extensions::default().with(Tag::RefusedBy, by.as_ref()),
+            Self::Endpoint(status) => Extensions::default().with_attributes(&status.attributes),
             _ => Extensions::default(),
         };
         extensions.append_to(wire::encode(self))
@@ -85,6 +103,8 @@ impl Frame {
                 receiver.extensions = RegistrationExtensions::read(&list);
             }
             Self::Link(offer) => offer.extensions = OfferExtensions::read(&list),
+            Self::Refused { by, .. } => *by = list.get(Tag::RefusedBy),
+            Self::Endpoint(status) => status.attributes = list.attributes(),
             _ => {}
         }
         Ok(Some(frame))
@@ -127,6 +147,8 @@ pub(crate) struct OfferExtensions {
     pub(crate) removals: u64,
     /// The sender never sleeps until a lossless receiver makes room, so it sends no event for that.
     pub(crate) never_waits: bool,
+    /// The sender's.
+    pub(crate) attributes: Attributes,
 }
 
 impl OfferExtensions {
@@ -135,6 +157,7 @@ impl OfferExtensions {
             .with(Tag::SleepCount, self.sleep_count)
             .with(Tag::Removals, Some(self.removals).filter(|&count| count > 0))
             .with(Tag::NeverWaits, self.never_waits.then_some(()))
+            .with_attributes(&self.attributes)
     }
 
     fn read(list: &Extensions) -> Self {
@@ -142,6 +165,7 @@ impl OfferExtensions {
             sleep_count: list.get(Tag::SleepCount),
             removals: list.get(Tag::Removals).unwrap_or(0),
             never_waits: list.get::<()>(Tag::NeverWaits).is_some(),
+            attributes: list.attributes(),
         }
     }
 }

@@ -21,7 +21,7 @@ pub(crate) use self::{
     arrivals::{Arrivals, Lookup, Unmapped},
     connection::Connection,
     extensions::Features,
-    frame::{Frame, LinkId, LinkOffer, OfferExtensions, PoolKind},
+    frame::{Frame, LinkId, LinkOffer, OfferExtensions, PoolKind, RefusedBy},
     inbound::{Incoming, Peer, Progress},
     registration::{Registration, RegistrationExtensions},
     status::{WireRefusal, WireStatus},
@@ -94,7 +94,7 @@ pub(crate) fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
 }
 
 /// The value at the start of `bytes`, and what follows it.
-fn decode_start<'a, T: Deserialize<'a>>(bytes: &'a [u8]) -> Result<(T, &'a [u8])> {
+pub(crate) fn decode_start<'a, T: Deserialize<'a>>(bytes: &'a [u8]) -> Result<(T, &'a [u8])> {
     postcard::take_from_bytes(bytes)
         .map_err(|error| Error::invalid(format!("damaged bytes: {error}")))
 }

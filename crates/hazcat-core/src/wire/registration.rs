@@ -6,7 +6,8 @@ use serde::{Deserialize, Serialize};
 
 use super::extensions::{Extensions, Features, Tag};
 use crate::{
-    EndpointStatus, Error, MessageType, Result, Role, Tags,
+    EndpointStatus, Error, MessageType, RefusalCause, Result, Role, Tags,
+    attributes::{self, Attributes, Requirement},
     counters::Counters,
     domain::{Access, DomainId},
     limits, monotonic_now,
@@ -47,6 +48,8 @@ pub(crate) struct RegistrationExtensions {
     pub(crate) required_tag: Option<String>,
     /// Whether it refuses another definition of its type's name.
     pub(crate) is_record: bool,
+    pub(crate) attributes: Attributes,
+    pub(crate) requirements: Vec<Requirement>,
 }
 
 impl RegistrationExtensions {
@@ -56,6 +59,8 @@ impl RegistrationExtensions {
             .with(Tag::RosDomain, self.ros_domain)
             .with(Tag::Requirement, self.required_tag.as_ref())
             .with(Tag::IsRecord, self.is_record.then_some(()))
+            .with_attributes(&self.attributes)
+            .with(Tag::RequiredAttributes, Some(&self.requirements).filter(|it| !it.is_empty()))
     }
 
     pub(super) fn read(list: &Extensions) -> Self {
@@ -64,6 +69,8 @@ impl RegistrationExtensions {
             ros_domain: list.get(Tag::RosDomain),
             required_tag: list.get(Tag::Requirement),
             is_record: list.get::<()>(Tag::IsRecord).is_some(),
+            attributes: list.attributes(),
+            requirements: list.get(Tag::RequiredAttributes).unwrap_or_default(),
         }
     }
 }
@@ -94,6 +101,7 @@ impl Registration {
         check_name(&self.node_name)?;
         check_name(&self.topic)?;
         self.tags.validate()?;
+        attributes::check_endpoint(&self.extensions.attributes, &self.extensions.requirements)?;
         limits::check("the domains that a domain reaches", self.reach.len(), 0, limits::DOMAINS)?;
         // In any role, since a sender sizes a page by this for whoever asks for a link.
         limits::check("a subscriber's holds", self.holds, 1, limits::HOLDS)?;
@@ -142,6 +150,31 @@ impl Registration {
     pub(crate) fn check_type(&self, peer: &Self) -> Result<()> {
         let is_record = self.extensions.is_record || peer.extensions.is_record;
         self.compare(peer.message_type.as_ref(), &peer.node_name, is_record)
+    }
+
+    /// Why it cannot be linked to `peer`, with the reason in this endpoint's words.
+    pub(crate) fn mismatch(&self, peer: &Self, by_type: bool) -> Option<(RefusalCause, String)> {
+        if by_type && let Err(error) = self.check_type(peer) {
+            return Some((RefusalCause::Type, error.to_string()));
+        }
+        // Subscribers share copies whatever their attributes.
+        let mut pairs = [(self, peer), (peer, self)].into_iter().filter(|_| self.role != peer.role);
+        pairs.find_map(|(asking, asked)| {
+            asking.extensions.requirements.iter().find_map(|requirement| {
+                let value = requirement.offender(&asked.extensions.attributes)?;
+                let Requirement { key, range } = requirement;
+                let reason = format!(
+                    "on {}, node {:?} requires the attribute {key:?} to be from {} to {}, and node \
+                     {:?} has {value:?}; change one of them",
+                    self.topic,
+                    asking.node_name,
+                    range.start(),
+                    range.end(),
+                    asked.node_name
+                );
+                Some((RefusalCause::Attribute(key.clone()), reason))
+            })
+        })
     }
 
     /// Like `check_type`, for a peer of which only the type and its node's name are known.
@@ -196,6 +229,7 @@ impl Registration {
             pool_size: counters.pool_size.get(),
             pool_used: counters.pool_used.get(),
             refused: counters.refused.list(),
+            attributes: self.extensions.attributes.clone(),
         }
     }
 }

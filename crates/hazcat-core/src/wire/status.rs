@@ -4,14 +4,17 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Copies, DomainId, EndpointStatus, MessageType, Missed, Refusal, Role, Tags};
+use crate::{
+    Copies, DomainId, EndpointStatus, MessageType, Missed, Refusal, Role, Tags,
+    attributes::Attributes,
+};
 
 /// Declares the wire's form of a public struct, and converts both ways, field by field. A field
 /// that is added to the public one stops this from compiling, until it has an extension.
 macro_rules! frozen {
-    ($wire:ident for $public:ident { $($field:ident: $type:ty $(=> $convert:ident)?),* $(,)? }) => {
+    ($wire:ident for $public:ident { $($(#[$meta:meta])? $field:ident: $type:ty $(=> $convert:ident)?),* $(,)? }) => {
         #[derive(Debug, Serialize, Deserialize)]
-        pub(crate) struct $wire { $($field: $type),* }
+        pub(crate) struct $wire { $($(#[$meta])? pub(super) $field: $type),* }
 
         impl From<$public> for $wire {
             fn from($public { $($field),* }: $public) -> Self {
@@ -56,6 +59,8 @@ frozen!(WireStatus for EndpointStatus {
     pool_size: u64,
     pool_used: u64,
     refused: Vec<WireRefusal> => each,
+    #[serde(skip)]
+    attributes: Attributes,
 });
 
 frozen!(WireMissed for Missed { overtaken: u64, withdrawn: u64, unreadable: u64 });

@@ -2,7 +2,7 @@
 
 use std::{collections::HashMap, fs, iter, ops::Range};
 
-use hazcat::{Error, Host, Node, Subscriber, conformance::Subject, limits, sim::Sim};
+use hazcat::{Error, Host, Node, Subscriber, conformance::Subject, sim::Sim};
 
 use crate::{
     harness::{Child, Line, Role, TIMEOUT, World, eventually, next, pattern, send, send_number},
@@ -138,7 +138,7 @@ fn mappings(name: &str) -> HashMap<String, usize> {
 
 #[test]
 fn a_process_maps_a_ring_or_segment_once_for_all_its_subscribers() {
-    const PAIRS: usize = limits::ENDPOINTS / 2;
+    const PAIRS: usize = 128;
     let world = World::new();
     let crowd = world.role(|_| {
         let node = world.node("crowd");

@@ -6,6 +6,7 @@ use hazcat::{
     DataType, Encoding, Error, Host, Image, ImageInfo, Info, Kind, Message, MessageType, Node,
     Plane, Result, TensorInfo, Untyped, limits, sim::Sim,
 };
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use crate::harness::{World, eventually, next, pattern, send, send_number};
 
@@ -27,7 +28,7 @@ fn assert_limit<T: Debug>(name: &str, limit: usize, mut ask: impl FnMut(usize) -
 #[test]
 fn the_limits_are_those_that_are_promised() {
     use limits::{DEPTH, DOMAINS, ENDPOINTS, INFO, NAME};
-    assert_eq!([DOMAINS, ENDPOINTS, DEPTH, NAME, INFO], [32, 256, 4096, 255, 64 << 10]);
+    assert_eq!([DOMAINS, ENDPOINTS, DEPTH, NAME, INFO], [32, 4096, 4096, 255, 64 << 10]);
 }
 
 #[test]
@@ -263,9 +264,11 @@ fn a_tensors_dimensions_and_an_images_planes() {
 }
 
 #[test]
-fn a_topic_has_256_endpoints_of_which_the_stopped_count_and_the_dead_do_not() {
+fn a_topic_has_4096_endpoints_of_which_the_stopped_count_and_the_dead_do_not() {
     let world = World::new();
     let crowd = world.role(|parent| {
+        let files = getrlimit(Resource::Nofile);
+        setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files }).unwrap();
         let node = world.node("crowd");
         let subscribe = |_| node.subscriber::<u64>("/topic").build().unwrap();
         let mut crowd: Vec<_> = (1..limits::ENDPOINTS).map(subscribe).collect();
@@ -325,4 +328,57 @@ fn a_topic_has_32_domains_of_which_the_dead_do_not_count() {
     crowd.line.expect("received");
     crowd.kill();
     subscribe(&node, limits::DOMAINS).unwrap();
+}
+
+#[test]
+fn attributes_of_endpoints_and_nodes() {
+    let world = World::new();
+    let node = world.node("node");
+    let publisher = || node.publisher::<u64>("/t");
+    assert_limit("an endpoint's attributes", limits::ATTRIBUTES, |bytes| {
+        publisher().attribute("k", "v".repeat(bytes - 1)).build()
+    });
+    assert_limit("an endpoint's attributes", limits::ATTRIBUTES, |bytes| {
+        publisher().attribute("k", "v".repeat(bytes - 18)).require_attribute("r", 0..=1).build()
+    });
+    assert_limit("key", limits::NAME, |bytes| publisher().attribute("k".repeat(bytes), 1).build());
+    assert_limit("a node's attributes", limits::NODE_ATTRIBUTES, |bytes| {
+        node.set_attribute("k", &*"v".repeat(bytes - 1))
+    });
+    assert_eq!(node.survey().unwrap().nodes[0].attributes["k"].len(), limits::NODE_ATTRIBUTES - 1);
+}
+
+#[test]
+fn the_queues_of_services_and_the_subscribers_of_a_synchronizer() {
+    let world = World::new();
+    let node = world.node("node");
+    assert_limit("a server's depth", limits::DEPTH, |depth| {
+        node.server::<u8, u8>("/s").depth(depth).build()
+    });
+    assert_limit("calls in flight", limits::MOST_CALLS, |calls| {
+        node.client::<u8, u8>("/s").calls(calls).build()
+    });
+    assert_limit("a synchronizer", limits::SYNCHRONIZED, |count| {
+        let subscribers = (0..count).map(|_| node.subscriber::<u8>("/t").build().unwrap());
+        hazcat::Synchronizer::exact(Vec::from_iter(subscribers))
+    });
+}
+
+#[test]
+fn the_subscribers_of_a_topic_on_one_device() {
+    let world = World::new();
+    let (node, [one, other]) = (world.node("node"), [0, 1].map(|it| Sim::new(it).unwrap()));
+    let subscribe = |device| node.subscriber::<u64>("/t").domain(device).build();
+    let first = subscribe(&one).unwrap();
+    // Only their files, since so many real ones would share copies over 65,536 links.
+    let topic = world.directory().join("@t");
+    let name = topic.read_dir().unwrap().next().unwrap().unwrap().file_name();
+    for id in 2..limits::DEVICE_SUBSCRIBERS {
+        let name =
+            name.to_str().unwrap().replace(&format!("{:016x}", first.id()), &format!("{id:016x}"));
+        std::fs::write(topic.join(name), b"").unwrap();
+    }
+    let _last = subscribe(&one).unwrap();
+    assert_past(subscribe(&one), "on one device", limits::DEVICE_SUBSCRIBERS);
+    subscribe(&other).unwrap();
 }

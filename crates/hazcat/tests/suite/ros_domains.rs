@@ -140,10 +140,10 @@ fn each_domain_has_its_own_server_of_a_name() {
 }
 
 #[test]
-fn a_topic_that_is_full_in_one_domain_has_room_in_another() {
+fn a_service_that_is_full_in_one_domain_has_room_in_another() {
     with_three_nodes(|[one, two, all]| {
-        let join = |node: &Node| node.subscriber::<u64>("/t").build();
-        let _crowd = [(); limits::ENDPOINTS].map(|()| join(&one).unwrap());
+        let join = |node: &Node| node.client::<u64, u64>("/s").build();
+        let _crowd = [(); limits::CLIENTS].map(|()| join(&one).unwrap());
         let _elsewhere = join(&two).unwrap();
         assert!([one, all].iter().all(|node| matches!(join(node), Err(Error::Limit { .. }))));
     });

@@ -2,16 +2,17 @@
 
 use std::{fs, time::Duration};
 
-use hazcat::{LoanMut, Node, Publisher, Subscriber, limits};
+use hazcat::{LoanMut, Node, Publisher, Subscriber};
 use rustix::process::{Resource, Signal, getrlimit};
 
 use crate::{
     harness::{Child, Line, World, eventually, next, send_number},
+    ros_shaped::{self, Cost, Shape},
     user::{ORDINARY, User, number},
 };
 
-/// With one publisher, they fill a topic.
-const SUBSCRIBERS: usize = limits::ENDPOINTS - 1;
+/// With one publisher, they fill a topic as far as the first release can join it.
+const SUBSCRIBERS: usize = 255;
 
 /// Waits until every child has said "ready", and lets them all go on.
 fn release<'a>(children: impl IntoIterator<Item = &'a mut Child>) {
@@ -79,7 +80,7 @@ fn a_hundred_processes_share_a_thousand_topics() {
     assert_eq!(fs::read_dir(world.directory()).unwrap().count(), 0);
 }
 
-/// One publisher and a full topic of subscribers, in both orders of arrival.
+/// One publisher and its subscribers, in both orders of arrival.
 fn fill_a_topic(processes: usize) {
     let world = World::new();
     let publisher = world.role(|line| {
@@ -240,4 +241,54 @@ fn a_node_makes_room_for_1024_descriptors_before_it_needs_them() {
     });
     let user = User::claim();
     user.start(&world, &role, ORDINARY, 0).finish();
+}
+
+/// Returns the descriptors that the busiest process has.
+fn start_like_ros(processes: usize, each: usize) -> usize {
+    let world = World::new();
+    let role = world.role(|line| ros_shaped::play(&world, line));
+    let Cost { time, memory, descriptors } =
+        ros_shaped::run(&world, &role, Shape { processes, each, watches: true });
+    println!("it took {time:?} and {memory:.0} MiB");
+    assert_eq!(fs::read_dir(world.directory()).unwrap().count(), 0);
+    descriptors
+}
+
+#[test]
+fn a_hundred_processes_like_ros_nodes_hear_and_watch_each_other() {
+    // Two nodes that meet at the same moment may have two connections, but a watcher has none.
+    assert!(start_like_ros(100, 1) < 300);
+}
+
+#[test]
+fn three_hundred_ros_nodes_run_in_twenty_processes() {
+    assert!(start_like_ros(20, 15) < 700);
+}
+
+#[test]
+fn links_to_a_stopped_crowd_wait_their_turn_rather_than_use_up_the_descriptors() {
+    const CROWD: usize = 800;
+    let world = World::new();
+    let crowd = world.role(|line| {
+        let node = world.node("crowd");
+        let mut all = Vec::from_iter((0..CROWD).map(|_| subscribe(&node, "/t")));
+        await_all(line);
+        all.iter_mut().for_each(|subscriber| expect(subscriber, 7));
+    });
+    let publisher = world.role(|line| {
+        let mut publisher = world.node("publisher").publisher("/t").history(1).build().unwrap();
+        send_number(&mut publisher, 7);
+        assert!(publisher.subscriber_count() < CROWD);
+        await_all(line);
+    });
+    let user = User::claim();
+    let mut crowd = user.start(&world, &crowd, ORDINARY, 0);
+    release([&mut crowd]);
+    crowd.stop();
+    let mut publisher = user.start(&world, &publisher, [256, 1024], 0);
+    publisher.line.expect("ready");
+    crowd.signal(Signal::CONT);
+    crowd.finish();
+    publisher.line.say("go");
+    publisher.finish();
 }

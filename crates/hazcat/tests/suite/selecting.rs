@@ -22,9 +22,14 @@ fn ready<K: Copy + PartialEq>(selector: &mut Selector<K>) -> Vec<K> {
 fn it_reports_all_that_are_ready_until_they_are_taken_and_takes_nothing_itself() {
     let world = World::new();
     let node = world.node("both");
-    let mut outs = ["/a", "/b", "/c"].map(|it| node.publisher::<u64>(it).build().unwrap());
+    let mut outs = ["/a", "/b", "/c"].map(|it| {
+        // A segment that came later would make its subscriber ready once more.
+        node.publisher::<u64>(it).reserve(1 << 16).build().unwrap()
+    });
     let mut inputs =
         ["/a", "/b", "/c"].map(|it| node.subscriber::<u64>(it).depth(2).build().unwrap());
+    // By the end of this, the node's thread has handled those segments.
+    node.survey().unwrap();
     let mut selector = Selector::new().unwrap();
     for (key, input) in inputs.iter_mut().enumerate() {
         selector.add(key, &mut *input).unwrap();

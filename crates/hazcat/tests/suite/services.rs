@@ -380,7 +380,7 @@ fn wrong_types_a_second_server_and_bad_names_are_refused() {
     let named = |len: usize| format!("/{}", "a".repeat(len - 1));
     assert!(node.client::<u64, u64>("/not valid").build().is_err());
     let long = node.server::<u64, u64>(&named(limits::SERVICE_NAME + 1)).build().unwrap_err();
-    assert!(long.to_string().contains("224"), "{long}");
+    assert!(long.to_string().contains("255"), "{long}");
     let mut server = node.server(&named(limits::SERVICE_NAME)).build().unwrap();
     let client = node.client(server.service()).build().unwrap();
     let mut call = ask(&client, 2);

@@ -9,6 +9,7 @@ use std::{
     time::Duration,
 };
 
+use arrayvec::ArrayVec;
 use rustix::event::epoll;
 
 use self::input::{AnyInput, Input};
@@ -66,9 +67,10 @@ pub struct Synchronizer<S: Subscribers> {
     selectors: Membership,
 }
 
-/// What a [`Synchronizer`] takes: a tuple of two to eight [`Subscriber`]s, of any kinds and domains.
+/// What a [`Synchronizer`] takes: a tuple of two to eight [`Subscriber`]s, of any kinds and domains,
+/// or a `Vec` of up to [`limits::SYNCHRONIZED`] that are of one type.
 pub trait Subscribers: tuple::Inputs<Parts = <Self as Subscribers>::Loans> {
-    /// A tuple with a [`Loan`] from each.
+    /// A tuple or a `Vec` with a [`Loan`] from each.
     type Loans;
 }
 
@@ -126,12 +128,38 @@ macro_rules! tuples {
 
 tuples!([0 T0 D0] 1 T1 D1 2 T2 D2 3 T3 D3 4 T4 D4 5 T5 D5 6 T6 D6 7 T7 D7);
 
+impl<T: Kind + ?Sized, D: 'static> Subscribers for Vec<Subscriber<T, D>> {
+    type Loans = Vec<Loan<T, D>>;
+}
+
+impl<T: Kind + ?Sized, D: 'static> tuple::Inputs for Vec<Subscriber<T, D>> {
+    type Parts = Vec<Loan<T, D>>;
+    type Lanes = Vec<Input<T, D>>;
+
+    fn into_inputs(self) -> Self::Lanes {
+        self.into_iter().map(Input::new).collect()
+    }
+
+    fn each(inputs: &Self::Lanes) -> impl Iterator<Item = &dyn AnyInput> {
+        inputs.iter().map(|input| input as _)
+    }
+
+    fn with<R>(inputs: &mut Self::Lanes, work: impl FnOnce(&mut [&mut dyn AnyInput]) -> R) -> R {
+        let inputs = inputs.iter_mut().map(|input| input as _);
+        work(&mut ArrayVec::<_, { limits::SYNCHRONIZED }>::from_iter(inputs))
+    }
+
+    fn take_parts(inputs: &mut Self::Lanes) -> Option<Self::Parts> {
+        inputs.iter_mut().map(Input::take_part).collect()
+    }
+}
+
 impl<S: Subscribers> Synchronizer<S> {
     /// Makes sets whose stamps are equal.
     ///
     /// # Errors
     ///
-    /// If the process is out of descriptors.
+    /// If there are no subscribers or too many, or the process is out of descriptors.
     pub fn exact(subscribers: S) -> Result<Self> {
         Self::approximate(subscribers, Duration::ZERO)
     }
@@ -143,9 +171,11 @@ impl<S: Subscribers> Synchronizer<S> {
     ///
     /// # Errors
     ///
-    /// If the process is out of descriptors.
+    /// If there are no subscribers or too many, or the process is out of descriptors.
     pub fn approximate(subscribers: S, tolerance: Duration) -> Result<Self> {
         let inputs = subscribers.into_inputs();
+        let count = S::each(&inputs).count();
+        limits::check("the subscribers of a synchronizer", count, 1, limits::SYNCHRONIZED)?;
         let events = epoll::create(epoll::CreateFlags::CLOEXEC).during("create an epoll")?;
         for input in S::each(&inputs) {
             input.check()?;

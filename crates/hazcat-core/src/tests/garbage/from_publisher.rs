@@ -112,7 +112,7 @@ impl MockPublisher {
     /// Links as a real publisher does.
     fn link(node: &Node, receiver: u64, access: Access) -> Self {
         let link = LinkId { sender: ORIGIN, receiver };
-        let board = ClaimBoard::words(limits::ENDPOINTS, Ring::MAX_SLOTS);
+        let board = ClaimBoard::words(limits::DEVICE_SUBSCRIBERS, Ring::MAX_SLOTS);
         let ring = memory(Ring::words(Ring::MAX_SLOTS), Ring::words(64), Peers::Read);
         let page = memory(Page::words(HOLDS), 0, Peers::Write);
         let mut writer = Writer::new(Ring::new(ring.0.clone()), 64, 0);
@@ -189,7 +189,8 @@ impl MockPublisher {
             Step::ClaimBoard(scribbles) => {
                 scribble(&self.board.0, ClaimBoard::words(2, 0), scribbles);
                 // Claims in the first lap, whose other bits are garbage.
-                let claims = &self.board.0[ClaimBoard::words(limits::ENDPOINTS, 0)..][..32];
+                let claims =
+                    &self.board.0[ClaimBoard::words(limits::DEVICE_SUBSCRIBERS, 0)..][..32];
                 for (claim, garbage) in claims.iter().zip(self.board.0[..7].iter().cycle()) {
                     use std::sync::atomic::Ordering::Relaxed;
                     claim.store(1 << 40 | garbage.load(Relaxed) >> 24, Relaxed);

@@ -19,6 +19,7 @@ use proptest::{prelude::*, sample::Index, test_runner::RngSeed};
 
 use crate::{
     DomainId, Image, Kind, MessageType, Role,
+    attributes::{Attributes, Requirement},
     counters::Counters,
     domain::Access,
     pool::Extent,
@@ -109,6 +110,10 @@ fn message_type() -> BoxedStrategy<Option<MessageType>> {
     mostly(Some(Image::message_type()), prop::option::of(forged))
 }
 
+fn attributes() -> BoxedStrategy<Attributes> {
+    mostly(Attributes::new(), prop::collection::btree_map(text(), text(), 0..3))
+}
+
 prop_compose! {
     pub(crate) fn registration()(
         (id, node) in (word(), word()),
@@ -121,13 +126,18 @@ prop_compose! {
         [lossless, wants_history, wants_bodies] in any::<[bool; 3]>(),
         (tag, required_tag) in (prop::option::weighted(0.1, text()), prop::option::weighted(0.1, text())),
         (features, ros_domain) in (features(), any::<Option<u32>>()),
+        (attributes, required) in (attributes(), prop::option::weighted(0.1, (text(), word(), word()))),
     ) -> Registration {
+        let requirements = Vec::from_iter(required.map(|(key, from, to)| Requirement { key, range: from..=to }));
         let tags = tag.into_iter().fold(crate::Tags::new(), crate::Tags::ignore);
         let (depth, holds) = (depth as usize, holds as usize);
         Registration {
             id, node, node_name, topic, role, message_type, domain, reach, depth, lossless, holds,
             wants_history, wants_bodies, tags,
-            extensions: RegistrationExtensions { is_record: required_tag.is_none(), features, ros_domain, required_tag },
+            extensions: RegistrationExtensions {
+                is_record: required_tag.is_none(), features, ros_domain, required_tag, attributes,
+                requirements,
+            },
         }
     }
 }
@@ -142,9 +152,10 @@ prop_compose! {
         row in any::<u8>(),
         rowed_wrongly in mostly(false, Just(true)),
         (sleep_count, removals, never_waits) in (any::<Option<u8>>(), mostly(0, word()), any::<bool>()),
+        attributes in attributes(),
     ) -> LinkOffer {
         let row = ((access == Access::Copy) != rowed_wrongly).then_some(row);
-        let extensions = OfferExtensions { sleep_count, removals, never_waits };
+        let extensions = OfferExtensions { sleep_count, removals, never_waits, attributes };
         LinkOffer { link, message_type, memory, access, span, lossless, row, extensions }
     }
 }
@@ -176,7 +187,11 @@ fn frame(link: LinkId) -> BoxedStrategy<Vec<u8>> {
             extent
         }),
         (0..bare.len()).prop_map(move |index| bare[index](link)),
-        text().prop_map(move |reason| Frame::Refused { endpoint: receiver, reason }),
+        (text(), any::<Option<(u64, Option<String>)>>()).prop_map(move |(reason, by)| {
+            let by = by.map(|(peer, attribute)| wire::RefusedBy { peer, attribute });
+            Frame::Refused { endpoint: receiver, reason, by }
+        }),
+        attributes().prop_map(Frame::Attributes),
         registration().prop_map(move |endpoint| Frame::Endpoint(status(endpoint))),
         prop::collection::vec(refusal, 0..3).prop_map(Frame::Surveyed),
         (features(), any::<Option<u32>>())

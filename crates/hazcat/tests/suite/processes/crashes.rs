@@ -159,7 +159,7 @@ fn eight_processes_meet_while_a_dead_ones_leftovers_are_removed() {
         dead.line.say(["same type", "another type"][round % 2]);
         dead.line.expect("ready");
         dead.kill();
-        assert_eq!(listing(world.directory()).len(), 22);
+        assert_eq!(listing(world.directory()).len(), 23);
         openers.iter_mut().enumerate().for_each(|(index, opener)| opener.line.say(index));
         openers.iter_mut().for_each(|opener| opener.line.expect("met"));
         assert_eq!(listing(world.directory()), [""; 0]);

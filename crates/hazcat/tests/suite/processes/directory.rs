@@ -13,13 +13,14 @@ use super::{Caller, Echo, listing, sandbox};
 use crate::harness::{Child, Role, World, eventually};
 
 /// Ways to lose files. A node may be putting them back meanwhile, so any step may fail.
-const LOSSES: [fn(&Path); 5] = [
+const LOSSES: [fn(&Path); 6] = [
     |directory| _ = fs::remove_dir_all(directory),
     |directory| {
         let aside = directory.with_extension("old");
         fs::rename(directory, &aside).unwrap();
     },
-    // A cleaner of old files may take the sockets, the registrations, or both.
+    // A cleaner of old files may take the journals, the sockets, the registrations, or all.
+    |directory| age_out(directory, |name| name.ends_with(".log")),
     |directory| age_out(directory, |name| name.ends_with(".sock")),
     |directory| age_out(directory, |name| name.starts_with('@')),
     |directory| age_out(directory, |_| true),
@@ -58,7 +59,7 @@ fn survives_every_loss(directory: &Path, mut echo: Child) {
         drop(newcomer);
         eventually("all files are back", || {
             let files = |topic| fs::read_dir(directory.join(topic)).map_or(0, Iterator::count);
-            [files(""), files("@ping"), files("@pong")] == [4, 2, 2]
+            [files(""), files("@ping"), files("@pong")] == [6, 2, 2]
         });
         assert_eq!((old.0.publisher_count(), old.1.subscriber_count()), (1, 1));
     }

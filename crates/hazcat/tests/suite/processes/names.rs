@@ -63,6 +63,6 @@ fn bad_names_are_refused_with_their_rule_and_touch_no_file() {
             assert!(text.contains(&format!("{name:?}")), "{text}");
         }
     }
-    assert_eq!(listing(world.directory()).len(), 1);
+    assert_eq!(listing(world.directory()).len(), 2);
     assert_eq!(listing(world.directory().parent().unwrap()).len(), 1);
 }

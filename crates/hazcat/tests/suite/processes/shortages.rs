@@ -288,7 +288,11 @@ fn a_full_file_system_is_an_error_that_names_the_directory() {
         let filler = above.join("filler");
         fs::write(&filler, vec![1; 1 << 20]).unwrap_err();
         assert_names(node.publisher::<u64>("/topic").build(), world.directory().to_str().unwrap());
-        assert_eq!(listing(world.directory()).len(), 1, "only the socket is there");
+        assert_eq!(
+            listing(world.directory()).len(),
+            2,
+            "only the socket and the journal are there"
+        );
         fs::remove_file(filler).unwrap();
         node.publisher::<u64>("/topic").build().unwrap();
     });

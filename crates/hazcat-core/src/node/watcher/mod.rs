@@ -1,0 +1,260 @@
+//! Tells a program when nodes and endpoints come and go, without polling.
+
+mod changes;
+mod first_release;
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt, io, mem,
+    os::fd::{AsFd, BorrowedFd, OwnedFd},
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use rustix::{
+    event::epoll::{self, EventFlags},
+    io::Errno,
+    time::{
+        Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, timerfd_create,
+        timerfd_settime,
+    },
+};
+
+pub use self::changes::Change;
+use self::{
+    changes::{Graph, Update},
+    first_release::Lister,
+};
+use super::{
+    Node,
+    file_events::Inbox,
+    journal::{self, Cursor, Found, Record},
+};
+use crate::{
+    Result, Survey,
+    error::During,
+    os::fork::Local,
+    wire::{self, Registration},
+};
+
+/// How often to look at everything while some of it cannot be watched.
+const POLL: Duration = Duration::from_secs(1);
+/// The kernel tells that a journal is closed just before it drops the lock, and the dying process
+/// may be preempted in between. So a closed journal that is still locked is looked at for so long.
+const DOUBT: Duration = Duration::from_secs(10);
+
+/// Follows the nodes and endpoints in a node's directory, from [`Node::watch`]. It sees those that
+/// share a ROS domain with that node, which is among them.
+///
+/// Its [descriptor](Self::as_fd) becomes readable within 25 ms when they may have changed, by a
+/// death too, and stays so until the next [`changes`](Self::changes) or [`survey`](Self::survey).
+/// Meanwhile it uses no CPU. It asks no node, so a stopped one does not delay it. A node of the
+/// first release is seen only while it has endpoints.
+///
+/// ```
+/// use hazcat::Change;
+/// # let directory = tempfile::tempdir()?;
+/// # let node = hazcat::Node::builder("doc").directory(&directory).build()?;
+/// let mut watcher = node.watch()?;
+/// let speed = node.publisher::<f32>("/speed").build()?;
+/// assert_eq!(watcher.survey()?.topics(), ["/speed"]);
+///
+/// drop(speed);
+/// assert!(matches!(watcher.changes()?[..], [Change::EndpointRemoved { .. }]));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+pub struct Watcher {
+    node: Node,
+    /// Over the inbox, the timer and the lister.
+    epoll: OwnedFd,
+    inbox: Local<Arc<Inbox>>,
+    /// Set while there is something to look at again that gives no event.
+    timer: OwnedFd,
+    /// Whether the next look must be at every node.
+    must_scan: bool,
+    /// How far each living node's journal has been read.
+    cursors: BTreeMap<u64, Cursor>,
+    /// The nodes that may be dying, and since when.
+    doubted: BTreeMap<u64, Instant>,
+    /// The nodes that have a socket and no journal, and what follows them while there are any.
+    unjournaled: BTreeSet<u64>,
+    lister: Option<Lister>,
+    told: Graph,
+    /// Found, but not yet returned because of an error.
+    changes: Vec<Change>,
+}
+
+impl Watcher {
+    pub(crate) fn new(node: Node) -> Result<Self> {
+        let flags = TimerfdFlags::CLOEXEC | TimerfdFlags::NONBLOCK;
+        let epoll = epoll::create(epoll::CreateFlags::CLOEXEC).during("create an epoll set")?;
+        let timer = timerfd_create(TimerfdClockId::Monotonic, flags).during("create a timer")?;
+        let inbox = Local::new(node.router().files.add_inbox()?);
+        wake_on(&epoll, &timer)?;
+        wake_on(&epoll, &inbox.event)?;
+        let (cursors, doubted, unjournaled, lister, told, changes) = <_>::default();
+        Ok(Self {
+            node,
+            epoll,
+            inbox,
+            timer,
+            must_scan: true,
+            cursors,
+            doubted,
+            unjournaled,
+            lister,
+            told,
+            changes,
+        })
+    }
+
+    /// What has changed since the last call of this or of [`survey`](Self::survey). The first call
+    /// adds all that is there. What has come and gone in between is left out.
+    ///
+    /// Its work grows with the changes, and not with what stays the same.
+    ///
+    /// # Errors
+    ///
+    /// If the process is short of descriptors or memory. No change is lost by that.
+    pub fn changes(&mut self) -> Result<Vec<Change>> {
+        self.node.0.origin.check()?;
+        let outcome = self.look();
+        let files = &self.node.router().files;
+        self.must_scan = outcome.is_err() || !files.is_directory_watched();
+        let must_poll = self.must_scan || self.lister.as_ref().is_some_and(|it| !it.is_complete());
+        // Each look at a doubted node comes after twice the time.
+        let doubts =
+            self.doubted.values().map(|since| since.elapsed().max(Duration::from_millis(1)));
+        let delay = doubts.chain(must_poll.then_some(POLL)).min().unwrap_or_default();
+        // A delay of zero only clears the timer.
+        let once = Itimerspec {
+            it_value: delay.try_into().unwrap_or_default(),
+            it_interval: <_>::default(),
+        };
+        timerfd_settime(&self.timer, TimerfdTimerFlags::empty(), &once).during("set a timer")?;
+        outcome.map(|()| mem::take(&mut self.changes))
+    }
+
+    /// The living nodes that have endpoints, as they have registered. All counters are zero.
+    pub fn survey(&mut self) -> Result<Survey> {
+        (self.cursors, self.told, self.changes) = <_>::default();
+        self.must_scan = true;
+        let mut nodes = changes::nodes_of(self.changes()?);
+        nodes.retain(|node| !node.endpoints.is_empty());
+        Ok(Survey::sorted(nodes, wire::VERSION))
+    }
+
+    fn look(&mut self) -> Result<()> {
+        self.node.router().read_file_events();
+        let hints = self.inbox.take();
+        self.doubted.retain(|_, since| since.elapsed() < DOUBT);
+        let closed = hints.nodes.iter().filter(|(_, was_closed)| **was_closed);
+        self.doubted.extend(closed.map(|(&node, _)| (node, Instant::now())));
+        let mut nodes: BTreeSet<_> =
+            hints.nodes.keys().chain(self.doubted.keys()).copied().collect();
+        let must_scan = self.must_scan || hints.is_incomplete;
+        if must_scan {
+            nodes.extend(self.cursors.keys().chain(&self.unjournaled));
+            nodes.extend(self.node.router().directory.nodes()?);
+        }
+        let before = self.unjournaled.clone();
+        nodes.into_iter().try_for_each(|node| self.look_at(node))?;
+        if self.unjournaled.is_empty() {
+            if let Some(lister) = self.lister.take() {
+                // A child of `fork` may keep the descriptor open, and with it the watch.
+                let _ = epoll::delete(&self.epoll, &lister);
+            }
+            return Ok(());
+        }
+        let has_news = self.lister.as_ref().is_none_or(Lister::has_news);
+        if must_scan || has_news || before != self.unjournaled { self.list() } else { Ok(()) }
+    }
+
+    fn look_at(&mut self, node: u64) -> Result<()> {
+        let directory = &self.node.router().directory;
+        let found = journal::open(&directory.journal_path(node));
+        let file = match ignoring_damage(found)? {
+            Some(Found::Live(file)) => file,
+            found => {
+                self.cursors.remove(&node);
+                self.doubted.remove(&node);
+                if !matches!(found, Some(Found::Abandoned)) && directory.socket_path(node).exists()
+                {
+                    self.unjournaled.insert(node);
+                } else {
+                    self.unjournaled.remove(&node);
+                    self.told.remove(node, &mut self.changes);
+                }
+                return Ok(());
+            }
+        };
+        self.unjournaled.remove(&node);
+        let ours = self.node.ros_domain();
+        let (mut cursor, mut update) =
+            (self.cursors.get(&node).copied().unwrap_or_default(), Update::default());
+        let read = journal::read(file, &mut cursor, |record, rest| match record {
+            Record::Node { version, name, ros_domain } => {
+                let meets = ros_domain.zip(ours).is_none_or(|(theirs, ours)| theirs == ours);
+                update.whole = (version == wire::VERSION && meets).then_some((name, ros_domain));
+            }
+            Record::Attribute { key, value } => _ = update.attributes.insert(key, value),
+            Record::Added => Registration::decode(rest).iter().for_each(|it| update.add(it)),
+            Record::Removed(endpoint) => _ = update.endpoints.insert(endpoint, None),
+        });
+        ignoring_damage(read)?;
+        self.cursors.insert(node, cursor);
+        self.told.update(node, update, &mut self.changes);
+        Ok(())
+    }
+
+    /// Looks at the nodes that keep no journal.
+    fn list(&mut self) -> Result<()> {
+        let lister = match &mut self.lister {
+            Some(lister) => lister,
+            none => {
+                none.insert(Lister::new().and_then(|new| wake_on(&self.epoll, &new).map(|()| new))?)
+            }
+        };
+        let found = lister.list(&self.node.router().directory, &self.unjournaled)?;
+        for &node in &self.unjournaled {
+            let endpoints = found.get(&node).map_or(&[][..], |endpoints| endpoints);
+            let Some(first) = endpoints.first().filter(|it| it.meets(self.node.ros_domain()))
+            else {
+                self.told.remove(node, &mut self.changes);
+                continue;
+            };
+            let whole = Some((first.node_name.clone(), first.extensions.ros_domain));
+            let mut update = Update { whole, ..<_>::default() };
+            endpoints.iter().for_each(|endpoint| update.add(endpoint));
+            self.told.update(node, update, &mut self.changes);
+        }
+        Ok(())
+    }
+}
+
+/// Only a shortage is an error. What is wrong with one node's file must not hide the others.
+fn ignoring_damage<T>(outcome: io::Result<T>) -> Result<Option<T>> {
+    match outcome.as_ref().err().and_then(Errno::from_io_error) {
+        Some(Errno::MFILE | Errno::NFILE | Errno::NOMEM) => {
+            outcome.map(Some).during("read a node's journal")
+        }
+        _ => Ok(outcome.ok()),
+    }
+}
+
+fn wake_on(epoll: &OwnedFd, fd: impl AsFd) -> Result<()> {
+    epoll::add(epoll, fd, epoll::EventData::new_u64(0), EventFlags::IN).during("watch for changes")
+}
+
+impl AsFd for Watcher {
+    /// A descriptor for `poll`, `epoll` or any event loop. Do not read from it.
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.epoll.as_fd()
+    }
+}
+
+impl fmt::Debug for Watcher {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.debug_tuple("Watcher").field(&self.node.directory()).finish()
+    }
+}
