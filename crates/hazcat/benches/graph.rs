@@ -1,6 +1,7 @@
 //! How long many processes that are shaped like rclcpp nodes take to start, and their memory.
 //!
 //! Run it with `cargo bench -p hazcat --bench graph`. The cases take turns, and it prints medians.
+//! Numbers of nodes after `--` choose among the cases.
 
 #[allow(dead_code, reason = "the tests use the rest")]
 #[path = "../tests/suite/harness.rs"]
@@ -15,9 +16,15 @@ use ros_shaped::{Cost, Shape};
 const ROUNDS: usize = 5;
 
 fn main() {
-    let sizes = [(10, 1), (100, 1), (2, 15), (20, 15)];
-    let shapes = sizes
-        .map(|(processes, each)| [false, true].map(|watches| Shape { processes, each, watches }));
+    let wanted = Vec::from_iter(std::env::args().filter_map(|it| it.parse::<usize>().ok()));
+    let shapes = Vec::from_iter(
+        [(10, 1), (100, 1), (2, 15), (20, 15)]
+            .into_iter()
+            .filter(|(processes, each)| wanted.is_empty() || wanted.contains(&(processes * each)))
+            .map(|(processes, each)| {
+                [false, true].map(|watches| Shape { processes, each, watches })
+            }),
+    );
     let run = |&shape: &Shape| {
         let world = harness::World::new();
         ros_shaped::run(&world, &world.role(|line| ros_shaped::play(&world, line)), shape)

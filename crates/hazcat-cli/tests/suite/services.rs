@@ -24,6 +24,27 @@ fn two_nodes_of_one_name_are_told_apart_and_one_without_endpoints_is_listed() {
 }
 
 #[test]
+fn attributes_are_shown_as_text() {
+    let world = World::new();
+    world.node.set_attribute("arm", "left\x1b[2J").unwrap();
+    let _output = world.node.publisher::<u8>("/t").attribute("fps", 30).build().unwrap();
+    assert_eq!(world.json("nodes")[0]["attributes"], json!({"arm": "left\x1b[2J"}));
+    assert_has(&squeezed(&world.run("nodes --attributes")), "arm left\\u{1b}[2J");
+    assert_has(&squeezed(&world.run("info /t")), "attribute fps = 30");
+}
+
+#[test]
+fn a_service_with_a_long_name_and_two_servers_is_listed_by_that_name() {
+    let world = World::new();
+    let name = format!("/{}", "a".repeat(254));
+    let _servers = [(); 2].map(|()| world.node.server::<u8, u8>(&name).shared().build().unwrap());
+    let listed = world.json("services");
+    assert_eq!((&listed[0]["service"], &listed[0]["response"]), (&json!(name), &json!("u8")));
+    assert_eq!(listed[0]["servers"].as_array().unwrap().len(), 2);
+    assert_has(&world.run(&format!("doctor {name}")), "has 2 servers");
+}
+
+#[test]
 fn a_working_service_is_listed_described_and_found_healthy() {
     let world = World::new();
     let name = format!("/double{}", fastrand::u64(..));

@@ -97,6 +97,8 @@ pub(super) struct Served {
 pub(super) struct Timers {
     pub(super) retry_at: Option<Instant>,
     pub(super) repair_at: Option<Instant>,
+    /// Whether the next retry is for more than sends that have failed.
+    must_serve_all: bool,
     /// Whether the next repair must list every topic again.
     pub(super) must_relink: bool,
     /// Whether endpoints have been told of the present shortage.
@@ -265,9 +267,16 @@ impl Router {
 
     /// Serves the connections that another thread has read from, or has failed to send on.
     pub(super) fn serve_handed_over(&self) {
+        let mut is_congested = false;
         for connection in self.all_connections() {
-            if !connection.incoming.is_empty() || connection.failure().is_some() {
+            // Descriptors in flight count for the whole user. While one connection cannot send any,
+            // trying hundreds more would only take the time in which peers could receive some.
+            let may_send = connection
+                .failure()
+                .is_some_and(|(errno, _)| errno != Errno::TOOMANYREFS || !is_congested);
+            if may_send || !connection.incoming.is_empty() {
                 self.serve(connection.token);
+                is_congested |= matches!(connection.failure(), Some((Errno::TOOMANYREFS, _)));
             }
         }
     }
@@ -283,7 +292,9 @@ impl Router {
         connection.flush();
         match connection.failure() {
             None => {}
-            Some((Errno::TOOMANYREFS, lasted)) if lasted < CONGESTION => self.retry_soon(),
+            Some((Errno::TOOMANYREFS, lasted)) if lasted < CONGESTION => {
+                self.set_timer(|timers| &mut timers.retry_at, RETRY);
+            }
             Some((errno @ Errno::TOOMANYREFS, _)) => self.report_shortage(
                 "pass descriptors while so many wait for stopped processes",
                 errno,
@@ -303,7 +314,7 @@ impl Router {
         for _ in 0..MOST_PACKETS {
             let progress = connection.read(buffer);
             while let Some(incoming) = connection.incoming.pop() {
-                self.handle(connection, incoming);
+                self.handle(connection, *incoming);
             }
             match progress {
                 Progress::Read | Progress::Busy => {}
@@ -362,13 +373,21 @@ impl Router {
 
     /// Tries again all that a shortage stopped.
     pub(super) fn retry(&self) {
-        self.timers.lock().retry_at = None;
-        self.serve_all();
+        let mut timers = self.timers.lock();
+        timers.retry_at = None;
+        let must_serve_all = mem::take(&mut timers.must_serve_all);
+        drop(timers);
+        if must_serve_all {
+            self.serve_all()
+        } else {
+            self.serve_handed_over()
+        }
         let mut timers = self.timers.lock();
         timers.is_short &= timers.retry_at.is_some();
     }
 
     pub(super) fn retry_soon(&self) {
+        self.timers.lock().must_serve_all = true;
         self.set_timer(|timers| &mut timers.retry_at, RETRY);
     }
 

@@ -5,27 +5,21 @@ use std::{
     os::fd::OwnedFd,
     sync::{
         Arc, Mutex,
-        atomic::{
-            AtomicBool, AtomicU64, AtomicUsize,
-            Ordering::{Acquire, Relaxed, Release},
-        },
+        atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed},
     },
     thread,
     time::{Duration, Instant},
 };
 
-use rustix::{
-    io::Errno,
-    process::{Resource, Rlimit, getrlimit, setrlimit},
-};
+use rustix::io::Errno;
 
-use super::{Frame, Greeting, Incoming, LinkId, Peer, inbound::Inbound};
+use super::{Frame, Greeting, Incoming, LinkId, Peer, in_flight, inbound::Inbound};
 use crate::{
     handoff::{Combiner, Mailbox},
     os::{
         Lock,
         event::{Deadline, Event},
-        lock, monotonic_now, now_ns,
+        lock,
         socket::Socket,
     },
 };
@@ -34,9 +28,6 @@ use crate::{
 const BACKLOG: usize = 128;
 /// The longest wait for another thread of this process to send a packet.
 const FLUSH_TIMEOUT: Duration = Duration::from_millis(100);
-
-/// When this process last passed a descriptor, in nanoseconds. Relaxed: it guards no memory.
-static LAST_PASSED: AtomicU64 = AtomicU64::new(0);
 
 /// Any thread may send, and none ever waits: what the socket has no room for stays in an outbox.
 pub(crate) struct Connection {
@@ -49,9 +40,10 @@ pub(crate) struct Connection {
     pub(super) node_event: Event,
 
     pub(super) inbound: Mutex<Inbound>,
-    pub(crate) incoming: Mailbox<Incoming>,
+    /// Boxed, like `queued`, since a mailbox keeps room for dozens, and a node has many connections.
+    pub(crate) incoming: Mailbox<Box<Incoming>>,
 
-    queued: Mailbox<Outgoing>,
+    queued: Mailbox<Box<Outgoing>>,
     /// Chooses the one thread that sends, which is the only one to lock `outbox`.
     sending: Combiner,
     outbox: Mutex<VecDeque<Packet>>,
@@ -159,7 +151,7 @@ impl Connection {
 
     fn push(&self, outgoing: Outgoing) {
         self.unsent.fetch_add(1, Relaxed);
-        self.queued.push(outgoing);
+        self.queued.push(outgoing.into());
     }
 
     /// Sends what fits, or leaves that to a thread that is sending already. A full socket is no
@@ -186,8 +178,11 @@ impl Connection {
             // One at a time, so that a link is given up only if the socket is really full.
             while let Some(Packet { bytes, fds, .. }) = outbox.front().filter(|_| failure.is_none())
             {
-                match socket.as_ref().map(|socket| up_to_hard_limit(|| socket.send(bytes, fds))) {
-                    Some(Ok(())) if !fds.is_empty() => LAST_PASSED.store(now_ns(), Relaxed),
+                let send = |socket: &Arc<Socket>| match fds.is_empty() {
+                    true => socket.send(bytes, fds),
+                    false => in_flight::pass(|| socket.send(bytes, fds)),
+                };
+                match socket.as_ref().map(send) {
                     // If the peer is gone, reading will show that.
                     None
                     | Some(Ok(()))
@@ -202,7 +197,7 @@ impl Connection {
                 self.unsent.fetch_sub(1, Relaxed);
                 *self.failure.lock() = None;
             }
-            let packet = match self.queued.pop() {
+            let packet = match self.queued.pop().map(|boxed| *boxed) {
                 Some(Outgoing::Packet(packet)) => packet,
                 Some(Outgoing::Close { link, unread }) => self.end_link(&mut outbox, link, unread),
                 None => break,
@@ -231,7 +226,7 @@ impl Connection {
     fn report_oversized(&self) {
         let error =
             crate::Error::invalid("a packet for it is too long; raise `net.core.wmem_default`");
-        self.incoming.push(Incoming::Refused(self.peer().name, error));
+        self.incoming.push(Incoming::Refused(self.peer().name, error).into());
         self.node_event.notify();
     }
 
@@ -265,34 +260,6 @@ impl Connection {
     /// descriptor leaving this process.
     pub(crate) fn failure(&self) -> Option<(Errno, Duration)> {
         let failure = *self.failure.lock();
-        let idle =
-            || monotonic_now().saturating_sub(Duration::from_nanos(LAST_PASSED.load(Relaxed)));
-        failure.map(|(errno, since)| (errno, since.elapsed().min(idle())))
+        failure.map(|(errno, since)| (errno, since.elapsed().min(in_flight::idle_time())))
     }
-}
-
-/// Sends, if need be with the soft limit of open files lifted for that one call.
-///
-/// Linux holds the descriptors that *all* of a user's processes have in flight against the sender's
-/// soft limit, commonly 1,024. Those sent to a stopped process stay in flight, so without this a
-/// few hundred links to it would keep every other process from linking. The limit is put back since
-/// programs that use `select` rely on it.
-fn up_to_hard_limit(send: impl Fn() -> Result<(), Errno>) -> Result<(), Errno> {
-    // Not a mutex, which a fork could leave locked. Whoever finds it taken tries again later.
-    // Acquire pairs with the Release below, so that no thread takes the lifted limit for the usual.
-    static LIFTED: AtomicBool = AtomicBool::new(false);
-    let mut outcome = send();
-    if outcome == Err(Errno::TOOMANYREFS) && !LIFTED.swap(true, Acquire) {
-        let usual = getrlimit(Resource::Nofile);
-        let lifted = Rlimit { current: usual.maximum, ..usual };
-        if lifted != usual && setrlimit(Resource::Nofile, lifted).is_ok() {
-            outcome = send();
-            // Unless the program has set a limit of its own meanwhile. Lowering cannot fail.
-            if getrlimit(Resource::Nofile) == lifted {
-                let _ = setrlimit(Resource::Nofile, usual);
-            }
-        }
-        LIFTED.store(false, Release);
-    }
-    outcome
 }

@@ -128,7 +128,7 @@ impl Connection {
         };
         let refuse = |error| Some(Incoming::Refused(self.peer().name, error));
         if let Some(incoming) = incoming.unwrap_or_else(refuse) {
-            self.incoming.push(incoming);
+            self.incoming.push(incoming.into());
         }
         Progress::Read
     }

@@ -11,6 +11,7 @@ mod arrivals;
 mod connection;
 mod extensions;
 mod frame;
+mod in_flight;
 mod inbound;
 mod registration;
 mod status;

@@ -204,20 +204,24 @@ impl Registration {
     }
 
     pub(crate) fn status(&self, counters: &Counters, holds: usize) -> EndpointStatus {
+        self.clone().into_status(counters, holds)
+    }
+
+    pub(crate) fn into_status(self, counters: &Counters, holds: usize) -> EndpointStatus {
         let messages = counters.messages.get();
         let last = std::time::Duration::from_nanos(counters.last_published.get());
         let in_place = self.reach.iter().filter(|(_, access)| *access == Access::InPlace);
         EndpointStatus {
             id: self.id,
-            topic: self.topic.clone(),
+            topic: self.topic,
             role: self.role,
-            message_type: self.message_type.clone(),
+            message_type: self.message_type,
             domain: self.domain,
             maps: in_place.map(|&(memory, _)| memory).collect(),
             info_only: !self.wants_bodies,
             depth: self.depth,
             lossless: self.lossless,
-            tags: self.tags.clone(),
+            tags: self.tags,
             messages,
             last_message_age: (messages > 0).then(|| monotonic_now().saturating_sub(last)),
             missed: counters.missed(),
@@ -229,7 +233,7 @@ impl Registration {
             pool_size: counters.pool_size.get(),
             pool_used: counters.pool_used.get(),
             refused: counters.refused.list(),
-            attributes: self.extensions.attributes.clone(),
+            attributes: self.extensions.attributes,
         }
     }
 }

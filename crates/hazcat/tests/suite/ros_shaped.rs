@@ -90,9 +90,9 @@ pub fn play(world: &World, line: &mut Line) {
                     assert!(heard.insert((key, *number)), "a message came twice");
                 }
             } else if let Some(watcher) = &mut watcher {
-                let changes = watcher.changes().unwrap();
-                known +=
-                    changes.iter().filter(|it| matches!(it, Change::EndpointAdded { .. })).count();
+                while let Some(change) = watcher.try_recv().unwrap() {
+                    known += usize::from(matches!(change, Change::EndpointAdded { .. }));
+                }
             }
         }
     }

@@ -183,6 +183,13 @@ fn the_hard_limit_on_descriptors_in_flight_is_named_and_loses_nothing() {
         eventually("the limit is named", || {
             publisher.status().refused.iter().any(|refusal| refusal.reason.contains("ulimit -n"))
         });
+        eventually("the node's thread sleeps between its tries", || {
+            let mut threads = fs::read_dir("/proc/self/task").unwrap();
+            threads.any(|thread| {
+                let status = fs::read_to_string(thread.unwrap().path().join("status"));
+                status.is_ok_and(|it| it.contains("hazcat-node") && it.contains("State:\tS"))
+            })
+        });
         await_all(line);
     });
     let user = User::claim();

@@ -117,7 +117,7 @@ impl Graph {
         let expected = BTreeSet::from_iter(lines.iter().map(|line| line.as_ref().to_owned()));
         while self.lines() != expected {
             assert!(is_readable(watcher, TIMEOUT), "it has {:?}, not {expected:?}", self.lines());
-            watcher.changes().unwrap().into_iter().for_each(|change| self.apply(change));
+            watcher.try_recv().unwrap().into_iter().for_each(|change| self.apply(change));
         }
     }
 }
@@ -184,7 +184,6 @@ fn changes_add_up_to_the_truth_through_churn_and_removed_files_and_a_journal_sta
                 .filter_map(|(key, value)| Some(format!("node {key}={}", value.as_ref()?))),
         );
         for (_, watcher, graph) in followers.iter_mut().filter(|(every, ..)| step % every == 0) {
-            watcher.changes().unwrap().into_iter().for_each(|change| graph.apply(change));
             graph.follow(watcher, &lines);
         }
     }

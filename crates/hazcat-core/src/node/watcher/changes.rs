@@ -1,6 +1,6 @@
 //! What a watcher has told of each node, and the changes that bring that up to date.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use crate::{
     EndpointStatus, NodeStatus, attributes::Attributes, counters::Counters, wire::Registration,
@@ -49,9 +49,9 @@ pub(super) struct Update {
 }
 
 impl Update {
-    pub(super) fn add(&mut self, endpoint: &Registration) {
+    pub(super) fn add(&mut self, endpoint: Registration) {
         self.endpoints
-            .insert(endpoint.id, Some(Box::new(endpoint.status(&Counters::default(), 0))));
+            .insert(endpoint.id, Some(Box::new(endpoint.into_status(&Counters::default(), 0))));
     }
 }
 
@@ -61,10 +61,10 @@ pub(super) struct Graph(BTreeMap<u64, Told>);
 
 impl Graph {
     /// An update in part is ignored for a node that has not been added.
-    pub(super) fn update(&mut self, node: u64, mut update: Update, changes: &mut Vec<Change>) {
+    pub(super) fn update(&mut self, node: u64, mut update: Update, changes: &mut VecDeque<Change>) {
         if let Some((name, ros_domain)) = update.whole.take() {
             let told = self.0.entry(node).or_insert_with(|| {
-                changes.push(Change::NodeAdded { node, name, ros_domain });
+                changes.push_back(Change::NodeAdded { node, name, ros_domain });
                 Told::default()
             });
             told.attributes
@@ -93,17 +93,17 @@ impl Graph {
         }
     }
 
-    pub(super) fn remove(&mut self, node: u64, changes: &mut Vec<Change>) {
+    pub(super) fn remove(&mut self, node: u64, changes: &mut VecDeque<Change>) {
         if let Some(told) = self.0.remove(&node) {
             let removed = |endpoint| Change::EndpointRemoved { node, endpoint };
             changes.extend(told.endpoints.into_iter().map(removed));
-            changes.push(Change::NodeRemoved { node });
+            changes.push_back(Change::NodeRemoved { node });
         }
     }
 }
 
 /// The nodes that some changes add to an empty graph.
-pub(super) fn nodes_of(changes: Vec<Change>) -> Vec<NodeStatus> {
+pub(super) fn nodes_of(changes: VecDeque<Change>) -> Vec<NodeStatus> {
     let mut nodes = BTreeMap::<u64, NodeStatus>::new();
     for change in changes {
         match change {

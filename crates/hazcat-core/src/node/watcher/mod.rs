@@ -4,7 +4,7 @@ mod changes;
 mod first_release;
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::{BTreeMap, BTreeSet, VecDeque},
     fmt, io, mem,
     os::fd::{AsFd, BorrowedFd, OwnedFd},
     sync::Arc,
@@ -47,8 +47,8 @@ const DOUBT: Duration = Duration::from_secs(10);
 /// share a ROS domain with that node, which is among them.
 ///
 /// Its [descriptor](Self::as_fd) becomes readable within 25 ms when they may have changed, by a
-/// death too, and stays so until the next [`changes`](Self::changes) or [`survey`](Self::survey).
-/// Meanwhile it uses no CPU. It asks no node, so a stopped one does not delay it. A node of the
+/// death too, and stays so until [`try_recv`](Self::try_recv) finds nothing, or the next
+/// [`survey`](Self::survey). Meanwhile it uses no CPU. It asks no node, so a stopped one does not delay it. A node of the
 /// first release is seen only while it has endpoints.
 ///
 /// ```
@@ -60,7 +60,7 @@ const DOUBT: Duration = Duration::from_secs(10);
 /// assert_eq!(watcher.survey()?.topics(), ["/speed"]);
 ///
 /// drop(speed);
-/// assert!(matches!(watcher.changes()?[..], [Change::EndpointRemoved { .. }]));
+/// assert!(matches!(watcher.try_recv()?, Some(Change::EndpointRemoved { .. })));
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 pub struct Watcher {
@@ -70,8 +70,11 @@ pub struct Watcher {
     inbox: Local<Arc<Inbox>>,
     /// Set while there is something to look at again that gives no event.
     timer: OwnedFd,
-    /// Whether the next look must be at every node.
+    /// Whether the next round must look at every node.
     must_scan: bool,
+    /// What this round has yet to look at: some nodes, and then perhaps those without journals.
+    pending: BTreeSet<u64>,
+    must_list: bool,
     /// How far each living node's journal has been read.
     cursors: BTreeMap<u64, Cursor>,
     /// The nodes that may be dying, and since when.
@@ -80,8 +83,8 @@ pub struct Watcher {
     unjournaled: BTreeSet<u64>,
     lister: Option<Lister>,
     told: Graph,
-    /// Found, but not yet returned because of an error.
-    changes: Vec<Change>,
+    /// Found, and not yet returned.
+    changes: VecDeque<Change>,
 }
 
 impl Watcher {
@@ -99,6 +102,8 @@ impl Watcher {
             inbox,
             timer,
             must_scan: true,
+            pending: BTreeSet::new(),
+            must_list: false,
             cursors,
             doubted,
             unjournaled,
@@ -108,66 +113,95 @@ impl Watcher {
         })
     }
 
-    /// What has changed since the last call of this or of [`survey`](Self::survey). The first call
-    /// adds all that is there. What has come and gone in between is left out.
+    /// The next change since the watcher was made or last [surveyed](Self::survey), if there is one.
+    /// A new watcher starts by adding all that is there. What comes and goes before it is looked at
+    /// is left out.
     ///
     /// Its work grows with the changes, and not with what stays the same.
     ///
     /// # Errors
     ///
     /// If the process is short of descriptors or memory. No change is lost by that.
-    pub fn changes(&mut self) -> Result<Vec<Change>> {
+    pub fn try_recv(&mut self) -> Result<Option<Change>> {
         self.node.0.origin.check()?;
-        let outcome = self.look();
-        let files = &self.node.router().files;
-        self.must_scan = outcome.is_err() || !files.is_directory_watched();
-        let must_poll = self.must_scan || self.lister.as_ref().is_some_and(|it| !it.is_complete());
-        // Each look at a doubted node comes after twice the time.
-        let doubts =
-            self.doubted.values().map(|since| since.elapsed().max(Duration::from_millis(1)));
-        let delay = doubts.chain(must_poll.then_some(POLL)).min().unwrap_or_default();
-        // A delay of zero only clears the timer.
-        let once = Itimerspec {
-            it_value: delay.try_into().unwrap_or_default(),
-            it_interval: <_>::default(),
-        };
-        timerfd_settime(&self.timer, TimerfdTimerFlags::empty(), &once).during("set a timer")?;
-        outcome.map(|()| mem::take(&mut self.changes))
+        if self.changes.is_empty() {
+            let outcome = self.find_changes();
+            if outcome.is_err() || self.changes.is_empty() {
+                self.set_timer(outcome)?;
+            }
+        }
+        Ok(self.changes.pop_front())
     }
 
     /// The living nodes that have endpoints, as they have registered. All counters are zero.
     pub fn survey(&mut self) -> Result<Survey> {
+        self.node.0.origin.check()?;
         (self.cursors, self.told, self.changes) = <_>::default();
         self.must_scan = true;
-        let mut nodes = changes::nodes_of(self.changes()?);
+        let outcome = self.begin_round().and_then(|()| self.look_until(|_| false));
+        self.set_timer(outcome)?;
+        let mut nodes = changes::nodes_of(mem::take(&mut self.changes));
         nodes.retain(|node| !node.endpoints.is_empty());
         Ok(Survey::sorted(nodes, wire::VERSION))
     }
 
-    fn look(&mut self) -> Result<()> {
+    /// Finds one node's changes at a time, so that the start of a whole robot takes little memory.
+    fn find_changes(&mut self) -> Result<()> {
+        let has_found = |watcher: &Self| !watcher.changes.is_empty();
+        self.look_until(has_found)?;
+        if !has_found(self) {
+            self.begin_round()?;
+            self.look_until(has_found)?;
+            if has_found(self) {
+                // The descriptor stays readable until a round finds nothing.
+                self.inbox.event.notify();
+            }
+        }
+        Ok(())
+    }
+
+    /// Notes all that may have changed by now.
+    fn begin_round(&mut self) -> Result<()> {
         self.node.router().read_file_events();
         let hints = self.inbox.take();
         self.doubted.retain(|_, since| since.elapsed() < DOUBT);
         let closed = hints.nodes.iter().filter(|(_, was_closed)| **was_closed);
         self.doubted.extend(closed.map(|(&node, _)| (node, Instant::now())));
-        let mut nodes: BTreeSet<_> =
-            hints.nodes.keys().chain(self.doubted.keys()).copied().collect();
-        let must_scan = self.must_scan || hints.is_incomplete;
-        if must_scan {
-            nodes.extend(self.cursors.keys().chain(&self.unjournaled));
-            nodes.extend(self.node.router().directory.nodes()?);
+        self.pending.extend(hints.nodes.keys().chain(self.doubted.keys()));
+        self.must_list |= self.lister.as_ref().is_some_and(Lister::has_news);
+        if mem::take(&mut self.must_scan) || hints.is_incomplete {
+            self.must_list = true;
+            self.pending.extend(self.cursors.keys().chain(&self.unjournaled));
+            self.pending.extend(self.node.router().directory.nodes()?);
         }
-        let before = self.unjournaled.clone();
-        nodes.into_iter().try_for_each(|node| self.look_at(node))?;
-        if self.unjournaled.is_empty() {
-            if let Some(lister) = self.lister.take() {
-                // A child of `fork` may keep the descriptor open, and with it the watch.
-                let _ = epoll::delete(&self.epoll, &lister);
-            }
-            return Ok(());
+        Ok(())
+    }
+
+    fn look_until(&mut self, is_enough: impl Fn(&Self) -> bool) -> Result<()> {
+        while !is_enough(self) {
+            let Some(node) = self.pending.pop_first() else {
+                return if mem::take(&mut self.must_list) { self.list() } else { Ok(()) };
+            };
+            self.look_at(node)?;
         }
-        let has_news = self.lister.as_ref().is_none_or(Lister::has_news);
-        if must_scan || has_news || before != self.unjournaled { self.list() } else { Ok(()) }
+        Ok(())
+    }
+
+    /// Plans the next look that no event will ask for, after a round that had this outcome.
+    fn set_timer(&mut self, outcome: Result<()>) -> Result<()> {
+        self.must_scan = outcome.is_err() || !self.node.router().files.is_directory_watched();
+        let must_poll = self.must_scan || self.lister.as_ref().is_some_and(|it| !it.is_complete());
+        // Each look at a doubted node comes after twice the time.
+        let doubts =
+            self.doubted.values().map(|since| since.elapsed().max(Duration::from_millis(1)));
+        // A delay of zero only clears the timer.
+        let delay = doubts.chain(must_poll.then_some(POLL)).min().unwrap_or_default();
+        let once = Itimerspec {
+            it_value: delay.try_into().unwrap_or_default(),
+            it_interval: <_>::default(),
+        };
+        timerfd_settime(&self.timer, TimerfdTimerFlags::empty(), &once).during("set a timer")?;
+        outcome
     }
 
     fn look_at(&mut self, node: u64) -> Result<()> {
@@ -180,15 +214,15 @@ impl Watcher {
                 self.doubted.remove(&node);
                 if !matches!(found, Some(Found::Abandoned)) && directory.socket_path(node).exists()
                 {
-                    self.unjournaled.insert(node);
+                    self.must_list |= self.unjournaled.insert(node);
                 } else {
-                    self.unjournaled.remove(&node);
+                    self.must_list |= self.unjournaled.remove(&node);
                     self.told.remove(node, &mut self.changes);
                 }
                 return Ok(());
             }
         };
-        self.unjournaled.remove(&node);
+        self.must_list |= self.unjournaled.remove(&node);
         let ours = self.node.ros_domain();
         let (mut cursor, mut update) =
             (self.cursors.get(&node).copied().unwrap_or_default(), Update::default());
@@ -198,7 +232,7 @@ impl Watcher {
                 update.whole = (version == wire::VERSION && meets).then_some((name, ros_domain));
             }
             Record::Attribute { key, value } => _ = update.attributes.insert(key, value),
-            Record::Added => Registration::decode(rest).iter().for_each(|it| update.add(it)),
+            Record::Added => Registration::decode(rest).into_iter().for_each(|it| update.add(it)),
             Record::Removed(endpoint) => _ = update.endpoints.insert(endpoint, None),
         });
         ignoring_damage(read)?;
@@ -209,6 +243,13 @@ impl Watcher {
 
     /// Looks at the nodes that keep no journal.
     fn list(&mut self) -> Result<()> {
+        if self.unjournaled.is_empty() {
+            if let Some(lister) = self.lister.take() {
+                // A child of `fork` may keep the descriptor open, and with it the watch.
+                let _ = epoll::delete(&self.epoll, &lister);
+            }
+            return Ok(());
+        }
         let lister = match &mut self.lister {
             Some(lister) => lister,
             none => {
@@ -225,7 +266,7 @@ impl Watcher {
             };
             let whole = Some((first.node_name.clone(), first.extensions.ros_domain));
             let mut update = Update { whole, ..<_>::default() };
-            endpoints.iter().for_each(|endpoint| update.add(endpoint));
+            endpoints.iter().for_each(|&endpoint| update.add(endpoint.clone()));
             self.told.update(node, update, &mut self.changes);
         }
         Ok(())
