@@ -100,6 +100,7 @@ impl Shared {
     fn run(&self) {
         let (router, mut jobs, mut next) = (&self.router, Vec::new(), None);
         let (mut events, mut gather_until) = ([MaybeUninit::uninit(); 64], None);
+        router.thread.get_or_init(|| std::thread::current().id());
         while !self.must_stop.load(Relaxed) {
             // It fails only when the process is stopped and continued.
             let ready = epoll::wait(&router.epoll, &mut events, Deadline(next).timespec().as_ref());

@@ -7,7 +7,8 @@ use std::{
     collections::HashMap,
     io, mem,
     os::fd::{AsFd, OwnedFd},
-    sync::{Arc, Mutex},
+    sync::{Arc, Mutex, OnceLock},
+    thread::{self, ThreadId},
     time::{Duration, Instant},
 };
 
@@ -68,6 +69,7 @@ pub(crate) struct Router {
     pub(super) epoll: OwnedFd,
     /// Wakes the node's thread.
     pub(super) event: Event,
+    pub(super) thread: OnceLock<ThreadId>,
     pub(super) timers: Lock<Timers>,
     /// Nodes whose packets could not be used.
     pub(super) refused: Refusals,
@@ -123,6 +125,7 @@ impl Router {
             directory,
             epoll: epoll::create(epoll::CreateFlags::CLOEXEC).during("create an epoll instance")?,
             event: Event::new()?,
+            thread: OnceLock::new(),
             timers: Lock::default(),
             refused: Refusals::default(),
             spare_buffer: Lock::default(),
@@ -407,7 +410,10 @@ impl Router {
         if timer(&mut timers).is_none_or(|planned| time < planned) {
             *timer(&mut timers) = Some(time);
             drop(timers);
-            self.event.notify();
+            // The node's thread looks at its timers before it sleeps.
+            if self.thread.get() != Some(&thread::current().id()) {
+                self.event.notify();
+            }
         }
     }
 }
