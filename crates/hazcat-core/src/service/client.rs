@@ -1,6 +1,6 @@
 //! The calling end of a service.
 
-use std::{fmt, os::fd::OwnedFd, sync::Arc, time::Duration};
+use std::{cell::Cell, fmt, os::fd::OwnedFd, sync::Arc, time::Duration};
 
 use super::{Call, Probe, calls::Calls};
 use crate::{
@@ -60,11 +60,20 @@ impl<Q: Kind + ?Sized, R: Kind + ?Sized, D> Client<Q, R, D> {
     ) -> Result<Call<R, D>, PublishError<Q, D>> {
         // The call is listed before the server can see it, or another thread could find its
         // response and discard it.
-        let table = &self.shared.table;
-        let list = |call, servers| table.add(call, servers);
+        let (table, has_ended) = (&self.shared.table, Cell::new(false));
+        let list = |call, servers| {
+            has_ended.set(servers == 0);
+            table.add(call, servers)
+        };
         let extras = Extras { sequence: None, descriptor, on_numbered: Some(&list) };
         match self.requests.publish_shared(request, extras) {
-            Ok(sequence) => Ok(Call::new(self.shared.clone(), sequence)),
+            Ok(sequence) => {
+                // Nothing else would wake a selector that has the client.
+                if has_ended.get() {
+                    table.poller.notify();
+                }
+                Ok(Call::new(self.shared.clone(), sequence))
+            }
             // If both limits are reached, the caller's own is the one to name.
             Err(failure) if matches!(failure.error(), Error::Backpressure { .. }) => {
                 Err(match table.check_room() {

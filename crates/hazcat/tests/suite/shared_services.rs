@@ -127,6 +127,17 @@ fn a_client_in_a_selector_tells_which_of_a_thousand_calls_have_ended() {
 }
 
 #[test]
+fn a_client_in_a_selector_is_ready_once_it_has_called_without_a_server() {
+    let world = World::new();
+    let (client, mut selector) = (client(&world.node("client")), Selector::new().unwrap());
+    selector.add((), &client).unwrap();
+    assert_eq!(selector.wait(Some(Duration::ZERO)).unwrap(), []);
+    let mut call = client.send_value(&0).unwrap();
+    assert_eq!(selector.wait(Some(Duration::ZERO)).unwrap(), [()]);
+    assert!(matches!(call.try_recv(), Err(Error::NoServer { .. })));
+}
+
+#[test]
 fn long_names_that_differ_only_at_their_ends_are_different_services() {
     let world = World::new();
     let node = world.node("node");
