@@ -86,6 +86,7 @@ pub(crate) struct ServiceSettings {
     pub(crate) poller: Option<Arc<Poller>>,
     pub(crate) required_tag: Option<String>,
     pub(crate) accepts: Option<PeerFilter>,
+    pub(crate) calls: usize,
 }
 
 impl Node {
@@ -491,6 +492,7 @@ impl<T: Kind + ?Sized, D> SubscriberBuilder<T, D> {
             node: node.node_thread(),
             poller: service.poller.map_or_else(Poller::new, Ok)?,
             accepts: service.accepts,
+            spare_descriptors: service.calls.max(limits::CALLS),
         };
         let links = Links::new(registration.clone(), counters.clone(), settings);
         let uploader = sender.clone().map(|sender| Uploader::new(sender, self.patience));

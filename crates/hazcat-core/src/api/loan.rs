@@ -72,7 +72,9 @@ impl<T: Kind + ?Sized> Loan<T, Host> {
     /// The descriptor that a request or response was [sent with](crate::Client::send_with), once.
     ///
     /// Of one sender's descriptors that are not taken, the oldest is closed when there are over
-    /// [`CALLS`](crate::limits::CALLS) more than its messages that are held.
+    /// [`CALLS`](crate::limits::CALLS) more than its messages that are held. A greater
+    /// [depth](crate::ServerBuilder::depth) or limit of [calls](crate::ClientBuilder::calls) takes
+    /// the place of that number.
     pub fn take_descriptor(&self) -> Option<OwnedFd> {
         self.share.link.origin.check().ok()?;
         self.share.link.take_descriptor(self.header().sequence())

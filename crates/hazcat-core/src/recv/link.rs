@@ -185,7 +185,8 @@ impl Link {
     /// Closes the oldest descriptors that nobody has taken, beyond those of the messages that the
     /// subscriber holds or has yet to take.
     pub(crate) fn limit_descriptors(&self) {
-        self.arrivals.keep_descriptors(self.page.holds().count() + limits::CALLS);
+        self.arrivals
+            .keep_descriptors(self.page.holds().count() + self.subscriber.spare_descriptors);
     }
 
     /// Maps the segments that have arrived ahead of need, which also closes their descriptors. A

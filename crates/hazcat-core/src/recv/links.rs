@@ -41,6 +41,7 @@ pub(crate) struct LinksSettings {
     pub(crate) node: Arc<dyn NodeThread>,
     pub(crate) poller: Arc<Poller>,
     pub(crate) accepts: Option<PeerFilter>,
+    pub(crate) spare_descriptors: usize,
 }
 
 pub(crate) struct Links {
@@ -55,6 +56,8 @@ pub(crate) struct Links {
     /// Has the driver map segments.
     pub(super) worker: Worker,
     accepts: Option<PeerFilter>,
+    /// How many descriptors each link keeps for messages that have not been taken.
+    pub(super) spare_descriptors: usize,
     /// Told the link and the number of each message that could not be copied.
     on_loss: OnceLock<LossHandler>,
     /// Dropped loans whose holds wait for the device, and whether the subscriber waits for one.
@@ -93,7 +96,7 @@ impl Links {
         counters: Arc<Counters>,
         settings: LinksSettings,
     ) -> Arc<Self> {
-        let LinksSettings { domain, device, node, poller, accepts } = settings;
+        let LinksSettings { domain, device, node, poller, accepts, spare_descriptors } = settings;
         Arc::new(Self {
             owner,
             counters,
@@ -104,6 +107,7 @@ impl Links {
             origin: Origin::here(),
             worker: Worker::new("hazcat-map"),
             accepts,
+            spare_descriptors,
             on_loss: OnceLock::new(),
             releasing: AtomicUsize::new(0),
             awaits_release: AtomicBool::new(false),

@@ -242,8 +242,8 @@ impl<Q: Kind + ?Sized, R: Kind + ?Sized, D> ServerBuilder<Q, R, D> {
         let tags = Tags::new().with(SERVER);
         let tags = if settings.is_shared { tags.with(SHARED) } else { tags };
         let requests = settings.subscriber(&settings.requests()).with_links(settings.links.clone());
-        let requests =
-            requests.standing_for(settings.request.as_ref()).for_service(sleeping_on(&poller));
+        let service = ServiceSettings { calls: settings.calls, ..sleeping_on(&poller) };
+        let requests = requests.standing_for(settings.request.as_ref()).for_service(service);
         let requests = requests.tags(tags).lossless().depth(settings.calls).build()?;
         // Of two that start together, at least one sees the other here.
         settings.check_servers::<Q>(Some(requests.id()))?;
@@ -295,6 +295,7 @@ impl<Q: Kind + ?Sized, R: Kind + ?Sized, D: 'static> ClientBuilder<Q, R, D> {
         let service = ServiceSettings {
             required_tag: Some(SERVER.into()),
             accepts: Some(Box::new(is_server)),
+            calls: settings.calls,
             ..sleeping_on(&poller)
         };
         let responses =

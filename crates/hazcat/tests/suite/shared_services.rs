@@ -1,6 +1,6 @@
 //! Services with several servers, deep queues and long names.
 
-use std::{fs, time::Duration};
+use std::{fs, os::fd::OwnedFd, sync::Arc, time::Duration};
 
 use hazcat::{Client, Error, Loan, Node, Reply, Selector, Server, limits};
 
@@ -154,6 +154,29 @@ fn long_names_that_differ_only_at_their_ends_are_different_services() {
     listed.sort_unstable();
     listed.dedup();
     assert_eq!(listed, names);
+}
+
+#[test]
+fn descriptors_wait_for_as_many_requests_and_responses_as_may_be_unread() {
+    const CALLS: usize = limits::CALLS + 16;
+    let world = World::new();
+    let node = world.node("node");
+    let mut server = node.server("/s").depth(CALLS).build().unwrap();
+    let client = node.client::<u64, u64>("/s").calls(CALLS).build().unwrap();
+    let descriptor = Arc::new(OwnedFd::from(fs::File::open("/dev/null").unwrap()));
+    let send = |()| client.send_with(client.loan().unwrap(), descriptor.clone()).unwrap();
+    let calls = [(); CALLS].map(send);
+    // By the end of this, the node has received them.
+    node.survey().unwrap();
+    for _ in 0..CALLS {
+        let (request, reply) = take(&mut server);
+        let response = reply.loan().unwrap();
+        reply.send_with(response, request.take_descriptor().unwrap()).unwrap();
+    }
+    node.survey().unwrap();
+    for mut call in calls {
+        assert!(call.wait(TIMEOUT).unwrap().take_descriptor().is_some());
+    }
 }
 
 #[test]
