@@ -127,7 +127,9 @@ impl Settings {
     pub(super) fn responder<R: Kind + ?Sized, D>(&self, client: u64) -> Result<Publisher<R, D>> {
         let responses = self.publisher(&self.responses(client)).tags(Tags::new().with(SERVER));
         let service = ServiceSettings { never_evicts: true, ..<_>::default() };
-        let responses = responses.with_links(self.response_links());
+        // If the client has another type, this must fail, or its calls would never end.
+        let links = LinkSettings { coexists: false, ..self.response_links() };
+        let responses = responses.with_links(links);
         responses.for_service(service).standing_for(self.response.as_ref()).build()
     }
 

@@ -84,6 +84,17 @@ fn a_call_outlasts_the_death_of_one_server_and_ends_if_the_other_has_declined() 
 }
 
 #[test]
+fn a_call_ends_if_a_server_that_coexists_has_another_type_of_response() {
+    let world = World::new();
+    let node = world.node("node");
+    let client = client(&node);
+    let mut server = node.server::<u64, f32>("/s").coexist().build().unwrap();
+    let mut call = client.send_value(&0).unwrap();
+    assert!(matches!(server.recv_timeout(TIMEOUT), Err(Error::TypeMismatch { .. })));
+    assert!(matches!(in_time(|| call.wait(TIMEOUT)), Err(Error::Unanswered { .. })));
+}
+
+#[test]
 fn a_client_in_a_selector_tells_which_of_a_thousand_calls_have_ended() {
     const CALLS: usize = 1000;
     let world = World::new();
