@@ -178,7 +178,12 @@ impl Router {
             let theirs =
                 if is_needed { self.directory.read(&registration.topic, peer) } else { Ok(None) };
             let shares_copies = ours.uploads && peer.uploads;
-            if !shares_copies && matches!(&theirs, Ok(Some(it)) if !it.meets(self.ros_domain)) {
+            let is_apart = |theirs: &Registration| match shares_copies {
+                // Records that coexist may differ only in their schemas.
+                true => registration.check_type(theirs).is_err(),
+                false => !theirs.meets(self.ros_domain),
+            };
+            if matches!(&theirs, Ok(Some(it)) if is_apart(it)) {
                 continue;
             }
             let node = || format!("{:016x}", peer.node);

@@ -203,6 +203,15 @@ fn records_of_one_name_and_two_definitions_coexist_without_an_error() {
     output.send(&<_>::default()).unwrap();
     assert!(input.try_recv().unwrap().is_none());
     assert_no_more(&here, &[&first, &second]);
+
+    // Subscribers on one device are no peers, though they would share copies if they had one type.
+    let sim = Sim::new(0).unwrap();
+    let early = here.subscriber::<one::Thing>("/u").domain(&sim);
+    let _early = early.link_events(&first).build().unwrap();
+    let input = there.subscriber::<other::Thing>("/u").domain(&sim).coexist();
+    let mut input = input.link_events(&second).build().unwrap();
+    assert!(input.try_recv().unwrap().is_none());
+    assert_no_more(&here, &[&first, &second]);
 }
 
 #[test]
