@@ -89,8 +89,9 @@ impl Router {
         }
     }
 
-    /// Wakes the calls that wait on its endpoints.
+    /// Wakes the calls that wait on its endpoints, and its watchers.
     pub(super) fn wake_endpoints(&self) {
+        self.files.wake_watchers();
         for endpoint in self.all_endpoints() {
             if let Some(sender) = &endpoint.sender {
                 sender.notify_publisher();

@@ -67,6 +67,10 @@ impl FileEvents {
         state.tell(&Hints { is_incomplete: true, ..<_>::default() });
     }
 
+    pub(super) fn wake_watchers(&self) {
+        lock(&self.state).tell(&Hints { is_incomplete: true, ..<_>::default() });
+    }
+
     /// Whether watchers are told of every change.
     pub(super) fn is_directory_watched(&self) -> bool {
         lock(&self.state).is_directory_watched

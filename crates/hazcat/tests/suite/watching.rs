@@ -191,6 +191,19 @@ fn changes_add_up_to_the_truth_through_churn_and_removed_files_and_a_journal_sta
 }
 
 #[test]
+fn a_shutdown_makes_a_watcher_readable() {
+    let world = World::new();
+    let role = world.role(|_| {
+        let mut watcher = world.node("we").watch().unwrap();
+        while watcher.try_recv().unwrap().is_some() {}
+        hazcat::threads::shutdown(TIMEOUT).unwrap();
+        assert!(is_readable(&watcher, Duration::ZERO));
+        assert!(matches!(watcher.try_recv(), Err(Error::ShutDown)));
+    });
+    role.spawn().finish();
+}
+
+#[test]
 fn a_damaged_journal_hides_no_other_node() {
     let world = World::new();
     let (node, other) = (world.node("we"), world.node("other"));
