@@ -136,10 +136,13 @@ impl Watcher {
     /// The living nodes that have endpoints, as they have registered. All counters are zero.
     pub fn survey(&mut self) -> Result<Survey> {
         self.node.0.origin.check()?;
-        (self.cursors, self.told, self.changes) = <_>::default();
+        let before =
+            (mem::take(&mut self.cursors), mem::take(&mut self.told), mem::take(&mut self.changes));
         self.must_scan = true;
         let outcome = self.begin_round().and_then(|()| self.look_until(|_| false));
-        self.set_timer(outcome)?;
+        // After an error, changes go on from what was told before.
+        self.set_timer(outcome)
+            .inspect_err(|_| (self.cursors, self.told, self.changes) = before)?;
         let mut nodes = changes::nodes_of(mem::take(&mut self.changes));
         nodes.retain(|node| !node.endpoints.is_empty());
         Ok(Survey::sorted(nodes, wire::VERSION))

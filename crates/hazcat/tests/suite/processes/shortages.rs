@@ -3,7 +3,7 @@
 
 use std::{fmt::Debug, fs, iter};
 
-use hazcat::{Host, Node, Publisher, Result};
+use hazcat::{Change, Host, Node, Publisher, Result};
 use rustix::process::Resource;
 
 use super::{
@@ -48,6 +48,23 @@ fn publishes_after(trouble: impl FnOnce(&mut Publisher<[u8]>)) {
     publisher.spawn_with(sandbox::isolate).finish();
     assert!(*next(&mut subscriber) == *vec![9; LARGE]);
     assert_eq!(subscriber.missed(), 0);
+}
+
+#[test]
+fn a_watcher_whose_survey_has_failed_goes_on_from_what_it_had_told() {
+    let world = World::new();
+    let short = world.role(|_| {
+        let (node, other) = (world.node("short"), world.node("other"));
+        let (mut watcher, id) = (node.watch().unwrap(), other.id());
+        while watcher.try_recv().unwrap().is_some() {}
+        let shortage = hoard_descriptors(0);
+        assert_names(watcher.survey(), "ulimit -n");
+        drop((shortage, other));
+        let changes = Vec::from_iter(iter::from_fn(|| watcher.try_recv().unwrap()));
+        let is_right = matches!(changes[..], [Change::NodeRemoved { node, .. }] if node == id);
+        assert!(is_right, "{changes:?}");
+    });
+    short.spawn().finish();
 }
 
 #[test]
