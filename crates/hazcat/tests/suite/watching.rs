@@ -4,6 +4,7 @@ use std::{
     collections::{BTreeMap, BTreeSet},
     fs,
     os::fd::AsFd,
+    thread,
     time::Duration,
 };
 
@@ -217,6 +218,25 @@ fn a_damaged_journal_hides_no_other_node() {
     fs::create_dir(path(9, "log")).unwrap();
     other.set_attribute("k", "v").unwrap();
     Graph::default().follow(&mut node.watch().unwrap(), &["we", "other", "other k=v"]);
+}
+
+#[test]
+fn a_watcher_that_looked_in_the_middle_of_a_death_tells_of_it_however_late_it_is_asked() {
+    /// For so long a watcher looks again at a journal that was closed and is still locked.
+    const DOUBT: Duration = Duration::from_secs(10);
+    let world = World::new();
+    let path = |id: u64| world.directory().join(format!("{id:016x}.log"));
+    let (node, model) = (world.node("we"), world.node("dying"));
+    let journal = fs::read(path(model.id())).unwrap();
+    drop(model);
+    let (mut watcher, mut graph) = (node.watch().unwrap(), Graph::default());
+    fs::write(path(1), journal).unwrap();
+    let lock = fs::File::open(path(1)).inspect(|file| file.lock().unwrap()).unwrap();
+    graph.follow(&mut watcher, &["we", "dying"]);
+    assert!(watcher.try_recv().unwrap().is_none());
+    lock.unlock().unwrap();
+    thread::sleep(DOUBT);
+    assert!(matches!(watcher.try_recv(), Ok(Some(Change::NodeRemoved { node: 1, .. }))));
 }
 
 #[test]

@@ -167,10 +167,11 @@ impl Watcher {
     fn begin_round(&mut self) -> Result<()> {
         self.node.router().read_file_events();
         let hints = self.inbox.take();
-        self.doubted.retain(|_, since| since.elapsed() < DOUBT);
         let closed = hints.nodes.iter().filter(|(_, was_closed)| **was_closed);
         self.doubted.extend(closed.map(|(&node, _)| (node, Instant::now())));
         self.pending.extend(hints.nodes.keys().chain(self.doubted.keys()));
+        // Only now, so that each has a last look however late this round is.
+        self.doubted.retain(|_, since| since.elapsed() < DOUBT);
         self.must_list |= self.lister.as_ref().is_some_and(Lister::has_news);
         if mem::take(&mut self.must_scan) || hints.is_incomplete {
             self.must_list = true;
