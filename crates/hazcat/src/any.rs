@@ -26,13 +26,12 @@ use crate::{AnyDomain, Error, Host, Kind, LoanMut, Result, as_bytes_mut, sim::Si
 
 /// A domain as people write it: `host`, `cuda`, `cuda:N`, `sim` or `sim:N`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum DomainName {
-    /// The host's memory.
+pub struct DomainName(Named);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Named {
     Host,
-    /// The GPU with this ordinal.
     Cuda(usize),
-    /// The simulated device with this index.
     Sim(u32),
 }
 
@@ -41,12 +40,12 @@ impl FromStr for DomainName {
 
     fn from_str(text: &str) -> Result<Self> {
         let name = match text.split_once(':').unwrap_or((text, "0")) {
-            _ if text == "host" => Some(Self::Host),
-            ("cuda", index) => index.parse().ok().map(Self::Cuda),
-            ("sim", index) => index.parse().ok().map(Self::Sim),
+            _ if text == "host" => Some(Named::Host),
+            ("cuda", index) => index.parse().ok().map(Named::Cuda),
+            ("sim", index) => index.parse().ok().map(Named::Sim),
             _ => None,
         };
-        name.ok_or_else(|| {
+        name.map(Self).ok_or_else(|| {
             Error::invalid(format!("{text:?} is no domain; give host, cuda, cuda:N, sim or sim:N"))
         })
     }
@@ -59,13 +58,13 @@ impl DomainName {
     ///
     /// If the device cannot be opened, or is a GPU and the feature `cuda` is off.
     pub fn open(self) -> Result<AnyDomain> {
-        match self {
-            Self::Host => Ok(AnyDomain::new(Host)),
+        match self.0 {
+            Named::Host => Ok(AnyDomain::new(Host)),
             #[cfg(feature = "cuda")]
-            Self::Cuda(ordinal) => crate::cuda::Cuda::open(ordinal).map(AnyDomain::new),
+            Named::Cuda(ordinal) => crate::cuda::Cuda::open(ordinal).map(AnyDomain::new),
             #[cfg(not(feature = "cuda"))]
-            Self::Cuda(_) => Err(Error::device("cuda", "build with Hazcat's feature `cuda`")),
-            Self::Sim(index) => Sim::new(index).map(AnyDomain::new),
+            Named::Cuda(_) => Err(Error::device("cuda", "build with Hazcat's feature `cuda`")),
+            Named::Sim(index) => Sim::new(index).map(AnyDomain::new),
         }
     }
 }

@@ -17,7 +17,7 @@ use rustix::{
 };
 
 use super::{Lock, fork::PerProcess, interrupt};
-use crate::{Result, error::During};
+use crate::{Error, Result, error::During};
 
 /// An eventfd: readable from `notify` until `clear`. It can be sent to another process.
 #[derive(Clone, Debug)]
@@ -71,6 +71,12 @@ impl AsFd for Event {
     }
 }
 
+/// Linux refuses more than this many ways to one file through two epoll instances (`path_limits` in
+/// `fs/eventpoll.c`). Each subscriber in a selector is such a way to each of its publishers' events.
+pub(crate) fn too_many_selectors() -> Error {
+    Error::Limit { what: "one publisher's subscribers in selectors", asked: 501, min: 0, max: 500 }
+}
+
 /// An epoll instance that becomes readable whenever a descriptor that it watches is written to.
 pub(crate) struct Epoll(OwnedFd);
 
@@ -86,6 +92,7 @@ impl Epoll {
         let flags = EventFlags::IN | EventFlags::OUT | EventFlags::ET;
         match epoll::add(&self.0, fd, EventData::new_u64(0), flags) {
             Err(Errno::EXIST) => Ok(()),
+            Err(Errno::INVAL) => Err(too_many_selectors()),
             added => added.during("watch an eventfd"),
         }
     }

@@ -12,7 +12,7 @@ use crate::{
     Error, Result,
     error::During,
     os::{
-        event::{Deadline, Epoll},
+        event::{Deadline, Epoll, too_many_selectors},
         fork::Origin,
     },
 };
@@ -85,6 +85,7 @@ impl<K: Clone + PartialEq> Selector<K> {
     /// # Errors
     ///
     /// If it is a member already, or a descriptor that cannot be waited for, such as a file's.
+    /// Also if 500 subscribers of one of its publishers are in selectors, which is all that Linux allows.
     pub fn add(&mut self, key: K, member: impl Selectable) -> Result<()> {
         self.check_process()?;
         self.remove_where(|_, member| member.is_gone());
@@ -96,6 +97,7 @@ impl<K: Clone + PartialEq> Selector<K> {
             Err(rustix::io::Errno::EXIST) => {
                 return Err(Error::invalid("this is a member already; remove it first"));
             }
+            Err(rustix::io::Errno::INVAL) => return Err(too_many_selectors()),
             added => added.during("add a member to a selector")?,
         }
         self.unsettled.extend(member.is_shared().then_some(index));

@@ -307,7 +307,7 @@ impl<Q: Kind + ?Sized, R: Kind + ?Sized, D: 'static> ClientBuilder<Q, R, D> {
             .with_links(settings.response_links());
         // Beside the calls in flight, there may be late responses to those that were given up.
         let holds = settings.holds.saturating_add(settings.calls);
-        let depth = settings.calls + settings.calls.max(3 * limits::CALLS);
+        let depth = (2 * settings.calls).max(4 * limits::CALLS);
         let responses = responses.depth(depth).hold_limit(holds).build()?;
         let requests = Arc::new(requests);
         let shared = Calls::new(&settings, (sender, requests.clone()), (responses, type_marker));

@@ -382,3 +382,18 @@ fn the_subscribers_of_a_topic_on_one_device() {
     assert_past(subscribe(&one), "on one device", limits::DEVICE_SUBSCRIBERS);
     subscribe(&other).unwrap();
 }
+
+#[test]
+fn one_publishers_subscribers_in_selectors() {
+    let world = World::new();
+    let role = world.role(|_| {
+        let node = world.node("node");
+        let _output = node.publisher::<u8>("/t").build().unwrap();
+        let mut selector = hazcat::Selector::new().unwrap();
+        let mut inputs = [(); 501].map(|()| node.subscriber::<u8>("/t").build().unwrap());
+        let [others @ .., last] = &mut inputs;
+        others.iter_mut().for_each(|input| selector.add((), input).unwrap());
+        assert_past(selector.add((), last), "in selectors", 500);
+    });
+    role.spawn().finish();
+}
