@@ -119,9 +119,9 @@ impl Router {
         // A repair must not take it for one whose file was removed.
         let has_left = lock(&endpoint.has_left);
         self.endpoints.lock().insert(endpoint.registration.id, endpoint.clone());
-        // First, so that watchers know every endpoint that anybody is linked to.
-        self.write_journal(|journal| journal.add(&endpoint.registration))?;
         self.register(&endpoint.registration)?;
+        // Only now, so that a peer that is built once a watcher has seen this one will find it.
+        self.write_journal(|journal| journal.add(&endpoint.registration))?;
         drop(has_left);
         let peers = self.directory.list(&endpoint.registration.topic)?;
         self.admit(endpoint, &peers)?;
@@ -145,6 +145,7 @@ impl Router {
     fn leave(&self, endpoint: &Endpoint) {
         *lock(&endpoint.has_left) = true;
         self.directory.unregister(&endpoint.registration);
+        // After the file, so that a type is off its topic by the time that a watcher says so.
         let _ = self.write_journal(|journal| journal.remove(endpoint.registration.id));
         // The caller has it too, so it is not dropped under the lock.
         self.endpoints.lock().remove(&endpoint.registration.id);
