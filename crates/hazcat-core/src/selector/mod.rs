@@ -177,3 +177,11 @@ impl<K: fmt::Debug> fmt::Debug for Selector<K> {
         out.debug_tuple("Selector").field(&keys).finish()
     }
 }
+
+impl<K> AsFd for Selector<K> {
+    /// A descriptor for another event loop. After a [`wait`](Self::wait) that found nothing, it is
+    /// readable when the next may find something. Do not read from it.
+    fn as_fd(&self) -> std::os::fd::BorrowedFd<'_> {
+        self.epoll.as_fd()
+    }
+}
