@@ -29,6 +29,16 @@ pub enum Typing {
 }
 
 impl Typing {
+    /// Whether its Hazcat type is the very one that rmw_hazcat uses for its ROS type.
+    pub(crate) fn meets_directly(&self) -> bool {
+        let mapping = match self {
+            Self::Known(Codec::Mapped(mapping)) => Some(mapping.clone()),
+            Self::Hazcat(message_type) => Mapping::of_hazcat(message_type).ok(),
+            _ => None,
+        };
+        mapping.is_some_and(|it| Mapping::of_ros(it.ros_type()).message_type() == it.message_type())
+    }
+
     /// The codec to use with a ROS peer of this type.
     pub(crate) fn with_peer(&self, ros_type: &str) -> hazcat::Result<Codec> {
         match self {

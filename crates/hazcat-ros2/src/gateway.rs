@@ -21,6 +21,9 @@ use crate::{
 /// Marks the Hazcat endpoints that deal with ROS by themselves, which a bridge leaves alone.
 pub(crate) const ROS_TAG: &str = "ros2";
 
+/// Marks a user's endpoint that has a route, which those of rmw_hazcat therefore ignore.
+pub(crate) const CONVERTED_TAG: &str = "ros2-converted";
+
 pub(crate) struct Gateway {
     _graph: GraphWatch,
     pub(crate) ros: Arc<rcl::Node>,
@@ -116,7 +119,8 @@ impl Gateway {
     pub(crate) fn strangers(&self, topic: &str, side: Side) -> Result<Vec<Peer>> {
         let mut strangers = Vec::new();
         for peer in self.ros.peers(topic, side)? {
-            if !self.is_neighbour(peer.gid)? {
+            // rmw_hazcat lists native endpoints too, which are of no context.
+            if peer.gid.participant() != [0; 12] && !self.is_neighbour(peer.gid)? {
                 strangers.push(peer);
             }
         }

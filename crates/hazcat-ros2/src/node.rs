@@ -109,8 +109,10 @@ fn gateway(name: &str, namespace: &str, logger: &str) -> Result<Arc<Gateway>> {
     }
     let logger = logger.to_owned();
     let say = move |problem: &str| r2r::log_warn!(&logger, "{problem}");
+    // rmw_hazcat has native nodes in its graph, where a name should be there only once.
+    let ending = if crate::rcl::is_on_hazcat() { "_loans" } else { "" };
     let gateway = Gateway::open(
-        crate::gateway::hazcat_node(&full_name)?,
+        crate::gateway::hazcat_node(&format!("{full_name}{ending}"))?,
         (&format!("{name}_hazcat"), namespace),
         true,
         say,

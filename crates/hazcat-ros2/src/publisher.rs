@@ -15,6 +15,7 @@ use hazcat_cdr::Mapping;
 use crate::{
     Result,
     codec::{Codec, Typing},
+    gateway::CONVERTED_TAG,
     route::{Exporter, Plan, Route, depth, is_latched},
 };
 
@@ -54,8 +55,13 @@ impl<T: Kind + ?Sized, D> PublisherBuilder<T, D> {
     /// If either refuses the name, the type or a setting.
     pub fn build(self) -> Result<Publisher<T, D>> {
         let (builder, plan, tags) = self.0?;
-        let (inner, served) = (builder.tags(tags).build()?, Arc::<AtomicUsize>::default());
-        let _route = Route::start(plan, |plan, _| Exporter::new(plan, served.clone()))?;
+        let builder = match plan.shares_topic() {
+            true => builder.coexist().tags(tags.with(CONVERTED_TAG)),
+            false => builder.tags(tags),
+        };
+        let (inner, served) = (builder.build()?, Arc::<AtomicUsize>::default());
+        let start = |plan| Route::start(plan, |plan, _| Exporter::new(plan, served.clone()));
+        let _route = Some(plan).filter(Plan::is_needed).map(start).transpose()?;
         Ok(Publisher { inner, served, _route })
     }
 }
@@ -81,11 +87,13 @@ pub struct Publisher<T: ?Sized, D = Host> {
     /// Before the route, so that its last messages are there for that to carry.
     inner: hazcat::Publisher<T, D>,
     served: Arc<AtomicUsize>,
-    _route: Route,
+    _route: Option<Route>,
 }
 
 impl<T: ?Sized, D> Publisher<T, D> {
     /// How many subscriptions get its messages through ROS, and not as loans.
+    ///
+    /// On rmw_hazcat, those that need no conversion are among its own subscribers instead.
     pub fn ros_subscriber_count(&self) -> usize {
         self.served.load(SeqCst)
     }

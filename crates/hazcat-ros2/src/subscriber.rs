@@ -14,6 +14,7 @@ use hazcat::{Domain, Host, Kind, Loan, Tags};
 
 use crate::{
     Error, Result,
+    gateway::CONVERTED_TAG,
     route::{Audience, Importer, Plan, Route, depth, is_latched},
 };
 
@@ -53,8 +54,13 @@ impl<T: Kind + ?Sized, D> SubscriberBuilder<T, D> {
     /// If either refuses the name, the type or a setting.
     pub fn build(self) -> Result<Subscriber<T, D>> {
         let (builder, plan, tags) = self.0?;
-        let inner = builder.tags(tags).build()?;
-        let _route = Route::start(plan, |plan, bell| Ok(Importer::new(plan, Audience::One, bell)))?;
+        let inner = match plan.shares_topic() {
+            true => builder.coexist().tags(tags.with(CONVERTED_TAG)).build()?,
+            false => builder.tags(tags).build()?,
+        };
+        let start =
+            |plan| Route::start(plan, |plan, bell| Ok(Importer::new(plan, Audience::One, bell)));
+        let _route = Some(plan).filter(Plan::is_needed).map(start).transpose()?;
         Ok(Subscriber { _route, reactor: None, inner })
     }
 }
@@ -66,7 +72,7 @@ impl<T: Kind + ?Sized, D> SubscriberBuilder<T, D> {
 ///
 /// The [crate's page](crate) has an example.
 pub struct Subscriber<T: Kind + ?Sized, D = Host> {
-    _route: Route,
+    _route: Option<Route>,
     /// A copy of the subscriber's descriptor, from when the stream first had to wait.
     reactor: Option<Async<OwnedFd>>,
     inner: hazcat::Subscriber<T, D>,

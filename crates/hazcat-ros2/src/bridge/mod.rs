@@ -121,6 +121,11 @@ fn say(words: &str) {
 
 fn run(args: Args) -> Result<()> {
     let rules = args.rules()?;
+    ensure!(
+        !crate::rcl::is_on_hazcat(),
+        "on rmw_hazcat, ROS nodes and Hazcat's meet without a bridge; \
+         to reach DDS, run this with RMW_IMPLEMENTATION=rmw_fastrtps_cpp"
+    );
     let (signalled, alarm) = UnixStream::pair()?;
     signalled.set_nonblocking(true)?;
     for signal in [SIGINT, SIGTERM] {

@@ -19,7 +19,8 @@ use crate::{Error, Result};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Gid([u8; 16]);
 
-/// What the GUIDs of one context begin with (DDSI-RTPS 2.5, section 9.3.1).
+/// What the GUIDs of one context begin with (DDSI-RTPS 2.5, section 9.3.1). rmw_hazcat has
+/// eight bytes for that, which are here followed by zeros.
 pub(crate) type Participant = [u8; 12];
 
 impl Gid {
@@ -29,7 +30,8 @@ impl Gid {
     }
 
     pub(crate) fn participant(self) -> Participant {
-        std::array::from_fn(|index| self.0[index])
+        let len = if super::is_on_hazcat() { 8 } else { 12 };
+        std::array::from_fn(|index| if index < len { self.0[index] } else { 0 })
     }
 }
 

@@ -18,7 +18,7 @@ use r2r_rcl::{
 
 pub(crate) use self::{
     graph::{Gid, GraphWatch, Participant, Peer, Side, qos_conflict},
-    node::Node,
+    node::{Node, is_on_hazcat},
     topic::{Buffer, Publisher, Subscription},
     types::{MessageSupport, name_of},
 };

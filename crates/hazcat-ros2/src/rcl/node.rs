@@ -61,11 +61,10 @@ impl Drop for Context {
 impl Node {
     /// A node of exactly this name, which no remapping changes.
     pub(crate) fn new(name: &str, namespace: &str) -> Result<Self> {
-        // SAFETY: it returns a static string.
-        let middleware = unsafe { text(rmw_get_implementation_identifier()) };
-        // Messages are told apart by their sender's GUID, which others may not report.
-        if !middleware.starts_with("rmw_fastrtps") {
-            let cure = "only Fast DDS is supported; set RMW_IMPLEMENTATION=rmw_fastrtps_cpp";
+        let middleware = middleware();
+        // Messages are told apart by their sender's identity, which others may not report.
+        if !middleware.starts_with("rmw_fastrtps") && !is_on_hazcat() {
+            let cure = "set RMW_IMPLEMENTATION to rmw_hazcat or rmw_fastrtps_cpp";
             return Err(Error::ros(format!("use the middleware {middleware:?}"), cure));
         }
         let context = Context::new()?;
@@ -98,4 +97,14 @@ impl Drop for Node {
         // SAFETY: all that was made from the node keeps it alive, and so is gone.
         unsafe { rcl_node_fini(&mut **self.lock()) };
     }
+}
+
+fn middleware() -> String {
+    // SAFETY: it returns a static string.
+    unsafe { text(rmw_get_implementation_identifier()) }
+}
+
+/// Whether ROS itself runs on Hazcat, so that most of its types meet native ones with no route.
+pub(crate) fn is_on_hazcat() -> bool {
+    middleware() == "rmw_hazcat"
 }

@@ -64,6 +64,7 @@ impl Exporter {
         // Under a rate limit, the newest message is the one to send.
         let depth = if period.is_zero() { depth(qos) } else { 1 };
         let builder = gateway.hazcat.subscriber(topic).tags(tags.clone()).depth(depth);
+        let builder = if self.plan.shares_topic() { builder.coexist() } else { builder };
         if is_latched(qos) { builder } else { builder.skip_history() }
     }
 

@@ -138,6 +138,7 @@ impl Importer {
         if !self.outputs.contains_key(&key) {
             let history = if key.is_some() && is_latched(&qos) { depth(&self.plan.qos) } else { 0 };
             let output = gateway.hazcat.publisher(topic).message_type(codec.message_type().clone());
+            let output = if self.plan.shares_topic() { output.coexist() } else { output };
             self.outputs.insert(key, output.tags(tags.clone()).history(history).build()?);
         }
         if !self.readers.iter().any(|(known, _)| *known == qos) {

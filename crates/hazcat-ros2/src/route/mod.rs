@@ -44,6 +44,16 @@ pub(crate) struct Plan {
 }
 
 impl Plan {
+    /// On rmw_hazcat, a route for a type that meets ROS's directly would bring each message twice.
+    pub(crate) fn is_needed(&self) -> bool {
+        !rcl::is_on_hazcat() || !self.typing.meets_directly()
+    }
+
+    /// Whether ROS's own endpoints are on the same Hazcat topic, with another type.
+    pub(crate) fn shares_topic(&self) -> bool {
+        rcl::is_on_hazcat() && self.is_needed()
+    }
+
     fn report(&self, problem: impl std::fmt::Display) {
         self.gateway.report(&self.ros_topic, problem);
     }

@@ -6,6 +6,7 @@ mod bridge;
 mod harness;
 mod kinds;
 mod machines;
+mod middleware;
 mod nodes;
 mod pipeline;
 mod qos;

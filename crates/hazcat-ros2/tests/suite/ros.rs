@@ -29,6 +29,25 @@ pub const IMAGE: &str = "sensor_msgs/msg/Image";
 /// Runs the calling test again, in a process with a network and a `/dev/shm` of its own, and there
 /// calls `test`.
 pub fn isolated(test: impl FnOnce(&World)) {
+    isolated_with(|_, _| {}, test);
+}
+
+/// Like [`isolated`], with rmw_hazcat as ROS's middleware.
+pub fn on_rmw_hazcat(test: impl FnOnce(&World)) {
+    let prepare = |command: &mut Command, folder: &Path| {
+        let library = env::current_exe().unwrap().with_file_name("librmw_hazcat.so");
+        // The second name is for a ROS that has no loader, and is linked to Fast DDS itself.
+        for name in ["librmw_hazcat.so", "librmw_fastrtps_cpp.so"] {
+            std::os::unix::fs::symlink(&library, folder.join(name)).unwrap();
+        }
+        let libraries = format!("{}:{}", folder.display(), env::var("LD_LIBRARY_PATH").unwrap());
+        command.env("LD_LIBRARY_PATH", libraries).env("RMW_IMPLEMENTATION", "rmw_hazcat");
+    };
+    isolated_with(prepare, test);
+}
+
+/// `prepare` is given the process's command, and a folder that lasts as long.
+fn isolated_with(prepare: impl FnOnce(&mut Command, &Path), test: impl FnOnce(&World)) {
     if env::var_os(INSIDE).is_some() {
         let world = World::new();
         // SAFETY: the process runs this one test, and has started no other thread that could read.
@@ -36,7 +55,9 @@ pub fn isolated(test: impl FnOnce(&World)) {
         return test(&world);
     }
     let logs = tempfile::tempdir().unwrap();
-    let output = Command::new("unshare")
+    let mut command = Command::new("unshare");
+    prepare(&mut command, logs.path());
+    let output = command
         .args((!geteuid().is_root()).then_some("--map-root-user"))
         .args(["--net", "--mount", "sh", "-c", SET_UP, "-"])
         .arg(env::current_exe().unwrap())

@@ -1,0 +1,68 @@
+//! r2r nodes with loans, when ROS itself runs on Hazcat.
+
+use hazcat::{Encoding, Image, ImageInfo};
+use hazcat_ros2::NodeExt;
+use r2r::QosProfile;
+use serde_json::json;
+
+use crate::{
+    harness::{eventually, next},
+    ros::{Bridge, IMAGE, Peer, on_rmw_hazcat, r2r_node},
+};
+
+#[test]
+fn an_image_meets_ros_directly_and_comes_once() {
+    on_rmw_hazcat(|_| {
+        let node = r2r_node("camera");
+        let mut output =
+            node.loan_publisher::<Image>("image", QosProfile::default()).build().unwrap();
+        let mut input =
+            node.loan_subscriber::<Image>("image", QosProfile::default()).build().unwrap();
+        let mut peer = Peer::start();
+        peer.subscribe("/image", IMAGE, "");
+        peer.advertise("/image", IMAGE, "");
+        for width in 1..=3 {
+            let frame = output.loan_with(ImageInfo::new(width, 1, Encoding::MONO8)).unwrap();
+            output.publish(frame).unwrap();
+            peer.publish("/image", &json!({"width": 10 * width, "encoding": "jpeg"}));
+            for expected in [width, 10 * width] {
+                assert_eq!(peer.next("/image")["width"], expected);
+                assert_eq!(next(&mut input).info().width, expected);
+            }
+        }
+        assert_eq!((output.subscriber_count(), input.publisher_count()), (2, 2));
+    });
+}
+
+#[test]
+fn a_slice_is_still_converted_and_comes_once() {
+    const ARRAY: &str = "std_msgs/msg/Int32MultiArray";
+    on_rmw_hazcat(|_| {
+        let (one, other) = (r2r_node("one"), r2r_node("other"));
+        let mut peer = Peer::start();
+        peer.subscribe("/t", ARRAY, "");
+        peer.advertise("/t", ARRAY, "");
+        let mut output = one.loan_publisher::<[i32]>("t", QosProfile::default()).build().unwrap();
+        let mut input = other.loan_subscriber::<[i32]>("t", QosProfile::default()).build().unwrap();
+        eventually("the peer is served", || output.ros_subscriber_count() == 1);
+        peer.await_matches("/t", 2);
+        for number in 1..=3 {
+            output.send(&[number]).unwrap();
+            assert_eq!((next(&mut input)[0], &peer.next("/t")["data"]), (number, &json!([number])));
+            peer.publish("/t", &json!({"data": [-number]}));
+            assert_eq!(
+                (next(&mut input)[0], &peer.next("/t")["data"]),
+                (-number, &json!([-number]))
+            );
+        }
+        assert_eq!([output.status().refused, input.status().refused], [[], []]);
+    });
+}
+
+#[test]
+fn the_bridge_says_that_it_is_not_needed() {
+    on_rmw_hazcat(|_| {
+        let output = Bridge::command(&["--both", "/**"]).output().unwrap();
+        assert!(String::from_utf8_lossy(&output.stderr).contains("meet without a bridge"));
+    });
+}
