@@ -45,7 +45,7 @@ fn uses<'a>(node: &'a NodeStatus, services: &[Service<'a>]) -> [Vec<&'a str>; 4]
         let own = node.endpoints.iter().filter(|it| it.role == role && !is_hidden(&it.topic));
         own.map(|it| &*it.topic).collect()
     };
-    let is_among = |peers: &[Peer<'_>]| peers.iter().any(|(it, _)| it.id == node.id);
+    let is_among = |peers: &[Peer<'_>]| peers.iter().any(|(it, _)| std::ptr::eq(*it, node));
     [
         topics(Role::Publisher),
         topics(Role::Subscriber),

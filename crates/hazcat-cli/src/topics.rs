@@ -1,6 +1,9 @@
 //! A survey, arranged by topic.
 
-use std::{collections::BTreeMap, time::Instant};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Instant,
+};
 
 use hazcat::{DomainId, EndpointStatus, MessageType, Node, NodeStatus, Role, Survey};
 use rustix::event::{PollFd, PollFlags, poll};
@@ -26,7 +29,31 @@ pub fn meet(one: Option<u32>, other: Option<u32>) -> bool {
 pub fn survey(node: &Node) -> hazcat::Result<Survey> {
     let mut survey = node.survey()?;
     survey.nodes.retain(|other| meet(node.ros_domain(), other.ros_domain));
+    survey.nodes = survey.nodes.into_iter().flat_map(ros_nodes).collect();
+    survey.nodes.sort_by(|a, b| a.name.cmp(&b.name));
     Ok(survey)
+}
+
+/// A context of rmw_hazcat as its ROS nodes, each with its own endpoints. Any other node is itself.
+fn ros_nodes(mut context: NodeStatus) -> Vec<NodeStatus> {
+    let names = context.attributes.iter().filter(|(key, _)| key.starts_with("ros.node."));
+    let names = BTreeSet::from_iter(names.map(|(_, name)| name.clone()));
+    if names.is_empty() {
+        return vec![context];
+    }
+    let endpoints = std::mem::take(&mut context.endpoints);
+    let mut nodes = Vec::from_iter(names.into_iter().map(|name| {
+        let mut node = context.clone();
+        node.name = name;
+        node
+    }));
+    for endpoint in endpoints {
+        // Those that carry responses name no node.
+        let owner =
+            nodes.iter().position(|it| Some(&it.name) == endpoint.attributes.get("ros.node"));
+        nodes[owner.unwrap_or(0)].endpoints.push(endpoint);
+    }
+    nodes
 }
 
 /// Looks at each survey, as endpoints come and go, until `find` finds something or the time is up.

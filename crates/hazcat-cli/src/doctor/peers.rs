@@ -12,6 +12,10 @@ use crate::{
     topics::{Peer, Topic, meet, topics, total},
 };
 
+/// For a publisher that may be running where nothing here can find it.
+const START_OR_JOIN: &str = "start its publisher. If that runs already, a container needs this \
+    HAZCAT_DIR mounted, a ROS node RMW_IMPLEMENTATION=rmw_hazcat, and another machine the bridge";
+
 pub fn check(survey: &Survey, wanted: Option<&str>, report: &mut Report) {
     let all = topics(survey, true);
     let topic = all.iter().find(|topic| Some(topic.name) == wanted);
@@ -61,7 +65,7 @@ pub fn check(survey: &Survey, wanted: Option<&str>, report: &mut Report) {
         (_, None) if !services.is_empty() => {}
         (_, Some(topic)) => check_topic(topic, &all, Problem, report),
         (Some(name), None) => {
-            let cure = "start its publisher; `hazcat list` shows the topics that there are";
+            let cure = format!("{START_OR_JOIN}. `hazcat list` shows the topics that there are");
             report.add(Problem, "no-topic", format!("nobody uses {name} here"), cure);
             near_misses(name, all.iter(), Problem, report);
         }
@@ -114,12 +118,7 @@ fn check_topic(topic: &Topic<'_>, all: &[Topic<'_>], level: Level, report: &mut 
         endpoint.refused.iter().for_each(|it| refusal(&node.name, it, level, report));
     }
     if publishers.is_empty() {
-        report.add(
-            level,
-            "no-publisher",
-            format!("nobody publishes {name} here"),
-            "start its publisher",
-        );
+        report.add(level, "no-publisher", format!("nobody publishes {name} here"), START_OR_JOIN);
         near_misses(name, all.iter().filter(|it| !it.publishers.is_empty()), level, report);
     } else if subscribers.is_empty() {
         if is_named {

@@ -24,6 +24,18 @@ fn two_nodes_of_one_name_are_told_apart_and_one_without_endpoints_is_listed() {
 }
 
 #[test]
+fn a_context_of_the_middleware_is_shown_as_its_ros_nodes() {
+    let world = World::new();
+    world.node.set_attribute("ros.node.0", "/left/eye").unwrap();
+    world.node.set_attribute("ros.node.1", "/right/eye").unwrap();
+    let _output = world.node.publisher::<u8>("/t").attribute("ros.node", "/right/eye").build();
+    let _server = world.node.server::<u8, u8>("/s").attribute("ros.node", "/left/eye").build();
+    let uses = |it: &serde_json::Value| json!([it["node"], it["publishes"], it["serves"]]);
+    let listed = Vec::from_iter(world.json("nodes").as_array().unwrap().iter().map(uses));
+    assert_eq!(json!(listed), json!([["/left/eye", [], ["/s"]], ["/right/eye", ["/t"], []]]));
+}
+
+#[test]
 fn attributes_are_shown_as_text() {
     let world = World::new();
     world.node.set_attribute("arm", "left\x1b[2J").unwrap();
