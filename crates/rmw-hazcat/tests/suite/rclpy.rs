@@ -43,11 +43,9 @@ scenarios!(waiting, "SingleThreadedExecutor", false:
     services::lifecycle,
     qos::matched,
     qos::incompatible_qos,
-    qos::incompatible_type,
     qos::deadlines,
     qos::liveliness,
     qos::lifespan,
-    qos::all_that_waits_expires,
     qos::keep_all,
     qos::best_available,
     graph::whole_graph,
@@ -65,10 +63,13 @@ scenarios!(events, "EventsExecutor", false:
     qos::deadlines,
 );
 
-// Fast DDS counts only what the network loses, loses calls in a burst, and notices deaths late.
+// Fast DDS counts only what the network loses, loses calls in a burst, and notices deaths late. It
+// also delivers expired messages from a deep queue, and has no event for another process's type.
 scenarios!(own, "SingleThreadedExecutor", true:
     topics::bytes_of_fast_dds,
     qos::messages_lost,
+    qos::incompatible_type,
+    qos::all_that_waits_expires,
     qos::deep_queue_is_overtaken,
     qos::history_is_not_late,
     services::burst_of_calls,
