@@ -1,5 +1,7 @@
 //! r2r nodes with loans, when ROS itself runs on Hazcat.
 
+use std::process::Stdio;
+
 use hazcat::{Encoding, Image, ImageInfo};
 use hazcat_ros2::NodeExt;
 use r2r::QosProfile;
@@ -7,7 +9,7 @@ use serde_json::json;
 
 use crate::{
     harness::{eventually, next},
-    ros::{Bridge, IMAGE, Peer, on_rmw_hazcat, r2r_node},
+    ros::{Bridge, IMAGE, Log, Peer, Process, on_rmw_hazcat, program, r2r_node},
 };
 
 #[test]
@@ -64,5 +66,29 @@ fn the_bridge_says_that_it_is_not_needed() {
     on_rmw_hazcat(|_| {
         let output = Bridge::command(&["--both", "/**"]).output().unwrap();
         assert!(String::from_utf8_lossy(&output.stderr).contains("meet without a bridge"));
+    });
+}
+
+#[test]
+fn the_command_records_and_shows_a_ros_system() {
+    on_rmw_hazcat(|world| {
+        let mut peer = Peer::start();
+        peer.advertise("/cmd", "geometry_msgs/msg/Twist", "");
+        let (file, log) = (world.directory().with_file_name("cmd.mcap"), Log::new());
+        let mut record = program("hazcat");
+        log.attach(record.args(["record", "/cmd", "--count", "1", "-o"]).arg(&file));
+        let mut recorder = Process::spawn(record.stdout(Stdio::null()));
+        peer.await_matches("/cmd", 1);
+        peer.publish("/cmd", &json!({"linear": {"x": 1.5}}));
+        assert!(recorder.wait().success());
+        let recorded = std::fs::read(file).unwrap();
+        assert!(recorded.windows(8).any(|bytes| bytes == 1.5_f64.to_le_bytes()));
+
+        let printed = |arguments: &[&str]| {
+            String::from_utf8(program("hazcat").args(arguments).output().unwrap().stdout).unwrap()
+        };
+        assert!(printed(&["top", "--count", "1", "--interval", "0.1"]).contains("/cmd"));
+        assert!(printed(&["doctor", "/cmd"]).contains("nobody subscribes to /cmd"));
+        assert!(printed(&["doctor", "/cmds"]).contains("RMW_IMPLEMENTATION=rmw_hazcat"));
     });
 }

@@ -2,7 +2,6 @@
 
 use std::{
     env,
-    path::PathBuf,
     process::{Command, Stdio},
 };
 
@@ -19,7 +18,7 @@ use serde_json::json;
 
 use crate::{
     harness::{eventually, next},
-    ros::{Bridge, Log, Peer, Process, isolated, r2r_node},
+    ros::{Bridge, Log, Peer, Process, isolated, program, r2r_node},
 };
 
 const POINT: &str = "geometry_msgs/msg/PointStamped";
@@ -118,13 +117,6 @@ fn an_r2r_node_has_records_that_ros_sees() {
         peer.publish("/in", &json!({"linear": {"x": 0.5}}));
         assert_eq!(block_on(input.next()).unwrap().unwrap().read().unwrap().linear.x, 0.5);
     });
-}
-
-/// A program that `cargo test` has built in the default workspace.
-fn program(path: &str) -> Command {
-    let program = env::current_exe().unwrap().parent().unwrap().with_file_name(PathBuf::from(path));
-    assert!(program.exists(), "no {program:?}: first run `cargo build --bins --examples`");
-    Command::new(program)
 }
 
 #[test]

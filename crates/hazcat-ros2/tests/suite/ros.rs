@@ -244,3 +244,10 @@ pub fn send<T: hazcat::Message>(publisher: &mut hazcat::Publisher<T>, value: T) 
     *loan = value;
     publisher.publish(loan).unwrap();
 }
+
+/// A program that `cargo test` has built in the default workspace.
+pub fn program(path: &str) -> Command {
+    let program = env::current_exe().unwrap().parent().unwrap().with_file_name(path);
+    assert!(program.exists(), "no {program:?}: first run `cargo build --bins --examples`");
+    Command::new(program)
+}
