@@ -208,6 +208,19 @@ def keep_all(ros):
     assert got == [*range(1000), *range(9000)]
 
 
+def keep_all_with_no_reader(ros):
+    out, subscription = matched_pair(ros, ALL, ALL)
+    for number in range(5000):
+        try:
+            publish(out, [number])
+        except RuntimeError as error:
+            assert "spin its node" in str(error)
+            break
+    assert number == 4096
+    got = [it[0].data for it in iter(lambda: take(subscription), None)]
+    assert got == [*range(4096)]
+
+
 def messages_lost(ros):
     events = listen(ros, "plain", "message_lost")
     ros.start(talk, "plain").ask("25")

@@ -72,6 +72,7 @@ scenarios!(own, "SingleThreadedExecutor", true:
     qos::all_that_waits_expires,
     qos::deep_queue_is_overtaken,
     qos::history_is_not_late,
+    qos::keep_all_with_no_reader,
     services::burst_of_calls,
     graph::kill_storm,
     graph::idle_process,
