@@ -3,44 +3,74 @@
 use std::{
     collections::BTreeMap,
     ffi::c_void,
-    os::fd::{AsFd, AsRawFd, RawFd},
-    sync::{Arc, Mutex, Weak},
+    os::fd::{AsFd, BorrowedFd},
+    sync::Arc,
     time::Duration,
 };
 
 use hazcat::{Call, ErrorKind, Loan, Selector, Untyped};
 
 use crate::{
-    backlog::{self, Backlog, Next, Times},
+    backlog::{self, Next, Times},
     context::Node,
-    error::{Result, Unreadable, warn},
-    listener::{Listener, ListenerThread},
+    error::{Result, warn},
+    inbox::{Inbox, Receiver, State},
     lock,
     message::{Codec, support::TypeName},
     qos::Qos,
     service::{CallId, queue_depth},
-    wait::{Bells, Source},
 };
 
 pub(crate) struct Client {
     request: Codec,
     response: Codec,
     pub(crate) qos: Qos,
-    pub(crate) hazcat: hazcat::Client<Untyped, Untyped>,
-    state: Mutex<State>,
-    unreadable: Unreadable,
-    bells: Bells,
-    pub(crate) listener: Listener,
-    listener_thread: Arc<ListenerThread>,
-    this: Weak<Self>,
+    pub(crate) hazcat: Arc<hazcat::Client<Untyped, Untyped>>,
+    pub(crate) inbox: Arc<Inbox<Calls>>,
 }
 
-struct State {
+/// The calls in flight.
+pub(crate) struct Calls {
+    client: Arc<hazcat::Client<Untyped, Untyped>>,
     /// Of the client alone, to give it a descriptor.
     selector: Selector<()>,
     calls: BTreeMap<u64, Call<Untyped>>,
-    backlog: Backlog<(Loan<Untyped>, Times)>,
     has_warned: bool,
+}
+
+impl AsFd for Calls {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.selector.as_fd()
+    }
+}
+
+impl Receiver for Calls {
+    type Item = (Loan<Untyped>, Times);
+
+    fn next(&mut self) -> hazcat::Result<Next<Self::Item>> {
+        let Self { client, selector, calls, .. } = self;
+        if selector.wait(Some(Duration::ZERO))?.is_empty() {
+            return Ok(Next::Nothing);
+        }
+        let Some((id, call)) = client.ready_call()?.and_then(|id| Some((id, calls.get_mut(&id)?)))
+        else {
+            return Ok(Next::Skipped);
+        };
+        let response = match call.try_recv() {
+            Ok(None) => return Ok(Next::Skipped),
+            Ok(response) => response,
+            // ROS has no way to tell a caller of these.
+            Err(error) if matches!(error.kind(), ErrorKind::NoServer | ErrorKind::Unanswered) => {
+                None
+            }
+            Err(error) => return Err(error),
+        };
+        calls.remove(&id);
+        Ok(response.map_or(Next::Skipped, |response| {
+            let (times, bytes) = (Times::of(response.header()), response.len());
+            Next::Item((response, times), bytes)
+        }))
+    }
 }
 
 impl Client {
@@ -60,24 +90,10 @@ impl Client {
         let client = builder.calls(queue_depth(&qos)).hold_limit(backlog::HOLDS).build()?;
         let mut selector = Selector::new()?;
         selector.add((), &client)?;
-        let state = State {
-            selector,
-            calls: BTreeMap::new(),
-            backlog: Backlog::new(usize::MAX),
-            has_warned: false,
-        };
-        Ok(Arc::new_cyclic(|this| Self {
-            request,
-            response,
-            qos,
-            hazcat: client,
-            state: Mutex::new(state),
-            unreadable: Unreadable::new(name),
-            bells: Bells::default(),
-            listener: Listener::default(),
-            listener_thread: node.listeners(),
-            this: this.clone(),
-        }))
+        let hazcat = Arc::new(client);
+        let calls =
+            Calls { client: hazcat.clone(), selector, calls: BTreeMap::new(), has_warned: false };
+        Ok(Arc::new(Self { request, response, qos, hazcat, inbox: Inbox::new(node, name, calls) }))
     }
 
     /// Returns the call's number. As in DDS, a request that no service is there for is lost.
@@ -89,24 +105,24 @@ impl Client {
         // SAFETY: the caller's promise.
         let request =
             unsafe { self.request.encode(message, |info, len| self.hazcat.loan_sized(info, len)) }?;
-        let mut state = lock(&self.state);
-        if state.calls.len() >= queue_depth(&self.qos) {
+        let mut state = lock(&self.inbox.state);
+        if state.receiver.calls.len() >= queue_depth(&self.qos) {
             self.make_room(&mut state);
         }
         let call = self.hazcat.send(request).map_err(hazcat::Error::from)?;
         let id = call.id();
-        state.calls.insert(id, call);
+        state.receiver.calls.insert(id, call);
         Ok(id as i64 + 1)
     }
 
     /// ROS never says that it has given a call up, so one that was never answered has to go.
     #[cold]
-    fn make_room(&self, state: &mut State) {
-        self.receive(state);
+    fn make_room(&self, state: &mut State<Calls>) {
+        self.inbox.receive(state);
         let most = queue_depth(&self.qos);
-        if state.calls.len() >= most
-            && state.calls.pop_first().is_some()
-            && !std::mem::replace(&mut state.has_warned, true)
+        if state.receiver.calls.len() >= most
+            && state.receiver.calls.pop_first().is_some()
+            && !std::mem::replace(&mut state.receiver.has_warned, true)
         {
             let name = self.hazcat.service();
             warn(format_args!(
@@ -115,90 +131,18 @@ impl Client {
         }
     }
 
-    fn receive(&self, State { selector, calls, backlog, .. }: &mut State) {
-        let filled = backlog.fill(self.hazcat.service(), || {
-            if selector.wait(Some(Duration::ZERO))?.is_empty() {
-                return Ok(Next::Nothing);
-            }
-            let Some((id, call)) =
-                self.hazcat.ready_call()?.and_then(|id| Some((id, calls.get_mut(&id)?)))
-            else {
-                return Ok(Next::Skipped);
-            };
-            let response = match call.try_recv() {
-                Ok(None) => return Ok(Next::Skipped),
-                Ok(response) => response,
-                // ROS has no way to tell a caller of these.
-                Err(error)
-                    if matches!(error.kind(), ErrorKind::NoServer | ErrorKind::Unanswered) =>
-                {
-                    None
-                }
-                Err(error) => return Err(error),
-            };
-            calls.remove(&id);
-            Ok(response.map_or(Next::Skipped, |response| {
-                let (times, bytes) = (Times::of(response.header()), response.len());
-                Next::Item((response, times), bytes)
-            }))
-        });
-        if filled.has_changed {
-            self.bells.ring();
-        }
-    }
-
     /// # Safety
     ///
     /// As for [`Codec::decode`].
     pub(crate) unsafe fn take(&self, message: *mut c_void) -> Result<Option<(CallId, Times)>> {
-        let mut state = lock(&self.state);
-        if state.backlog.first().is_none() {
-            self.receive(&mut state);
-        }
-        let Some((response, times)) = state.backlog.pop() else { return Ok(None) };
-        if state.backlog.is_paused {
-            self.receive(&mut state);
-        }
-        drop(state);
+        let Some((response, times)) = self.inbox.take() else { return Ok(None) };
         // SAFETY: the caller's promise.
-        if !self.unreadable.passes(unsafe { self.response.decode(&response, message) })? {
+        if !self.inbox.unreadable.passes(unsafe { self.response.decode(&response, message) })? {
             return Ok(None);
         }
         Ok(Some((
             CallId { client: self.hazcat.id(), number: response.header().sequence() as i64 + 1 },
             times,
         )))
-    }
-
-    pub(crate) fn is_ready(&self) -> bool {
-        lock(&self.state).backlog.first().is_some()
-    }
-
-    pub(crate) fn follow(&self) -> Result {
-        self.listener_thread.follow(self.this.clone())
-    }
-}
-
-impl Source for Client {
-    fn bells(&self) -> &Bells {
-        &self.bells
-    }
-
-    fn watch(&self, _: bool, fds: &mut Vec<RawFd>) -> Option<Duration> {
-        let state = lock(&self.state);
-        fds.extend((!state.backlog.is_paused).then(|| state.selector.as_fd().as_raw_fd()));
-        None
-    }
-
-    fn update(&self, _: bool) {
-        self.receive(&mut lock(&self.state));
-    }
-
-    fn call_listeners(&self) {
-        self.listener.call(|| lock(&self.state).backlog.take_untold());
-    }
-
-    fn listens(&self) -> Option<bool> {
-        self.listener.is_set().then_some(false)
     }
 }

@@ -9,6 +9,7 @@ mod context;
 mod error;
 mod events;
 mod graph;
+mod inbox;
 mod listener;
 mod message;
 mod publisher;

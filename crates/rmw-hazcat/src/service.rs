@@ -3,22 +3,19 @@
 use std::{
     collections::HashMap,
     ffi::c_void,
-    os::fd::{AsFd, AsRawFd, RawFd},
-    sync::{Arc, Mutex, Weak},
-    time::Duration,
+    sync::{Arc, Mutex},
 };
 
 use hazcat::{Loan, Reply, Untyped, limits};
 
 use crate::{
-    backlog::{self, Backlog, Next, Times},
+    backlog::{self, Next, Times},
     context::Node,
-    error::{Result, Unreadable},
-    listener::{Listener, ListenerThread},
+    error::Result,
+    inbox::{Inbox, Receiver},
     lock,
     message::{Codec, support::TypeName},
     qos::Qos,
-    wait::{Bells, Source},
 };
 
 /// How many calls of one client are in flight or unread. ROS's usual depth is 10, and loses the
@@ -39,20 +36,21 @@ pub(crate) struct Service {
     request: Codec,
     response: Codec,
     pub(crate) qos: Qos,
-    name: String,
-    state: Mutex<State>,
+    pub(crate) inbox: Arc<Inbox<Server>>,
     /// The calls that ROS has taken and not answered.
     replies: Mutex<HashMap<CallId, Reply<Untyped>>>,
-    unreadable: Unreadable,
-    bells: Bells,
-    pub(crate) listener: Listener,
-    listener_thread: Arc<ListenerThread>,
-    this: Weak<Self>,
 }
 
-struct State {
-    server: hazcat::Server<Untyped, Untyped>,
-    backlog: Backlog<(Loan<Untyped>, Reply<Untyped>, Times)>,
+type Server = hazcat::Server<Untyped, Untyped>;
+
+impl Receiver for Server {
+    type Item = (Loan<Untyped>, Reply<Untyped>, Times);
+
+    fn next(&mut self) -> hazcat::Result<Next<Self::Item>> {
+        let Some((request, reply)) = self.try_recv()? else { return Ok(Next::Nothing) };
+        let (times, bytes) = (Times::of(request.header()), request.len());
+        Ok(Next::Item((request, reply, times), bytes))
+    }
 }
 
 impl Service {
@@ -74,47 +72,17 @@ impl Service {
             .depth(queue_depth(&qos))
             .hold_limit(backlog::HOLDS)
             .build()?;
-        Ok(Arc::new_cyclic(|this| Self {
-            request,
-            response,
-            qos,
-            name: name.into(),
-            state: Mutex::new(State { server, backlog: Backlog::new(usize::MAX) }),
-            replies: Mutex::default(),
-            unreadable: Unreadable::new(name),
-            bells: Bells::default(),
-            listener: Listener::default(),
-            listener_thread: node.listeners(),
-            this: this.clone(),
-        }))
-    }
-
-    fn receive(&self, State { server, backlog }: &mut State) {
-        let filled = backlog.fill(&self.name, || {
-            let Some((request, reply)) = server.try_recv()? else { return Ok(Next::Nothing) };
-            let (times, bytes) = (Times::of(request.header()), request.len());
-            Ok(Next::Item((request, reply, times), bytes))
-        });
-        if filled.has_changed {
-            self.bells.ring();
-        }
+        let inbox = Inbox::new(node, name, server);
+        Ok(Arc::new(Self { request, response, qos, inbox, replies: Mutex::default() }))
     }
 
     /// # Safety
     ///
     /// As for [`Codec::decode`].
     pub(crate) unsafe fn take(&self, message: *mut c_void) -> Result<Option<(CallId, Times)>> {
-        let mut state = lock(&self.state);
-        if state.backlog.first().is_none() {
-            self.receive(&mut state);
-        }
-        let Some((request, reply, times)) = state.backlog.pop() else { return Ok(None) };
-        if state.backlog.is_paused {
-            self.receive(&mut state);
-        }
-        drop(state);
+        let Some((request, reply, times)) = self.inbox.take() else { return Ok(None) };
         // SAFETY: the caller's promise.
-        if !self.unreadable.passes(unsafe { self.request.decode(&request, message) })? {
+        if !self.inbox.unreadable.passes(unsafe { self.request.decode(&request, message) })? {
             return Ok(None);
         }
         let header = request.header();
@@ -148,37 +116,5 @@ impl Service {
         // The user may try again, with another response.
         lock(&self.replies).insert(call, reply);
         Err(error)
-    }
-
-    pub(crate) fn is_ready(&self) -> bool {
-        lock(&self.state).backlog.first().is_some()
-    }
-
-    pub(crate) fn follow(&self) -> Result {
-        self.listener_thread.follow(self.this.clone())
-    }
-}
-
-impl Source for Service {
-    fn bells(&self) -> &Bells {
-        &self.bells
-    }
-
-    fn watch(&self, _: bool, fds: &mut Vec<RawFd>) -> Option<Duration> {
-        let state = lock(&self.state);
-        fds.extend((!state.backlog.is_paused).then(|| state.server.as_fd().as_raw_fd()));
-        None
-    }
-
-    fn update(&self, _: bool) {
-        self.receive(&mut lock(&self.state));
-    }
-
-    fn call_listeners(&self) {
-        self.listener.call(|| lock(&self.state).backlog.take_untold());
-    }
-
-    fn listens(&self) -> Option<bool> {
-        self.listener.is_set().then_some(false)
     }
 }

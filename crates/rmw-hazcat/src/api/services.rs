@@ -73,7 +73,7 @@ export! {
 
     fn rmw_destroy_service(node: *mut rmw_node_t, service: *mut rmw_service_t) -> rmw_ret_t {
         node.shared().data()?;
-        service.destroy(|service| service.listener.set(None))
+        service.destroy(|service| service.inbox.listener.set(None))
     }
 
     fn rmw_take_request(
@@ -95,8 +95,8 @@ export! {
         let service = service.shared();
         let service = service.data()?;
         // SAFETY: the contract of `rmw.h`.
-        service.listener.set(unsafe { Callback::new(callback, data.unchecked()) });
-        service.follow()
+        service.inbox.listener.set(unsafe { Callback::new(callback, data.unchecked()) });
+        service.inbox.follow()
     }
 
     fn rmw_service_response_publisher_get_actual_qos(
@@ -129,7 +129,7 @@ export! {
 
     fn rmw_destroy_client(node: *mut rmw_node_t, client: *mut rmw_client_t) -> rmw_ret_t {
         node.shared().data()?;
-        client.destroy(|client| client.listener.set(None))
+        client.destroy(|client| client.inbox.listener.set(None))
     }
 
     fn rmw_take_response(
@@ -151,8 +151,8 @@ export! {
         let client = client.shared();
         let client = client.data()?;
         // SAFETY: the contract of `rmw.h`.
-        client.listener.set(unsafe { Callback::new(callback, data.unchecked()) });
-        client.follow()
+        client.inbox.listener.set(unsafe { Callback::new(callback, data.unchecked()) });
+        client.inbox.follow()
     }
 
     fn rmw_client_request_publisher_get_actual_qos(

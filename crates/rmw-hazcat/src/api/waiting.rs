@@ -31,8 +31,8 @@ impl<'a> Entry<'a> {
         match self {
             Self::Subscription(it) => Some(it),
             Self::Guard(it) => it.source.as_deref(),
-            Self::Service(it) => Some(it),
-            Self::Client(it) => Some(it),
+            Self::Service(it) => Some(&*it.inbox),
+            Self::Client(it) => Some(&*it.inbox),
             Self::Event(owner, _) => Some(owner),
         }
     }
@@ -41,8 +41,8 @@ impl<'a> Entry<'a> {
         match self {
             Self::Subscription(it) => it.bells(),
             Self::Guard(it) => &it.bells,
-            Self::Service(it) => it.bells(),
-            Self::Client(it) => it.bells(),
+            Self::Service(it) => it.inbox.bells(),
+            Self::Client(it) => it.inbox.bells(),
             Self::Event(owner, _) => owner.bells(),
         }
     }
@@ -55,8 +55,8 @@ impl<'a> Entry<'a> {
         match self {
             Self::Subscription(it) => it.is_ready(),
             Self::Guard(it) => it.is_triggered(),
-            Self::Service(it) => it.is_ready(),
-            Self::Client(it) => it.is_ready(),
+            Self::Service(it) => it.inbox.is_ready(),
+            Self::Client(it) => it.inbox.is_ready(),
             Self::Event(owner, kind) => {
                 let mut is_new = false;
                 owner.with_events(&mut |events| is_new = events.is_new(kind));
