@@ -3,7 +3,7 @@
 use std::{
     ffi::CString,
     os::unix::ffi::OsStringExt,
-    sync::{Mutex, MutexGuard, PoisonError},
+    sync::{LazyLock, Mutex, MutexGuard, PoisonError},
 };
 
 use r2r_rcl::*;
@@ -106,5 +106,7 @@ fn middleware() -> String {
 
 /// Whether ROS itself runs on Hazcat, so that most of its types meet native ones with no route.
 pub(crate) fn is_on_hazcat() -> bool {
-    middleware() == "rmw_hazcat"
+    // This is asked for each message, and a process keeps its middleware.
+    static IS_ON_HAZCAT: LazyLock<bool> = LazyLock::new(|| middleware() == "rmw_hazcat");
+    *IS_ON_HAZCAT
 }
