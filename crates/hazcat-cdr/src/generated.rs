@@ -11,6 +11,9 @@ use crate::{
     stream::{Reader, Writer},
 };
 
+/// The `data_type` of a recorded tensor of bools.
+const BOOL: &str = "bool";
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Generated {
     info: Option<Part>,
@@ -107,7 +110,7 @@ impl Part {
 
 /// Writes a tensor as it lies, gaps and all, which a multi-array cannot hold.
 pub(crate) fn write_tensor(info: &TensorInfo, body: &[u8], out: &mut Writer<'_>) -> Result<()> {
-    out.text(&number_name(info.data_type()))?;
+    out.text(&if info.is_bool() { BOOL.into() } else { number_name(info.data_type()) })?;
     for list in [info.shape(), info.strides()] {
         out.count(list.len())?;
         list.iter().for_each(|&value| out.aligned(8).extend((value as u64).to_ne_bytes()));
@@ -117,7 +120,7 @@ pub(crate) fn write_tensor(info: &TensorInfo, body: &[u8], out: &mut Writer<'_>)
 
 pub(crate) fn read_tensor<'a>(from: &mut Reader<'a>) -> Result<(Vec<u8>, &'a [u8])> {
     let name = from.text()?;
-    let data_type = number_named(name)
+    let data_type = number_named(if name == BOOL { "u8" } else { name })
         .ok_or_else(|| Error::invalid(format!("{name:?} is not a tensor's data type")))?;
     let mut list = || -> Result<Vec<usize>> {
         let count = from.count()?;
@@ -130,7 +133,11 @@ pub(crate) fn read_tensor<'a>(from: &mut Reader<'a>) -> Result<(Vec<u8>, &'a [u8
             .map(|&it| usize::from_ne_bytes(it))
             .collect())
     };
-    let info = TensorInfo::new(data_type, &list()?)?.with_strides(&list()?)?;
+    let info = match name {
+        BOOL => TensorInfo::of_bools(&list()?),
+        _ => TensorInfo::new(data_type, &list()?),
+    };
+    let info = info?.with_strides(&list()?)?;
     let (body, mut encoded) = (from.bytes()?, Vec::new());
     Tensor::check(&info, body.len())?;
     info.encode(&mut encoded);

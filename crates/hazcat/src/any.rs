@@ -20,7 +20,7 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
-use std::str::FromStr;
+use std::{fmt, str::FromStr};
 
 use crate::{AnyDomain, Error, Host, Kind, LoanMut, Result, as_bytes_mut, sim::Sim};
 
@@ -51,7 +51,22 @@ impl FromStr for DomainName {
     }
 }
 
+impl fmt::Display for DomainName {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.0 {
+            Named::Host => out.write_str("host"),
+            Named::Cuda(ordinal) => write!(out, "cuda:{ordinal}"),
+            Named::Sim(index) => write!(out, "sim:{index}"),
+        }
+    }
+}
+
 impl DomainName {
+    /// The ordinal of the GPU that it names, for a program that brings a stream of its own.
+    pub fn cuda_ordinal(self) -> Option<usize> {
+        if let Named::Cuda(ordinal) = self.0 { Some(ordinal) } else { None }
+    }
+
     /// Opens it, with a stream of its own if it is a device.
     ///
     /// # Errors

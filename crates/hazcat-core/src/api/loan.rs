@@ -61,6 +61,12 @@ impl<T: Kind + ?Sized, D> Loan<T, D> {
         self.len() == 0
     }
 
+    /// Where the body is, for the crate that implements the domain.
+    #[inline]
+    pub fn body(&self) -> &Body {
+        &self.share.body
+    }
+
     /// The type that its publisher announced, which is how an [`Untyped`](crate::Untyped)
     /// subscriber learns what it has.
     pub fn message_type(&self) -> &MessageType {
@@ -85,12 +91,6 @@ impl<T: Kind + ?Sized, D: Domain> Loan<T, D> {
     /// The domain that it is in.
     pub fn domain(&self) -> &D {
         super::downcast(&*self.share.link.subscriber.domain)
-    }
-
-    /// Where the body is, for the crate that implements the domain.
-    #[inline]
-    pub fn body(&self) -> &Body {
-        &self.share.body
     }
 }
 

@@ -111,6 +111,12 @@ impl<T: Kind + ?Sized, D> LoanMut<T, D> {
         self.len() == 0
     }
 
+    /// Where the body is, for the crate that implements the domain.
+    #[inline]
+    pub fn body(&self) -> &Body {
+        &self.draft().body
+    }
+
     /// Shortens the body to `len` elements, if it is longer. Only those are sent or copied.
     #[inline]
     pub fn truncate(&mut self, len: usize) {
@@ -122,12 +128,6 @@ impl<T: Kind + ?Sized, D: Domain> LoanMut<T, D> {
     /// The domain that it is in.
     pub fn domain(&self) -> &D {
         super::downcast(&*self.lent.sender.domain)
-    }
-
-    /// Where the body is, for the crate that implements the domain.
-    #[inline]
-    pub fn body(&self) -> &Body {
-        &self.draft().body
     }
 }
 

@@ -1,6 +1,7 @@
 //! What users hold: publishers, subscribers and their loans.
 
 mod any_domain;
+pub(crate) mod bindings;
 mod builder;
 mod link_settings;
 mod loan;

@@ -339,6 +339,11 @@ impl<T: Kind + ?Sized, D> PublishError<T, D> {
     pub fn into_loan(self) -> LoanMut<T, D> {
         self.0.1
     }
+
+    /// The cause and the loan.
+    pub fn into_parts(self) -> (Error, LoanMut<T, D>) {
+        *self.0
+    }
 }
 
 impl<T: Kind + ?Sized, D> From<PublishError<T, D>> for Error {

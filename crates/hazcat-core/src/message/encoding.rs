@@ -4,6 +4,7 @@ use std::{fmt, hash::Hash, str::FromStr, sync::Arc};
 
 use arrayvec::ArrayString;
 
+use super::DataType::{self, F16, F32, F64, I8, I16, I32, U8, U16};
 use crate::{Error, Result, limits};
 
 /// The name of a pixel format. Any name can be [parsed](FromStr), and arrives unchanged.
@@ -68,31 +69,55 @@ impl Encoding {
         }
     }
 
+    /// The type and the number of a pixel's channels in the first plane, if the name is known.
+    ///
+    /// ```
+    /// use hazcat::{DataType, Encoding};
+    ///
+    /// assert_eq!(Encoding::RGB8.channels(), Some((DataType::U8, 3)));
+    /// assert_eq!("32FC1".parse::<Encoding>()?.channels(), Some((DataType::F32, 1)));
+    /// # Ok::<(), hazcat::Error>(())
+    /// ```
+    pub fn channels(&self) -> Option<(DataType, u32)> {
+        Self::pixel_of(self.name()).map(|(data_type, channels, _)| (data_type, channels))
+    }
+
     fn format_of(name: &str) -> Option<Format> {
-        let pixel = match name {
-            "nv12" | "nv21" => return Some((1, Chroma::Paired420)),
-            "nv24" => return Some((1, Chroma::Paired444)),
-            "yuv420" | "i420" => return Some((1, Chroma::Apart420)),
-            "mono8" | "bayer_rggb8" | "bayer_bggr8" | "bayer_gbrg8" | "bayer_grbg8" => 1,
-            "mono16" | "bayer_rggb16" | "bayer_bggr16" | "bayer_gbrg16" | "bayer_grbg16" => 2,
-            "uyvy" | "yuyv" | "yuv422" | "yuv422_yuy2" => 2,
-            "rgb8" | "bgr8" => 3,
-            "rgba8" | "bgra8" => 4,
-            "rgb16" | "bgr16" => 6,
-            "rgba16" | "bgra16" => 8,
+        let (data_type, channels, chroma) = Self::pixel_of(name)?;
+        Some((data_type.size() as u32 * channels, chroma))
+    }
+
+    fn pixel_of(name: &str) -> Option<(DataType, u32, Chroma)> {
+        let (data_type, channels) = match name {
+            "nv12" | "nv21" => return Some((U8, 1, Chroma::Paired420)),
+            "nv24" => return Some((U8, 1, Chroma::Paired444)),
+            "yuv420" | "i420" => return Some((U8, 1, Chroma::Apart420)),
+            "mono8" | "bayer_rggb8" | "bayer_bggr8" | "bayer_gbrg8" | "bayer_grbg8" => (U8, 1),
+            "mono16" | "bayer_rggb16" | "bayer_bggr16" | "bayer_gbrg16" | "bayer_grbg16" => {
+                (U16, 1)
+            }
+            "uyvy" | "yuyv" | "yuv422" | "yuv422_yuy2" => (U8, 2),
+            "rgb8" | "bgr8" => (U8, 3),
+            "rgba8" | "bgra8" => (U8, 4),
+            "rgb16" | "bgr16" => (U16, 3),
+            "rgba16" | "bgra16" => (U16, 4),
             opencv => {
                 let (depth, channels) = opencv.split_once('C')?;
-                let bytes = match depth {
-                    "8U" | "8S" => 1,
-                    "16U" | "16S" | "16F" => 2,
-                    "32S" | "32F" => 4,
-                    "64F" => 8,
+                let data_type = match depth {
+                    "8U" => U8,
+                    "8S" => I8,
+                    "16U" => U16,
+                    "16S" => I16,
+                    "16F" => F16,
+                    "32S" => I32,
+                    "32F" => F32,
+                    "64F" => F64,
                     _ => return None,
                 };
-                bytes * u32::from(channels.parse::<u16>().ok()?)
+                (data_type, channels.parse::<u16>().ok()?.into())
             }
         };
-        Some((pixel, Chroma::Inline))
+        Some((data_type, channels, Chroma::Inline))
     }
 }
 

@@ -28,9 +28,12 @@ pub struct TensorInfo {
     data_type: DataType,
     shape: Dimensions,
     strides: Dimensions,
+    is_bool: bool,
 }
 
 const MAX_RANK: usize = 8;
+/// Follows the info of a tensor of bools. The first release ignores it, and so sees bytes.
+const BOOL_MARK: u8 = 1;
 type Dimensions = ArrayVec<usize, MAX_RANK>;
 
 impl TensorInfo {
@@ -44,7 +47,16 @@ impl TensorInfo {
         let stride =
             |axis: usize| shape[axis + 1..].iter().fold(1, |all, &n| n.saturating_mul(all));
         let strides = (0..shape.len()).map(stride).collect();
-        Ok(Self { data_type, shape: shape.iter().copied().collect(), strides })
+        Ok(Self { data_type, shape: shape.iter().copied().collect(), strides, is_bool: false })
+    }
+
+    /// A tensor of bools, such as a mask. Its [type](Self::data_type) is `U8`, and each is 0 or 1.
+    ///
+    /// # Errors
+    ///
+    /// As for [`new`](Self::new).
+    pub fn of_bools(shape: &[usize]) -> Result<Self> {
+        Ok(Self { is_bool: true, ..Self::new(DataType::U8, shape)? })
     }
 
     /// The same with other [strides](Self::strides).
@@ -61,6 +73,11 @@ impl TensorInfo {
     /// The type of the elements.
     pub fn data_type(&self) -> DataType {
         self.data_type
+    }
+
+    /// Whether its bytes stand for [bools](Self::of_bools).
+    pub fn is_bool(&self) -> bool {
+        self.is_bool
     }
 
     /// The size of each dimension.
@@ -112,10 +129,12 @@ impl Info for TensorInfo {
 
     fn encode(&self, out: &mut Vec<u8>) {
         put(&(self.data_type, &self.shape, &self.strides), out);
+        out.extend(self.is_bool.then_some(BOOL_MARK));
     }
 
     fn decode(mut bytes: &[u8]) -> Result<Self> {
         let (data_type, shape, strides): (_, Dimensions, Dimensions) = take(&mut bytes)?;
-        Self::new(data_type, &shape)?.with_strides(&strides)
+        let is_bool = data_type == DataType::U8 && bytes.first() == Some(&BOOL_MARK);
+        Self { is_bool, ..Self::new(data_type, &shape)? }.with_strides(&strides)
     }
 }

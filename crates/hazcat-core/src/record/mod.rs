@@ -124,6 +124,7 @@ pub mod internal {
         sequence::Source,
     };
     pub use super::{copy_for_view, fill, message_type, read, view, widest};
+    pub use crate::api::bindings::{KeptBlock, PrivatePool};
     pub use crate::message::ros::{packed_pixels, point_field_code, point_field_type};
     pub use crate::os::interrupt::uninterrupted;
 }

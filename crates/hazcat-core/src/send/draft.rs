@@ -149,6 +149,20 @@ impl Sender {
         Ok(draft)
     }
 
+    /// Keeps a draft's block out of reuse, if it has one, and returns its address.
+    pub(crate) fn keep_block(&self, draft: &Draft) -> Option<u64> {
+        let address = draft.block.as_ref()?.address;
+        self.state.lock().main.memory.keep(address);
+        Some(address)
+    }
+
+    /// Undoes `keep_block`.
+    pub(crate) fn release_block(&self, address: u64) {
+        let mut state = self.state.lock();
+        state.main.memory.release(address);
+        self.report(&state);
+    }
+
     /// Takes back a draft that was not published, once no device can be using it.
     pub(crate) fn discard(self: &Arc<Self>, mut draft: Box<Draft>) {
         let fences = self.device.as_ref().map(|device| draft.body.fences(&*device.domain));

@@ -21,6 +21,8 @@ pub(super) struct Memory {
     /// The indices in `shared` that are not in use.
     unused: Vec<u32>,
     latest: Option<MetadataRef>,
+    /// The addresses of bodies that must not be reused yet, each with its block once that is freed.
+    kept: Vec<(u64, Option<Allocation>)>,
 }
 
 struct SharedMetadata {
@@ -58,7 +60,8 @@ impl Blocks {
 
 impl Memory {
     pub(super) fn new(bodies: Pool, metadata: Pool) -> Self {
-        Self { bodies, metadata, shared: Vec::new(), unused: Vec::new(), latest: None }
+        let (shared, unused, latest, kept) = <_>::default();
+        Self { bodies, metadata, shared, unused, latest, kept }
     }
 
     #[inline(always)]
@@ -121,8 +124,32 @@ impl Memory {
         unsafe { slice::from_raw_parts(pointer(self.metadata.address(offset)), len) }
     }
 
+    /// Keeps the block at this address out of reuse, until as many calls of `release`.
+    pub(super) fn keep(&mut self, address: u64) {
+        self.kept.push((address, None));
+    }
+
+    pub(super) fn release(&mut self, address: u64) {
+        if let Some(index) = self.kept.iter().position(|(kept, _)| *kept == address) {
+            let (_, freed) = self.kept.swap_remove(index);
+            self.free(Blocks::new(freed, None));
+        }
+    }
+
+    /// Sets a freed block aside if it is kept.
+    #[inline(never)]
+    fn unless_kept(&mut self, body: Option<Allocation>) -> Option<Allocation> {
+        let address = body.as_ref()?.address;
+        let Some((_, freed)) = self.kept.iter_mut().find(|(kept, _)| *kept == address) else {
+            return body;
+        };
+        *freed = body;
+        None
+    }
+
     #[inline(always)]
     pub(super) fn free(&mut self, Blocks { body, metadata }: Blocks) {
+        let body = if self.kept.is_empty() { body } else { self.unless_kept(body) };
         if let Some(body) = body {
             // Readers have its first cache line, which will be written next.
             cache::will_write(body.address);

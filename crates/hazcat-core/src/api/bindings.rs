@@ -1,0 +1,64 @@
+//! What a language with a garbage collector needs of loans. There a view of a loan can outlive
+//! `publish`, and no type forbids that.
+
+use std::sync::Arc;
+
+use super::{AnyDomain, LoanMut, loan_mut::Lent};
+use crate::{Kind, Node, Result, Untyped, send::Sender};
+
+/// Keeps a loan's block mapped and out of reuse, after the loan is published or dropped. It waits
+/// for no device work.
+pub struct KeptBlock {
+    sender: Arc<Sender>,
+    /// An empty body has no block.
+    address: Option<u64>,
+}
+
+impl KeptBlock {
+    /// Keeps the block of `loan`.
+    ///
+    /// # Errors
+    ///
+    /// In a child of `fork`, and after a shutdown.
+    pub fn of<T: Kind + ?Sized, D>(loan: &LoanMut<T, D>) -> Result<Self> {
+        let sender = loan.sender().clone();
+        sender.origin.check()?;
+        Ok(Self { address: sender.keep_block(loan.draft()), sender })
+    }
+}
+
+impl Drop for KeptBlock {
+    fn drop(&mut self) {
+        if self.sender.origin.is_inherited() {
+            // A child of `fork` must leave its parent's pool alone.
+            std::mem::forget(self.sender.clone());
+        } else if let Some(address) = self.address {
+            self.sender.release_block(address);
+        }
+    }
+}
+
+/// Memory in a domain that is on no topic. Like any loan's, it is reused only after device work.
+pub struct PrivatePool(Arc<Sender>);
+
+impl PrivatePool {
+    /// An empty pool, which errors call by this name. It does not keep `node` alive.
+    ///
+    /// # Errors
+    ///
+    /// As for [`PublisherBuilder::build`](crate::PublisherBuilder::build).
+    pub fn new(node: &Node, name: &str, domain: &AnyDomain) -> Result<Self> {
+        node.publisher::<[u8]>(name).any_domain(domain).build_sender().map(Self)
+    }
+
+    /// So many bytes.
+    ///
+    /// # Errors
+    ///
+    /// As for [`Publisher::loan_sized`](crate::Publisher::loan_sized).
+    pub fn loan(&self, len: usize) -> Result<LoanMut<Untyped, AnyDomain>> {
+        self.0.origin.check()?;
+        let draft = Some(self.0.loan(len, None)?);
+        Ok(LoanMut::new(Lent { sender: self.0.clone(), draft }, Vec::new()))
+    }
+}
