@@ -1,7 +1,6 @@
 //! The domain of one GPU and one stream.
 
 use std::{
-    convert::Infallible,
     fmt,
     sync::{Arc, atomic::Ordering::Relaxed},
 };
@@ -16,7 +15,7 @@ use crate::{
     driver::{self, Features, Gpu},
     external,
     fence::{self, Use},
-    memory,
+    memory, raw,
     registered::Registered,
 };
 
@@ -123,8 +122,8 @@ impl Cuda {
 
     /// Has a body's fences cover all that is queued on `stream`, which is of the GPU's context.
     pub(crate) fn record(&self, body: &Body, stream: &Arc<CudaStream>) {
-        let adopted = || Ok(Use::Adopted { gpu: self.gpu.clone(), stream: stream.clone() });
-        let Ok::<_, Infallible>(_) = body.record(|known: &Use| known.has_adopted(stream), adopted);
+        // SAFETY: the stream is its own owner, and callers have checked which it is.
+        unsafe { raw::record(self, body, stream.cu_stream() as usize, stream.clone()) }
     }
 
     /// Orders `stream` after the domain's and, if it `writes`, after the body's other users.

@@ -17,8 +17,13 @@ use hazcat_core::{DomainId, Error};
 
 pub(crate) type Result<T> = std::result::Result<T, DriverError>;
 
+/// The value of `CU_STREAM_LEGACY`, which is also what a null stream means.
+pub(crate) const LEGACY: usize = 1;
 /// The value of `CU_STREAM_PER_THREAD`.
 pub(crate) const PER_THREAD: usize = 2;
+
+pub(crate) const OTHER_CONTEXT: &str =
+    "the stream is of another context than the loan; use one of the same";
 
 const SCRATCH: usize = 256;
 
@@ -58,19 +63,38 @@ pub(crate) struct Gpu {
 
 /// A new stream in the primary context of the GPU with this ordinal.
 pub(crate) fn new_stream(ordinal: usize) -> hazcat_core::Result<Arc<CudaStream>> {
-    let refuse = |reason: String| Error::device(format!("GPU {ordinal}"), reason);
-    if !is_installed() {
-        return Err(refuse("libcuda.so.1 was not found; install NVIDIA's driver".into()));
-    }
-    CudaContext::new(ordinal).and_then(|context| context.new_stream()).map_err(|error| {
-        refuse(format!("{}; check `nvidia-smi` and CUDA_VISIBLE_DEVICES", explain(error)))
-    })
+    primary_context(ordinal)?.new_stream().map_err(|error| cannot_open(ordinal, error))
 }
 
-fn is_installed() -> bool {
-    // SAFETY: the name ends in NUL. This is the library that cudarc is about to load, and it is
-    // never unloaded.
-    !unsafe { libc::dlopen(c"libcuda.so.1".as_ptr(), libc::RTLD_LAZY) }.is_null()
+pub(crate) fn primary_context(ordinal: usize) -> hazcat_core::Result<Arc<CudaContext>> {
+    if library().is_null() {
+        let reason = "libcuda.so.1 was not found; install NVIDIA's driver";
+        return Err(Error::device(format!("GPU {ordinal}"), reason));
+    }
+    CudaContext::new(ordinal).map_err(|error| cannot_open(ordinal, error))
+}
+
+fn cannot_open(ordinal: usize, error: DriverError) -> Error {
+    let reason = format!("{}; check `nvidia-smi` and CUDA_VISIBLE_DEVICES", explain(error));
+    Error::device(format!("GPU {ordinal}"), reason)
+}
+
+/// The driver's library, or null if it is not installed.
+fn library() -> *mut libc::c_void {
+    // SAFETY: the name ends in NUL. This is the library that cudarc loads, and it is never unloaded.
+    unsafe { libc::dlopen(c"libcuda.so.1".as_ptr(), libc::RTLD_LAZY) }
+}
+
+type RecordContext = unsafe extern "C" fn(sys::CUcontext, sys::CUevent) -> CUresult;
+
+/// `cuCtxRecordEvent`, which drivers have from CUDA 12.5 on, and older bindings lack.
+fn record_context() -> Option<RecordContext> {
+    static FOUND: OnceLock<Option<RecordContext>> = OnceLock::new();
+    // SAFETY: the library is loaded, since a GPU is open. The symbol is null or such a function.
+    *FOUND.get_or_init(|| unsafe {
+        let symbol = libc::dlsym(library(), c"cuCtxRecordEvent".as_ptr());
+        mem::transmute::<*mut libc::c_void, Option<RecordContext>>(symbol)
+    })
 }
 
 pub(crate) fn explain(error: DriverError) -> String {
@@ -178,12 +202,16 @@ impl Gpu {
     pub(crate) fn check_stream(&self, stream: &CudaStream) -> hazcat_core::Result<()> {
         let reason = if stream.cu_stream() as usize == PER_THREAD {
             "the per-thread stream differs between threads; use one from `new_stream`"
-        } else if stream.context().cu_ctx() != self.context.cu_ctx() {
-            "the stream is of another context than the loan; use one of the same"
+        } else if !self.has_context(stream.context().cu_ctx()) {
+            OTHER_CONTEXT
         } else {
             return Ok(());
         };
         Err(Error::device(self.id, reason))
+    }
+
+    pub(crate) fn has_context(&self, context: sys::CUcontext) -> bool {
+        context == self.context.cu_ctx()
     }
 
     pub(crate) fn within<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
@@ -207,7 +235,8 @@ impl Gpu {
                 "; check the limit of open files (`ulimit -n`)"
             }
             CUresult::CUDA_ERROR_ILLEGAL_ADDRESS | CUresult::CUDA_ERROR_LAUNCH_FAILED => {
-                "; a kernel has faulted, and this process must restart to use the GPU again"
+                "; a kernel has faulted, as one does that writes to a received message, \
+                 and this process must restart to use the GPU again"
             }
             _ => "",
         };
@@ -224,6 +253,17 @@ impl Gpu {
             // SAFETY: the bytes are ours, and last as long as the context.
             unsafe { sys::cuMemsetD8Async(scratch, 0, SCRATCH, self.idle.handle()) }.result()
         });
+    }
+
+    /// Records an event behind the work on every stream. The context is current.
+    ///
+    /// # Safety
+    ///
+    /// The event is alive, and of this context.
+    pub(crate) unsafe fn record_all(&self, event: sys::CUevent) -> Result<()> {
+        let record = record_context().ok_or(DriverError(CUresult::CUDA_ERROR_NOT_SUPPORTED))?;
+        // SAFETY: the caller vouches for the event, and we keep the context.
+        unsafe { record(self.context.cu_ctx(), event) }.result()
     }
 
     /// Whether the context can still run anything. After a fault every call in it fails.

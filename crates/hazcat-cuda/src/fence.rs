@@ -1,6 +1,9 @@
 //! Fences, and the other streams that a loan may be used on. No event ever leaves the process.
 
-use std::sync::{Arc, PoisonError};
+use std::{
+    any::Any,
+    sync::{Arc, PoisonError},
+};
 
 use cudarc::driver::{
     CudaEvent, CudaStream, DriverError,
@@ -9,6 +12,9 @@ use cudarc::driver::{
 use hazcat_core::domain::{Fence, Stream};
 
 use crate::driver::{self, CopyStream, Gpu, Result, fetch};
+
+/// What keeps a stream alive.
+type Owner = Arc<dyn Any + Send + Sync>;
 
 /// An event from the GPU's stock, to which it returns.
 struct Event {
@@ -19,16 +25,29 @@ struct Event {
 impl Event {
     /// An event behind all that is queued on `stream`, which is alive and of the GPU's context.
     fn record(gpu: &Arc<Gpu>, stream: sys::CUstream) -> Result<Self> {
-        gpu.within(|| {
+        Self::record_by(gpu, |event| {
             check_not_capturing(stream)?;
+            // SAFETY: the event and the stream are alive, and of the current context.
+            unsafe { sys::cuEventRecord(event, stream) }.result()
+        })
+    }
+
+    /// An event behind all that is queued in the GPU's context.
+    fn record_all(gpu: &Arc<Gpu>) -> Result<Self> {
+        // SAFETY: `record_by` gives a living event of that context.
+        Self::record_by(gpu, |event| unsafe { gpu.record_all(event) })
+    }
+
+    /// An event that `record` has recorded, with the GPU's context current.
+    fn record_by(gpu: &Arc<Gpu>, record: impl FnOnce(sys::CUevent) -> Result<()>) -> Result<Self> {
+        gpu.within(|| {
             let spare = gpu.events.lock().unwrap_or_else(PoisonError::into_inner).pop();
             let flags = sys::CUevent_flags::CU_EVENT_DISABLE_TIMING as u32;
             // SAFETY: the call writes the event.
             let create = || unsafe { fetch(|event| sys::cuEventCreate(event, flags)) };
             let handle = spare.map_or_else(|| create().map(|event| event as usize), Ok)?;
             let event = Self { gpu: gpu.clone(), handle };
-            // SAFETY: the event and the stream are alive, and of the current context.
-            unsafe { sys::cuEventRecord(handle as _, stream) }.result().map(|()| event)
+            record(handle as _).map(|()| event)
         })
     }
 }
@@ -48,6 +67,12 @@ fn check_not_capturing(stream: sys::CUstream) -> Result<()> {
         sys::CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE => Ok(()),
         _ => Err(DriverError(CUresult::CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED)),
     }
+}
+
+/// The stream is alive.
+pub(crate) fn is_capturing(gpu: &Gpu, stream: sys::CUstream) -> bool {
+    let unsupported = DriverError(CUresult::CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
+    gpu.within(|| check_not_capturing(stream)) == Err(unsupported)
 }
 
 /// Whether an event, which is alive, has passed.
@@ -73,7 +98,7 @@ struct Behind {
     gpu: Arc<Gpu>,
     stream: usize,
     /// Keeps the stream alive, unless it is the GPU's own.
-    _owner: Option<Arc<CudaStream>>,
+    _owner: Option<Owner>,
     event: Option<Event>,
 }
 
@@ -91,7 +116,7 @@ impl Fence for Behind {
 }
 
 impl Behind {
-    fn boxed(gpu: &Arc<Gpu>, stream: sys::CUstream, owner: Option<Arc<CudaStream>>) -> Box<Self> {
+    fn boxed(gpu: &Arc<Gpu>, stream: sys::CUstream, owner: Option<Owner>) -> Box<Self> {
         let event = Event::record(gpu, stream).ok();
         Box::new(Self { gpu: gpu.clone(), stream: stream as usize, _owner: owner, event })
     }
@@ -113,13 +138,34 @@ pub(crate) fn behind_copy(gpu: &Arc<Gpu>, stream: &CopyStream) -> Box<dyn Fence>
 
 /// A fence behind all that is queued on a user's stream.
 pub(crate) fn behind(gpu: &Arc<Gpu>, stream: &Arc<CudaStream>) -> Box<dyn Fence> {
-    let handle = stream.cu_stream();
+    behind_raw(gpu, stream.cu_stream(), stream.clone())
+}
+
+fn behind_raw(gpu: &Arc<Gpu>, handle: sys::CUstream, owner: Owner) -> Box<dyn Fence> {
     // An event is work too: on an idle stream it can cost the GPU a switch of contexts.
-    // SAFETY: the stream is alive while it is borrowed.
+    // SAFETY: its owner keeps the stream alive.
     let query = || unsafe { sys::cuStreamQuery(handle) }.result();
     match gpu.within(|| check_not_capturing(handle).and_then(|()| query())) {
         Ok(()) => Box::new(Passed),
-        Err(_) => Behind::boxed(gpu, handle, Some(stream.clone())),
+        Err(_) => Behind::boxed(gpu, handle, Some(owner)),
+    }
+}
+
+/// An event behind the work on every stream. A driver that has none is waited for instead.
+struct BehindAll {
+    gpu: Arc<Gpu>,
+    event: Option<Event>,
+}
+
+impl Fence for BehindAll {
+    fn poll(&mut self) -> hazcat_core::Result<bool> {
+        // SAFETY: it takes no arguments, and the context is current.
+        let wait = || unsafe { sys::cuCtxSynchronize() }.result().map(|()| true);
+        let passed = match &self.event {
+            Some(event) => query(&self.gpu, event.handle as _),
+            None => self.gpu.within(wait),
+        };
+        judge(&self.gpu, passed)
     }
 }
 
@@ -140,11 +186,22 @@ pub(crate) fn follow(gpu: &Arc<Gpu>, stream: &CudaStream, other: &CudaStream) ->
 
 /// Makes later downloads wait for all that is queued on `stream`, of the GPU's context.
 pub(crate) fn order_downloads(gpu: &Arc<Gpu>, stream: &CudaStream) -> Result<()> {
-    let event = Event::record(gpu, stream.cu_stream())?;
-    gpu.within(|| {
-        // SAFETY: the stream and the event are ours, and alive.
-        unsafe { sys::cuStreamWaitEvent(gpu.downloads.handle(), event.handle as _, 0) }.result()
-    })
+    follow_raw(gpu, gpu.downloads.handle(), stream.cu_stream())
+}
+
+/// Like `follow`, for two living streams of the GPU's context.
+pub(crate) fn follow_raw(
+    gpu: &Arc<Gpu>,
+    stream: sys::CUstream,
+    other: sys::CUstream,
+) -> Result<()> {
+    wait_raw(gpu, stream, Event::record(gpu, other)?.handle as _)
+}
+
+/// `stream` is of the GPU's context. It and `event` are alive.
+fn wait_raw(gpu: &Gpu, stream: sys::CUstream, event: sys::CUevent) -> Result<()> {
+    // SAFETY: the caller keeps both alive.
+    gpu.within(|| unsafe { sys::cuStreamWaitEvent(stream, event, 0) }.result())
 }
 
 /// `event` is alive.
@@ -159,7 +216,9 @@ pub(crate) enum Use {
     /// Through cudarc, which records this event behind each such use.
     Marked { gpu: Arc<Gpu>, stream: usize, event: Arc<CudaEvent> },
     /// Through a raw pointer, so for all that is ever queued on the stream.
-    Adopted { gpu: Arc<Gpu>, stream: Arc<CudaStream> },
+    Adopted { gpu: Arc<Gpu>, stream: usize, owner: Owner },
+    /// By a library that does not say on which streams.
+    All { gpu: Arc<Gpu> },
 }
 
 impl Use {
@@ -177,16 +236,39 @@ impl Use {
                 && event.context() == other.context())
     }
 
-    pub(crate) fn has_adopted(&self, other: &Arc<CudaStream>) -> bool {
-        matches!(self, Self::Adopted { stream, .. } if stream == other)
+    pub(crate) fn has_adopted(&self, other: usize) -> bool {
+        matches!(self, Self::Adopted { stream, .. } if *stream == other)
     }
 
     /// Makes later work on `next` wait for this use.
     pub(crate) fn precede(&self, next: &CudaStream) -> Result<()> {
+        let is_next = |gpu: &Gpu| {
+            self.has_adopted(next.cu_stream() as usize) && gpu.has_context(next.context().cu_ctx())
+        };
+        if is_next(self.gpu()) { Ok(()) } else { self.with_end(|event| wait(next, event)) }
+    }
+
+    /// Like `precede`, for a living stream of the GPU's context.
+    pub(crate) fn precede_raw(&self, next: sys::CUstream) -> Result<()> {
+        if self.has_adopted(next as usize) {
+            return Ok(());
+        }
+        self.with_end(|event| wait_raw(self.gpu(), next, event))
+    }
+
+    fn gpu(&self) -> &Arc<Gpu> {
+        let (Self::Marked { gpu, .. } | Self::Adopted { gpu, .. } | Self::All { gpu }) = self;
+        gpu
+    }
+
+    /// Calls `work` with an event behind this use.
+    fn with_end(&self, work: impl FnOnce(sys::CUevent) -> Result<()>) -> Result<()> {
         match self {
-            Self::Marked { event, .. } => wait(next, event.cu_event()),
-            Self::Adopted { stream, .. } if **stream == *next => Ok(()),
-            Self::Adopted { gpu, stream } => follow(gpu, next, stream),
+            Self::Marked { event, .. } => work(event.cu_event()),
+            Self::Adopted { gpu, stream, .. } => {
+                work(Event::record(gpu, *stream as _)?.handle as _)
+            }
+            Self::All { gpu } => work(Event::record_all(gpu)?.handle as _),
         }
     }
 }
@@ -195,7 +277,10 @@ impl Stream for Use {
     fn fence(&self) -> Box<dyn Fence> {
         match self {
             Self::Marked { gpu, event, .. } => Box::new(Marker(gpu.clone(), event.clone())),
-            Self::Adopted { gpu, stream } => behind(gpu, stream),
+            Self::Adopted { gpu, stream, owner } => behind_raw(gpu, *stream as _, owner.clone()),
+            Self::All { gpu } => {
+                Box::new(BehindAll { gpu: gpu.clone(), event: Event::record_all(gpu).ok() })
+            }
         }
     }
 }

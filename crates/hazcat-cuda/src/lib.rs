@@ -91,6 +91,8 @@ mod fence;
 mod mapped;
 mod memory;
 mod pinned;
+#[doc(hidden)]
+pub mod raw;
 mod registered;
 #[cfg(feature = "mapped")]
 mod vulkan;
