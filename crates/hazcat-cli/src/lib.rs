@@ -1,5 +1,6 @@
-//! The `hazcat` command. Each subcommand is a module with an `Args` and its `run`.
+//! The `hazcat` command. It is a library only so that Python's package can have it too.
 
+// Each subcommand is a module with an `Args` and its `run`.
 mod admit;
 mod bag;
 mod call;
@@ -26,7 +27,7 @@ mod top;
 mod topics;
 mod values;
 
-use std::process::ExitCode;
+use std::{ffi::OsString, process::ExitCode};
 
 use clap::Parser;
 
@@ -67,8 +68,10 @@ fn node(name: &str) -> hazcat::Result<hazcat::Node> {
     hazcat::Node::builder(name).use_global_settings(false).build()
 }
 
-fn main() -> ExitCode {
-    let outcome = match Command::parse() {
+/// Runs the command line that `arguments` is, with the program's name first. It may end the process.
+#[doc(hidden)]
+pub fn run(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
+    let outcome = match Command::parse_from(arguments) {
         Command::List(args) => args.run(),
         Command::Nodes(args) => args.run(),
         Command::Services(args) => args.run(),

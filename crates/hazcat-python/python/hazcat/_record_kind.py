@@ -1,0 +1,54 @@
+"""The kind of records."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+from . import _declared, _native, _records, _values
+from ._header import Header
+from ._kind import Kind, Lend
+from ._message import Message
+
+if TYPE_CHECKING:
+    from ._loan import Loan
+
+
+class RecordKind(Kind):
+    def __init__(self, of: _native.Type, cls: type | None = None) -> None:
+        super().__init__(of)
+        self.declared = cls
+
+    @functools.cached_property
+    def build(self) -> _records.Build:
+        return _declared.plan_of(self.declared or _records.class_of(self.type)).build
+
+    @functools.cached_property
+    def header_field(self) -> str | None:
+        """The name of its first field, if that is a header."""
+        for name, element, length, _ in self.type.definitions()[0][2][:1]:
+            return name if (element, length) == (_records.HEADER, None) else None
+        return None
+
+    def can_forward(self, message: Message, header: Header | None) -> bool:
+        changes_body = header is not None and self.header_field is not None
+        return not changes_body and super().can_forward(message, header)
+
+    def fill(
+        self, lend: Lend, value: Any, header: Header | None, **options: Any
+    ) -> Loan:
+        if isinstance(value, Message):
+            value = value.read()
+        if self.declared and isinstance(value, Mapping):
+            value = _values.with_defaults(self.declared, value)
+        if header is not None and self.header_field is not None:
+            fields = _values.simplify(value)
+            if isinstance(fields, dict):
+                value = fields | {self.header_field: header}
+        return super().fill(lend, value, header, **options)
+
+    def read(self, message: Message) -> Any:
+        values = self.type.decode(bytes(message._on_cpu()._view()))
+        # A type such as `std_msgs/msg/Float64` travels as the bare number.
+        return self.build(values if isinstance(values, tuple) else (values,))
