@@ -61,7 +61,7 @@ impl Event {
 
     /// Sleeps until the event is set, a signal's handler has run, or the deadline.
     pub(crate) fn wait(&self, deadline: Deadline) -> Result<()> {
-        wait_any(&mut [PollFd::new(self, PollFlags::IN)], deadline)
+        wait_for(self, deadline)
     }
 }
 
@@ -81,6 +81,9 @@ pub(crate) fn too_many_selectors() -> Error {
 pub(crate) struct Epoll(OwnedFd);
 
 impl Epoll {
+    /// How many events one call takes.
+    const EVENTS: usize = 32;
+
     pub(crate) fn new() -> Result<Self> {
         epoll::create(epoll::CreateFlags::CLOEXEC).during("create an epoll instance").map(Self)
     }
@@ -98,13 +101,18 @@ impl Epoll {
     }
 
     pub(crate) fn clear(&self) {
-        while self.take_events(Some(Duration::ZERO)) {}
+        while self.take_events(Some(Duration::ZERO)) == Self::EVENTS {}
     }
 
-    /// Sleeps until it is readable, a signal's handler has run, or the deadline, and clears it.
+    /// Sleeps until it is readable, a signal's handler has run, or the deadline. It clears itself
+    /// then, or at the start of the next wait, which so ends early.
     pub(crate) fn wait(&self, deadline: Deadline) -> Result<()> {
-        let timeout = self.timeout_for(deadline)?;
-        self.take_events(timeout);
+        match Self::timeout_for(deadline) {
+            Some(timeout) => _ = self.take_events(timeout),
+            // Clearing before the sleep keeps a system call from delaying the caller after it.
+            None if self.take_events(Some(Duration::ZERO)) > 0 => {}
+            None => wait_for(self, deadline)?,
+        }
         Ok(())
     }
 
@@ -117,7 +125,10 @@ impl Epoll {
         deadline: Deadline,
     ) -> Result<()> {
         const BATCH: usize = 128;
-        let mut timeout = self.timeout_for(deadline)?.and_then(|it| Timespec::try_from(it).ok());
+        let mut timeout = match Self::timeout_for(deadline) {
+            Some(timeout) => timeout.and_then(|it| Timespec::try_from(it).ok()),
+            None => wait_for(self, deadline).map(|()| Some(Timespec::default()))?,
+        };
         // The kernel puts those that it has reported last in line, so each batch brings others.
         for _ in 0..=watched / BATCH {
             let mut events = [MaybeUninit::uninit(); BATCH];
@@ -134,24 +145,21 @@ impl Epoll {
         Ok(())
     }
 
-    /// The time-out to give `epoll_wait`. That counts whole milliseconds in 31 bits, and cannot be
-    /// interrupted by a guard, so for other sleeps this sleeps itself and gives zero.
-    fn timeout_for(&self, deadline: Deadline) -> Result<Option<Duration>> {
+    /// The time-out to give `epoll_wait`, if that can do the sleeping. It counts whole milliseconds
+    /// in 31 bits, and cannot be interrupted by a guard.
+    fn timeout_for(deadline: Deadline) -> Option<Option<Duration>> {
         let left = deadline.left();
         let millis = left.map(|left| left.as_millis().min(1 << 30) as u64);
-        if left != Some(Duration::ZERO) && (millis == Some(0) || interrupt::is_possible()) {
-            wait_any(&mut [PollFd::new(self, PollFlags::IN)], deadline)?;
-            return Ok(Some(Duration::ZERO));
-        }
-        Ok(millis.map(Duration::from_millis))
+        let can_sleep = millis != Some(0) && !interrupt::is_possible();
+        (can_sleep || left == Some(Duration::ZERO)).then(|| millis.map(Duration::from_millis))
     }
 
-    /// Returns whether there may be more.
-    fn take_events(&self, timeout: Option<Duration>) -> bool {
-        let mut events = [MaybeUninit::uninit(); 32];
+    /// Returns how many it has taken.
+    fn take_events(&self, timeout: Option<Duration>) -> usize {
+        let mut events = [MaybeUninit::uninit(); Self::EVENTS];
         let timeout = timeout.and_then(|timeout| Timespec::try_from(timeout).ok());
         // It fails only for a signal.
-        epoll::wait(&self.0, &mut events, timeout.as_ref()).is_ok_and(|(_, room)| room.is_empty())
+        epoll::wait(&self.0, &mut events, timeout.as_ref()).map_or(0, |(taken, _)| taken.len())
     }
 }
 
@@ -229,13 +237,24 @@ impl std::os::fd::AsRawFd for Poller {
 
 /// Sleeps until a descriptor is ready, a signal's handler has run, or the deadline. It fails if
 /// the thread is [interrupted](interrupt).
-pub(crate) fn wait_any(fds: &mut [PollFd<'_>], deadline: Deadline) -> Result<()> {
+pub(crate) fn wait_any(fds: &mut [PollFd<'_>], mut deadline: Deadline) -> Result<()> {
     if interrupt::is_possible() && !deadline.passed() {
-        return interrupt::sleep(fds, deadline);
+        interrupt::sleep(fds, deadline)?;
+        // Again, since the caller reads which are ready from its own array.
+        deadline = Deadline::after(Duration::ZERO);
     }
     match poll(fds, deadline.timespec().as_ref()) {
         Ok(_) | Err(Errno::INTR) => Ok(()),
         Err(error) => Err(error).during("wait"),
+    }
+}
+
+/// Like `wait_any`, until one descriptor is readable.
+fn wait_for(fd: &impl AsFd, deadline: Deadline) -> Result<()> {
+    let mut fds = [PollFd::new(fd, PollFlags::IN)];
+    match interrupt::is_possible() && !deadline.passed() {
+        true => interrupt::sleep(&fds, deadline),
+        false => wait_any(&mut fds, deadline),
     }
 }
 

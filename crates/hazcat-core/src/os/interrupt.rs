@@ -53,11 +53,11 @@ pub(crate) fn is_possible() -> bool {
 /// Fails if a guard of this thread is triggered. It is for waits that do not sleep on a descriptor.
 #[inline(never)]
 pub(crate) fn check() -> Result<()> {
-    if is_possible() { sleep(&mut [], Deadline::after(<_>::default())) } else { Ok(()) }
+    if is_possible() { sleep(&[], Deadline::after(<_>::default())) } else { Ok(()) }
 }
 
 /// Sleeps until a descriptor is ready or the deadline, and fails if it is interrupted.
-pub(super) fn sleep(fds: &mut [PollFd<'_>], deadline: Deadline) -> Result<()> {
+pub(super) fn sleep(fds: &[PollFd<'_>], deadline: Deadline) -> Result<()> {
     CURRENT.with_borrow(|Interrupts { events, on_signal }| {
         let guards = events.iter().map(|event| PollFd::new(event, PollFlags::IN));
         let mut all: Vec<_> = fds.iter().cloned().chain(guards).collect();
@@ -68,13 +68,6 @@ pub(super) fn sleep(fds: &mut [PollFd<'_>], deadline: Deadline) -> Result<()> {
         }
         let [is_ready, is_triggered] = <[_; 2]>::from(all.split_at(fds.len()))
             .map(|some| some.iter().any(|fd| !fd.revents().is_empty()));
-        if is_triggered && !is_ready {
-            return Err(Error::Interrupted);
-        }
-        // Again, since the caller reads which are ready from its own array.
-        if !fds.is_empty() {
-            let _ = poll(fds, Some(&<_>::default()));
-        }
-        Ok(())
+        if is_triggered && !is_ready { Err(Error::Interrupted) } else { Ok(()) }
     })
 }
