@@ -17,6 +17,7 @@ mod logs;
 mod memory;
 mod message;
 mod node;
+mod sending;
 mod services;
 mod slot;
 mod topics;
@@ -59,6 +60,7 @@ mod native {
         message::{Body, View},
         node::Node,
         run_command,
+        sending::Sender,
         services::{Call, Client, Reply, Server},
         topics::{Publisher, Subscriber, Synchronizer},
         types::Type,

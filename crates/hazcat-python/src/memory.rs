@@ -263,10 +263,15 @@ impl Memory {
         })
     }
 
-    /// Makes the GPU's default stream wait for all work on the bytes that is known.
+    /// Makes the GPU's default stream wait for all work that may write the bytes.
     pub fn order_default_stream(self: &Arc<Self>) -> Result<()> {
-        // SAFETY: the default stream always lives.
-        self.on_gpu(|cuda, body, _, writes| unsafe { raw::order(cuda, body, 0, writes) })
+        self.on_gpu(|cuda, body, streams, writes| {
+            if writes && !streams.are_all_known() {
+                raw::record_all(cuda, body);
+            }
+            // SAFETY: the default stream always lives.
+            unsafe { raw::order(cuda, body, 0, writes) }
+        })
     }
 }
 

@@ -285,7 +285,7 @@ impl Body {
             };
         }
         // NumPy knows how to describe shapes and fields, so the buffer becomes an array's.
-        let array = this.call_method0(intern!(this.py(), "_array_for_buffer"))?;
+        let array = this.call_method0(intern!(this.py(), "_numpy"))?;
         // SAFETY: the GIL is held, and the caller gives a buffer to fill.
         match unsafe { ffi::PyObject_GetBuffer(array.as_ptr(), buffer, flags) } {
             0 => Ok(()),

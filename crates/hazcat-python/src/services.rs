@@ -48,13 +48,12 @@ pub struct Reply {
     outbox: Arc<Outbox>,
 }
 
-#[pymethods]
 impl Reply {
-    fn lend<'py>(&self, py: Python<'py>, info: &[u8], len: usize) -> Result<Bound<'py, Body>> {
+    pub fn lend<'py>(&self, py: Python<'py>, info: &[u8], len: usize) -> Result<Bound<'py, Body>> {
         self.outbox.loan(py, self.slot.with(|reply| reply.loan_sized(info.into(), len))?)
     }
 
-    fn publish(&self, loan: &Body) -> Result<()> {
+    pub fn publish(&self, loan: &Body) -> Result<()> {
         loan.contents()?.publish(|place| {
             let reply = self.slot.take()?;
             Ok(send_draft(place, |draft| {
@@ -65,7 +64,10 @@ impl Reply {
             })?)
         })
     }
+}
 
+#[pymethods]
+impl Reply {
     fn close(&self, py: Python<'_>) {
         self.slot.close(py);
     }
@@ -81,19 +83,21 @@ pub struct Client {
     pub service: String,
 }
 
-#[pymethods]
 impl Client {
-    fn lend<'py>(&self, py: Python<'py>, info: &[u8], len: usize) -> Result<Bound<'py, Body>> {
+    pub fn lend<'py>(&self, py: Python<'py>, info: &[u8], len: usize) -> Result<Bound<'py, Body>> {
         self.requests.loan(py, self.slot.with(|client| client.loan_sized(info.into(), len))?)
     }
 
-    fn publish(&self, loan: &Body) -> Result<Call> {
+    pub fn publish(&self, loan: &Body) -> Result<Call> {
         let call = loan.contents()?.publish(|place| {
             self.slot.with(|client| send_draft(place, |draft| client.send(draft)))
         })?;
         Ok(Call { slot: Slot::new("call", call), inbox: self.responses.clone(), spin: self.spin })
     }
+}
 
+#[pymethods]
+impl Client {
     /// Returns whether one is there.
     fn wait_for_server(&self, py: Python<'_>, timeout: Option<f64>) -> Result<bool> {
         let patience = Patience::new(timeout, Duration::ZERO)?;
@@ -129,6 +133,11 @@ impl Call {
             })
         };
         collecting(py, receive)?.map(|loan| self.inbox.message(py, loan)).transpose()
+    }
+
+    /// Raises in a child of `fork`.
+    fn check_process(&self) -> Result<()> {
+        Ok(self.slot.origin.check()?)
     }
 
     fn close(&self) {

@@ -5,6 +5,7 @@
 
 use std::{
     cell::RefCell,
+    hint,
     sync::{Condvar, Mutex, MutexGuard, PoisonError},
     time::{Duration, Instant},
 };
@@ -23,12 +24,12 @@ pub const LONGEST_SLEEP: Duration = Duration::from_millis(100);
 /// No signal ends a spin, so Python is asked for them this often.
 const LONGEST_SPIN: Duration = Duration::from_millis(5);
 /// Nor does one end the wait for another thread's turn.
-const LONGEST_QUEUE: Duration = Duration::from_millis(20);
+pub const LONGEST_QUEUE: Duration = Duration::from_millis(20);
 
 pub struct Slot<T> {
     /// What errors call it.
     what: &'static str,
-    origin: Origin,
+    pub origin: Origin,
     /// `None` once it is closed.
     value: Mutex<Option<T>>,
     /// Held while taking `value`, so that an interrupted wait cannot take it straight back.
@@ -141,14 +142,13 @@ impl<T: Send> Slot<T> {
                 let Some(_turn) = self.await_turn(&guard, left.min(LONGEST_QUEUE)) else {
                     return Ok(None);
                 };
-                let mut in_line = |time| self.attempt_in_line(|value| attempt(value, time));
                 if spin.is_zero() {
-                    let sleep = || in_line(left.min(LONGEST_SLEEP));
+                    let sleep = || self.attempt_in_line(|it| attempt(it, left.min(LONGEST_SLEEP)));
                     return guard.interrupting(|| hazcat::return_on_signal(sleep));
                 }
                 let end = Instant::now() + spin.min(left);
                 loop {
-                    match in_line(Duration::ZERO)? {
+                    match self.attempt_in_line(|it| poll(|| attempt(it, Duration::ZERO)))? {
                         None if Instant::now() < end => {}
                         found => return Ok(found),
                     }
@@ -190,6 +190,17 @@ impl<T: Send> Slot<T> {
             Turn(self)
         })
     }
+}
+
+/// Looks for a microsecond or so, with pauses in which the core's other thread runs at full speed.
+fn poll<R>(mut look: impl FnMut() -> hazcat::Result<Option<R>>) -> hazcat::Result<Option<R>> {
+    for _ in 0..32 {
+        match look()? {
+            None => hint::spin_loop(),
+            found => return Ok(found),
+        }
+    }
+    Ok(None)
 }
 
 /// A thread's turn to wait.

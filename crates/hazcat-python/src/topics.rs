@@ -12,7 +12,7 @@ use crate::{
     kinds::{Inbox, Outbox, collecting},
     memory::Draft,
     message::Body,
-    slot::{Patience, Slot, duration},
+    slot::{LONGEST_QUEUE, Patience, Slot, duration},
 };
 
 type AnySubscriber = hazcat::Subscriber<Untyped, AnyDomain>;
@@ -41,17 +41,6 @@ pub struct Publisher {
 
 #[pymethods]
 impl Publisher {
-    fn lend<'py>(&self, py: Python<'py>, info: &[u8], len: usize) -> Result<Bound<'py, Body>> {
-        self.outbox.loan(py, self.slot.with(|publisher| publisher.loan_sized(info.into(), len))?)
-    }
-
-    fn publish(&self, py: Python<'_>, loan: &Body) -> Result<()> {
-        loan.contents()?.publish(|place| match self.lossless {
-            None => self.slot.with(|it| send_draft(place, |draft| it.publish(draft))),
-            Some(timeout) => self.publish_losslessly(py, place, timeout),
-        })
-    }
-
     fn flush(&self, py: Python<'_>) -> Result<()> {
         let patience = Patience::new(None, Duration::ZERO)?;
         self.slot.wait(py, patience, |publisher, _| publisher.flush().map(Some)).map(drop)
@@ -71,16 +60,25 @@ impl Publisher {
 }
 
 impl Publisher {
+    pub fn lend<'py>(&self, py: Python<'py>, info: &[u8], len: usize) -> Result<Bound<'py, Body>> {
+        self.outbox.loan(py, self.slot.with(|publisher| publisher.loan_sized(info.into(), len))?)
+    }
+
+    pub fn publish(&self, py: Python<'_>, loan: &Body) -> Result<()> {
+        loan.contents()?.publish(|place| match self.lossless {
+            None => self.slot.with(|it| send_draft(place, |draft| it.publish(draft))),
+            Some(timeout) => self.publish_losslessly(py, place, timeout),
+        })
+    }
+
     fn publish_losslessly(
         &self,
         py: Python<'_>,
         place: &mut Option<Draft>,
         timeout: Duration,
     ) -> Result<()> {
-        let mut refusal = None;
+        let (mut refusal, mut patience) = (None, Patience { timeout, spin: Duration::ZERO });
         loop {
-            // Without a refusal, other threads have had the publisher all that time.
-            let patience = Patience { timeout, spin: Duration::ZERO };
             let sent = self.slot.wait(py, patience, |publisher, _| {
                 match send_draft(place, |draft| publisher.publish(draft)) {
                     Err(error @ Error::Backpressure { .. }) => refusal = Some(error),
@@ -96,6 +94,8 @@ impl Publisher {
                 }
                 return Err(error.into());
             }
+            // Other threads have had the publisher all that time, so it only waits for one try.
+            patience.timeout = LONGEST_QUEUE;
         }
     }
 }

@@ -263,3 +263,24 @@ def test_a_changed_field_is_refused_with_both_layouts(node):
 def test_a_gpu_that_is_not_there_is_an_error(node):
     with pytest.raises(hazcat.DeviceError, match="GPU 99"):
         node.publisher("/a", bytes, device="cuda:99")
+
+
+@pytest.mark.parametrize(
+    ("type", "value", "cure"),
+    [
+        (bytes, np.arange(3), "astype"),
+        (list[np.float32], b"\0\0\0\0", "frombuffer"),
+        (hazcat.Image, b"\xff\xd8", "size=len"),
+    ],
+)
+def test_bytes_and_numbers_are_not_taken_for_each_other(pair, type, value, cure):
+    with pytest.raises(hazcat.InvalidError, match=cure):
+        pair(type)[0].send(value)
+
+
+def test_a_tuple_stands_for_a_struct(pair):
+    point = hazcat.struct("Point", [("x", "f4"), ("y", "f4")])
+    for type, value in ((point, (1, 2)), (list[point], [(1, 2), (3, 4)])):
+        output, source = pair(type)
+        output.send(value)
+        assert take(source).numpy().tolist() == value

@@ -168,3 +168,18 @@ def test_a_field_that_no_record_can_have_is_named(node, hint):
     )
     with pytest.raises(hazcat.InvalidError, match=r"Odd\.a"):
         node.publisher("/odd", cls)
+
+
+@pytest.mark.parametrize(("name", "value"), [("String", "hello"), ("Bool", True)])
+def test_a_record_that_only_wraps_a_value_takes_that(pair, name, value):
+    output, source = pair(f"std_msgs/msg/{name}")
+    output.send(value)
+    assert take(source).read().data == value
+
+
+def test_a_records_header_serves_as_a_header(pair):
+    header = hazcat.record_type("std_msgs/msg/Header")(frame_id="map")
+    header.stamp.sec, header.stamp.nanosec = 3, 4
+    output, source = pair(bytes)
+    output.send(b"", header=header)
+    assert take(source).header == hazcat.Header(3_000_000_004, "map")

@@ -89,3 +89,19 @@ def test_a_reply_that_is_dropped_ends_its_call(node):
         call.wait(PATIENCE)
     with pytest.raises(hazcat.ServiceError, match="has a server already"):
         node.server("/s", int, int)
+
+
+def test_threads_and_tasks_that_wait_for_one_call_all_get_its_response(node):
+    server, client = node.server("/s", int, int), node.client("/s", int, int)
+
+    async def main(threads):
+        call = client.send(1)
+        waits = [asyncio.wrap_future(threads.submit(call.wait)) for _ in range(3)]
+        waits += [asyncio.create_task(call.wait_async()) for _ in range(3)]
+        (_, reply) = await server.recv_async(PATIENCE)
+        reply.send(2)
+        return [it.read() for it in await asyncio.gather(*waits)]
+
+    with ThreadPoolExecutor(3) as threads:
+        for _ in range(20):
+            assert asyncio.run(main(threads)) == [2] * 6

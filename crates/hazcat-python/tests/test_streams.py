@@ -279,3 +279,14 @@ def test_a_child_of_fork_is_told_to_spawn():
             print(os.wait()[1], len(loan.read()))
     """
     assert run(script) == "True\nTrue\n0 1\n"
+
+
+def test_a_copy_of_a_loan_waits_for_a_library_that_writes_it_on_any_stream(topic):
+    side = torch.cuda.Stream()
+    for value, cycles in enumerate((0, CYCLES)):
+        loan = topic[0].loan(SIZE, "float32")
+        raw = torch.from_dlpack(loan)
+        with torch.cuda.stream(side):
+            torch.cuda._sleep(cycles)
+            raw.fill_(value)
+        assert set(loan.read()) == {value}

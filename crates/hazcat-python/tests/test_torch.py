@@ -83,6 +83,25 @@ def test_writing_raises(message, write):
     assert torch.equal(message.torch().cpu(), VALUES)
 
 
+@pytest.mark.parametrize(
+    "move",
+    [
+        "x.set_(own)",
+        "x.data = own",
+        "x.resize_(2)",
+        "x.resize_as_(own[0])",
+        "x.share_memory_()",
+    ],
+)
+def test_no_tensor_parts_from_its_message(pair, message, device, move):
+    for owner in (message, pair(hazcat.Tensor, device)[0].loan((2, 3, 4), "float32")):
+        x = owner.torch()
+        start = x.data_ptr()
+        with pytest.raises(hazcat.InvalidError, match="clone"):
+            exec(move, {"x": x, "own": x.clone()})  # noqa: S102
+        assert (x.shape, x.data_ptr()) == (VALUES.shape, start)
+
+
 READS = [
     "x + 1",
     "x.clone().add_(1)",
@@ -93,6 +112,8 @@ READS = [
     "x.repeat(2, 1, 1)",
     "own.add_(x)",
     "own.copy_(x)",
+    "own.copy_(x, True)",
+    "x.to(x.device, x.dtype, True, True).add_(1)",
     "torch.add(x, x, out=own)",
     "torch.cat([x, own])",
     "torch.stack(tuple(x))",

@@ -8,6 +8,7 @@ import random
 import hazcat
 import numpy as np
 import pytest
+import torch
 
 from helpers import address, run, take
 
@@ -91,14 +92,10 @@ def test_a_message_goes_back_with_its_last_view(pair):
 def test_an_array_that_outlives_publishing_is_frozen_and_keeps_its_block(node, pair):
     output, source = pair(bytes)
     with output.loan(SIZE) as loan:
-        pixels, data = loan.numpy(), loan.data
+        pixels = loan.numpy()
         pixels[:] = 0xEE
-    for write in (
-        lambda: pixels.fill(1),
-        lambda: pixels.setflags(True),
-        lambda: data[0],
-    ):
-        with pytest.raises(ValueError, match="read-only|WRITEABLE|released"):
+    for write in (lambda: pixels.fill(1), lambda: pixels.setflags(True)):
+        with pytest.raises(ValueError, match="read-only|WRITEABLE"):
             write()
     del loan
     assert set(take(source).data) == {0xEE}
@@ -127,7 +124,8 @@ def test_frozen_arrays_give_their_blocks_back(node):
     [
         lambda it: it.numpy()[1:],
         lambda it: it.numpy().view("i1"),
-        lambda it: it.data[1:],
+        lambda it: it.data,
+        lambda it: torch.frombuffer(it.data, dtype=torch.uint8),
         lambda it: it.torch().numpy(),
         lambda it: it.__dlpack__(),
         lambda it: np.frombuffer(it, "u1"),
@@ -151,14 +149,34 @@ def test_publishing_is_refused_while_a_view_lives_that_it_cannot_revoke(
     assert take(source).data == b"late"
 
 
-def test_an_array_that_has_let_go_of_its_buffer_reaches_no_other_message(pair):
+@pytest.mark.parametrize(
+    "view",
+    [
+        lambda it: np.ndarray(SIZE, "u1", it),
+        lambda it: torch.frombuffer(it, dtype=torch.uint8),
+        lambda it: torch.from_numpy(it.numpy()),
+        lambda it: it.numpy().view(np.recarray),
+    ],
+)
+def test_a_view_that_publishing_cannot_see_reaches_no_other_message(pair, view):
     output, source = pair(bytes)
     with output.loan(SIZE) as loan:
-        unseen = np.ndarray(SIZE, "u1", loan)
+        unseen = view(loan)
     del loan
     take(source)
     for _ in flood(output, source):
         unseen[:] = 0xEE
+
+
+def test_renaming_the_fields_of_one_array_renames_no_others(pair):
+    output, source = pair(hazcat.PointCloud2)
+    for _ in range(2):
+        with output.loan(1, [("x", "f4")]) as loan:
+            assert loan.numpy().dtype.names == ("x",)
+            loan.numpy().dtype.names = ("a",)
+        cloud = take(source)
+        assert cloud.numpy().dtype.names == cloud.dtype.names == ("x",)
+        cloud.numpy().dtype.names = cloud.dtype.names = ("b",)
 
 
 def test_a_block_that_raises_publishes_nothing(pair):

@@ -226,3 +226,27 @@ def test_a_clock_follows_simulated_time(node):
         time.send({"clock": {"sec": seconds}})
         until(lambda: clock.now() == seconds * 10**9)  # noqa: B023
     assert (asyncio.run(timer.tick_async(PATIENCE)), timer.tick(0.01)) == (3, 0)
+
+
+@pytest.mark.parametrize(
+    "member",
+    [
+        lambda node: node.subscriber("/t"),
+        lambda node: node.clock.timer(1000),
+        lambda node: hazcat.Synchronizer([node.subscriber("/t")]),
+    ],
+)
+def test_closing_a_node_closes_the_selectors_that_have_its_members(node, member):
+    member = member(node)
+    holding, former = hazcat.Selector([member]), hazcat.Selector([member])
+    former.remove(member)
+    node.close()
+    with pytest.raises(hazcat.ClosedError):
+        holding.wait(PATIENCE)
+    assert former.wait(0) == []
+
+
+def test_a_loop_over_a_subscriber_ends_when_a_synchronizer_takes_that(node):
+    source = node.subscriber("/t")
+    with hazcat.Synchronizer([source]):
+        assert list(source) == []

@@ -52,11 +52,12 @@ class Array(NamedTuple):
 
     def field(self, name: str) -> Array:
         """The array of one field of its structs."""
+        fields: Any = self.dtype.fields
         if name not in (self.dtype.names or ()):
             raise InvalidError(
                 f"this message has no field {name!r}, only {self.dtype.names or ()}"
             )
-        dtype, offset = self.dtype.fields[name][:2]  # type: ignore[index]
+        dtype, offset = fields[name][:2]
         inner = Array.packed(dtype, ())
         return inner._replace(
             shape=self.shape + inner.shape,
@@ -66,8 +67,18 @@ class Array(NamedTuple):
 
     def of(self, buffer: Any) -> NDArray:
         """NumPy's array of it, within a message's buffer."""
-        offset = self.offset if all(self.shape) else 0
-        return np.ndarray(self.shape, self.dtype, buffer, offset, self.strides)
+        dtype, number, shape, strides, offset = self
+        if offset and not all(shape):
+            offset = 0
+        return np.ndarray(
+            shape, dtype if number else unshared(dtype), buffer, offset, strides
+        )
+
+    def for_numpy(self, buffer: Any) -> NDArray:
+        """Like `of`, for a user, who must not get bits in place of numbers."""
+        if self.number == "bfloat16":
+            raise BufferError("NumPy has no bfloat16; use `.torch()` or DLPack")
+        return self.of(buffer)
 
     def for_dlpack(self) -> DLPackArray:
         """As DLPack describes it. That has no structs, so each becomes a row of bytes."""
@@ -80,6 +91,11 @@ class Array(NamedTuple):
                 "order, which these are not; use `.numpy()`"
             )
         return *DLPACK[self.number], shape, [it // size for it in strides], self.offset
+
+
+def unshared(dtype: DType) -> DType:
+    """A copy for a user, who may rename its fields in place."""
+    return dtype.newbyteorder("|")
 
 
 def number_of(dtype: Any) -> str:

@@ -77,6 +77,11 @@ class ImageKind(Kind):
     ) -> Loan:
         if isinstance(value, (Mapping, _records.Record)):
             return super().fill(lend, value, header, **options)
+        if isinstance(value, (bytes, bytearray)):
+            raise InvalidError(
+                "bytes do not tell an image's width and height; take a `loan(width, height, "
+                "encoding, size=len(data))`, and set its `data[:]`"
+            )
         source, encoding = source_of(value), options.pop("encoding", None)
         no_options(**options)
         number, shape, _ = source

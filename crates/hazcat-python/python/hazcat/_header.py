@@ -90,10 +90,13 @@ class Header:
         return f"Header(stamp={self._stamp}, frame_id={self._frame_id!r})"
 
 
-def checked(header: Header) -> Header:
-    """Refuses what only looks like a header, as ROS's does."""
-    if not isinstance(header, Header):
+def checked(header: Any) -> Header:
+    """A header that a user gives, which may be a record's or rclpy's."""
+    if isinstance(header, Header):
+        return header
+    try:
+        return Header(header.stamp.sec * 10**9 + header.stamp.nanosec, header.frame_id)
+    except AttributeError:
         raise InvalidError(
-            f"a header is a `hazcat.Header(stamp, frame_id)`, not {header!r}"
-        )
-    return header
+            f"a header is a `hazcat.Header(stamp, frame_id)` or ROS's, not {header!r}"
+        ) from None

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import sys
 import weakref
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
-from ._arrays import NDArray, shape_of
+from ._arrays import NDArray, shape_of, unshared
 from ._header import Header, checked
 from ._message import Message
 
@@ -15,47 +15,47 @@ if TYPE_CHECKING:
 
     from ._sending import Sender
 
+# Arrays cannot be hashed, so no `WeakSet` takes them.
+References: TypeAlias = "list[weakref.ref[Any]]"
+
 
 class Loan(Message):
     """A message to fill in place. Like `numpy.empty`, it starts with whatever was there before.
 
     As a context manager it is published at the end of the block, unless that raises.
 
-    Publishing ends all writing. Its array becomes read-only, and its `data` and tensors unusable.
-    While any other writable view lives, such as a slice of that array, it raises `BufferError`.
+    Publishing makes its array read-only, and its tensors unusable. It raises `BufferError` while a
+    writable view lives that it cannot revoke: a slice of that array, `data`, a memoryview, or what
+    DLPack gave. It cannot see what wraps the whole array, as `torch.from_numpy` does. That can still
+    change this message, though no other.
     """
 
-    __slots__ = ("_header", "_sender", "_views")
+    __slots__ = ("_handed_out", "_sender")
 
-    _header: Header | None
+    # Its sender sets these.
+    _handed_out: HandedOut | None
     _sender: Sender
-    _views: Views | None
 
     @property
     def header(self) -> Header:
         """Its stamp and frame id, to set."""
-        if self._header is None:
-            self._header = Header()
-        return self._header
+        handed_out = self._account()
+        if handed_out.header is None:
+            handed_out.header = Header()
+        return handed_out.header
 
     @header.setter
     def header(self, header: Header) -> None:
-        self._header = Header(checked(header).stamp, header.frame_id)
-
-    @property
-    def data(self) -> memoryview:
-        """Its body as plain bytes, to write. It must be on the host."""
-        data = super().data
-        self._track(data)
-        return data
+        header = checked(header)
+        self._account().header = Header(header.stamp, header.frame_id)
 
     def numpy(self) -> NDArray:
         """Its array, to write. It must be on the host."""
         self._check_host()
-        arrays, extent = self._own_views().arrays, self._extent
-        if extent not in arrays:
-            arrays[extent] = LentArray(self)
-        return arrays[extent].hand_out()
+        arrays = self._account().arrays
+        if not arrays or arrays[-1].extent != self._extent:
+            arrays.append(LentArray(self))
+        return arrays[-1].hand_out()
 
     def truncate(self, count: int) -> None:
         """Shortens it to so many bytes, elements of a list, or points in one row."""
@@ -75,89 +75,90 @@ class Loan(Message):
         if error_type is None and not self._is_published:
             self._sender._publish(self)
 
-    def _own_views(self) -> Views:
-        if self._views is None:
-            self._views = Views()
-        return self._views
+    def _account(self) -> HandedOut:
+        if self._handed_out is None:
+            self._handed_out = HandedOut()
+        return self._handed_out
 
-    def _track(self, view: Any) -> None:
-        self._own_views().add(view)
+    def _track(self, tensor: Any) -> None:
+        handed_out = self._account()
+        handed_out.tensors = with_reference(handed_out.tensors, tensor)
+
+    def _finish(self) -> None:
+        """Takes its header in, and ends the writing through its arrays and tensors."""
+        handed_out = self._account()
+        if header := handed_out.header:
+            self._set_header(header._stamp, header._frame_id)
+        for array in handed_out.arrays:
+            array.check_for_slices()
+        while handed_out.arrays:
+            handed_out.arrays.pop().freeze()
+        if handed_out.tensors:
+            from . import _torch
+
+            _torch.revoke(living(handed_out.tensors))
+            handed_out.tensors = None
+
+
+class HandedOut:
+    """All through which a user may change a loan."""
+
+    __slots__ = ("arrays", "header", "tensors")
+
+    def __init__(self) -> None:
+        self.header: Header | None = None
+        self.arrays: list[LentArray] = []
+        self.tensors: References | None = None
 
 
 class LentArray:
-    """NumPy's arrays of a loan.
+    """NumPy's arrays of a loan, for as long as that has one length.
 
     NumPy makes the first array of a buffer the base of all that derive from it. So that one is kept
     here, and users get views of it. Any reference to it beyond those is a slice.
     """
 
-    __slots__ = ("base", "buffer", "handed_out", "references")
+    __slots__ = ("base", "buffer", "extent", "handed_out", "references")
 
     def __init__(self, loan: Loan) -> None:
+        self.extent = loan._extent
         self.buffer = loan._view()
-        self.base = loan._numpy_array().of(self.buffer)
-        self.handed_out = WeakList()
+        self.base = loan._kind.array(*self.extent).for_numpy(self.buffer)
+        self.handed_out: References | None = None
         self.references = sys.getrefcount(self.base)
 
     def hand_out(self) -> NDArray:
-        array: NDArray = self.base.view()
-        self.handed_out.add(array)
+        base = self.base
+        array: NDArray = (
+            base.view(unshared(base.dtype)) if base.dtype.names else base.view()
+        )
+        self.handed_out = with_reference(self.handed_out, array)
         return array
 
-    def has_slices(self) -> bool:
-        own = len(self.handed_out.living())
-        return sys.getrefcount(self.base) > self.references + own
-
-    def freeze(self) -> None:
-        for array in (self.base, *self.handed_out.living()):
-            array.flags.writeable = False
-        self.buffer.freeze()
-
-
-class WeakList:
-    """Objects that may not be hashable, for as long as they live."""
-
-    __slots__ = ("_limit", "_references")
-
-    def __init__(self) -> None:
-        self._references: list[weakref.ref[Any]] = []
-        self._limit = 64
-
-    def add(self, item: Any) -> None:
-        self._references.append(weakref.ref(item))
-        if len(self._references) > self._limit:
-            self._references = [it for it in self._references if it() is not None]
-            self._limit = 64 + 2 * len(self._references)
-
-    def living(self) -> list[Any]:
-        return [item for it in self._references if (item := it()) is not None]
-
-
-class Views(WeakList):
-    """The writable views that a loan has handed out: its arrays, memoryviews and tensors."""
-
-    __slots__ = ("arrays",)
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.arrays: dict[object, LentArray] = {}
-
-    def revoke(self) -> None:
-        if any(array.has_slices() for array in self.arrays.values()):
+    def check_for_slices(self) -> None:
+        views = sys.getrefcount(self.base) - self.references
+        if views and views > len(living(self.handed_out)):
             raise BufferError(
                 "a slice of this loan's array is still alive, and could change the message; "
                 "`del` it, and publish the loan again"
             )
-        for array in self.arrays.values():
-            array.freeze()
-        self.arrays.clear()
-        tensors = []
-        for view in self.living():
-            if isinstance(view, memoryview):
-                view.release()
-            else:
-                tensors.append(view)
-        if tensors:
-            from . import _torch
 
-            _torch.revoke(tensors)
+    def freeze(self) -> None:
+        if sys.getrefcount(self.base) > self.references:
+            for array in (self.base, *living(self.handed_out)):
+                array.setflags(write=False)
+        self.buffer.freeze()
+
+
+def with_reference(references: References | None, item: object) -> References:
+    """Adds a weak reference, and now and then forgets those that are dead."""
+    if references is None:
+        return [weakref.ref(item)]
+    references.append(weakref.ref(item))
+    if len(references) >= 64 and len(references).bit_count() == 1:
+        return [it for it in references if it() is not None]
+    return references
+
+
+def living(references: References | None) -> list[Any]:
+    return [item for it in references or () if (item := it()) is not None]

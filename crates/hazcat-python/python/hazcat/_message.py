@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from . import _native
-from ._arrays import Array, DType, NDArray
+from ._arrays import Array, DType, NDArray, unshared
 from ._errors import InvalidError
 from ._header import Header
 
@@ -62,7 +62,7 @@ class Message(_native.Body):
     def dtype(self) -> DType | str:
         """The type of its array's elements. For bfloat16, which NumPy lacks, it is that name."""
         array = self._array()
-        return array.number if array.number == "bfloat16" else array.dtype
+        return array.number if array.number == "bfloat16" else unshared(array.dtype)
 
     @property
     def width(self) -> int:
@@ -221,18 +221,9 @@ class Message(_native.Body):
         """Itself, or a copy if it is on a GPU."""
         return self if self._gpu is None else self.copy("host")
 
-    def _numpy_array(self) -> Array:
-        array = self._array()
-        if array.number == "bfloat16":
-            raise BufferError("NumPy has no bfloat16; use `.torch()` or DLPack")
-        return array
-
     def _numpy(self) -> NDArray:
-        return self._numpy_array().of(self._view())
+        """A new array, which a loan does not revoke. The buffer protocol uses it too."""
+        return self._kind.array(*self._extent).for_numpy(self._view())
 
-    def _array_for_buffer(self) -> NDArray:
-        """The array whose buffer stands for this message's. A loan cannot revoke it."""
-        return self._numpy()
-
-    def _track(self, view: Any) -> None:
+    def _track(self, tensor: Any) -> None:
         """Told of each tensor that is made of it."""

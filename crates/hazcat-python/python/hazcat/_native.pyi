@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Sequence
-from typing import Any, TypeAlias, TypeVar, final
+from typing import Any, TypeAlias, TypeVar, final, type_check_only
 
 from typing_extensions import Self, disjoint_base
 
@@ -16,6 +16,38 @@ _Fields: TypeAlias = dict[str, Any]
 _Extent: TypeAlias = tuple[bytes, int]
 _Cloud: TypeAlias = tuple[list[int], bool, bool, list[tuple[str, int, str, int]]]
 _Field: TypeAlias = tuple[str, str, int | None, list[Any] | None]
+
+__all__ = [
+    "VERSION",
+    "Body",
+    "Call",
+    "Client",
+    "Guard",
+    "Node",
+    "Numbers",
+    "Publisher",
+    "Reply",
+    "Selector",
+    "Sender",
+    "Server",
+    "Subscriber",
+    "Synchronizer",
+    "Timer",
+    "Type",
+    "View",
+    "Watcher",
+    "decode_cloud",
+    "decode_image",
+    "decode_tensor",
+    "describe_capsule",
+    "encode_cloud",
+    "encode_image",
+    "encode_tensor",
+    "next_log",
+    "run_command",
+    "start_logging",
+    "stop_logging",
+]
 
 VERSION: str
 
@@ -73,6 +105,7 @@ class Type:
 @final
 class View:
     def freeze(self) -> None: ...
+    @type_check_only
     def __buffer__(self, flags: int, /) -> memoryview: ...
 
 @disjoint_base
@@ -101,6 +134,7 @@ class Body:
     def _fill_from_message(self, source: Body) -> None: ...
     def _fill_from_buffer(self, source: object) -> None: ...
     def _fill_from_capsule(self, source: object) -> None: ...
+    @type_check_only
     def __buffer__(self, flags: int, /) -> memoryview: ...
 
 @final
@@ -142,12 +176,17 @@ class Node:
     def watch(self) -> Watcher: ...
     def close(self) -> None: ...
 
+@disjoint_base
+class Sender:
+    def __new__(cls, native: Publisher | Client | Reply, kind: object) -> Self: ...
+    def loan(self, *args: Any, **kwargs: Any) -> Loan: ...
+    def _lend(self, info: bytes, len: int) -> Loan: ...
+    def _publish(self, loan: Loan) -> Any: ...
+
 @final
 class Publisher:
     @property
     def topic(self) -> str: ...
-    def lend(self, info: bytes, len: int) -> Loan: ...
-    def publish(self, loan: Body) -> None: ...
     def flush(self) -> None: ...
     def subscriber_count(self) -> int: ...
     def status(self) -> _Fields: ...
@@ -179,21 +218,18 @@ class Server:
 
 @final
 class Reply:
-    def lend(self, info: bytes, len: int) -> Loan: ...
-    def publish(self, loan: Body) -> None: ...
     def close(self) -> None: ...
 
 @final
 class Client:
     @property
     def service(self) -> str: ...
-    def lend(self, info: bytes, len: int) -> Loan: ...
-    def publish(self, loan: Body) -> Call: ...
     def wait_for_server(self, timeout: float | None) -> bool: ...
     def close(self) -> None: ...
 
 @final
 class Call:
+    def check_process(self) -> None: ...
     def recv(self, timeout: float | None) -> Message | None: ...
     def close(self) -> None: ...
 

@@ -219,8 +219,7 @@ class Node(Closable):
         super().close()
 
     def _own(self, member: Member) -> Member:
-        member._siblings = self._members
-        self._members.add(member)
+        member._join(self._members)
         return member
 
     def __repr__(self) -> str:

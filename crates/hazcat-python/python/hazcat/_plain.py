@@ -65,9 +65,10 @@ def _describe(dtype: DType) -> tuple[str, str, int]:
             name, layout = f"[{name}; {size}]", f"[{layout}; {size}]"
         return name, layout, align
     if dtype.names is not None:
-        if "hazcat" not in (dtype.metadata or ()):
+        metadata: Any = dtype.metadata
+        if "hazcat" not in (metadata or ()):
             raise InvalidError(f"{dtype} has no name; declare it with `hazcat.struct`")
-        name, align = dtype.metadata["hazcat"]  # type: ignore[index]
+        name, align = metadata["hazcat"]
         fields = (f"{label}: {_describe(dtype[label])[1]}" for label in dtype.names)
         return name, f"{name} {{ {', '.join(fields)} }}", align
     if not dtype.isnative or f"{dtype.kind}{dtype.itemsize}" not in _NUMBERS:
@@ -122,9 +123,20 @@ class PlainKind(Kind):
             if isinstance(value, str):
                 raise InvalidError("this topic takes bytes; send `text.encode()`")
             data = memoryview(value)
+            if data.itemsize != 1:
+                raise InvalidError(
+                    f"this topic takes bytes, not items of {data.itemsize} bytes each; send "
+                    '`array.view("uint8")` for their bytes, or `array.astype("uint8")` for their values'
+                )
             loan = lend(b"", data.nbytes)
             loan._fill_from_buffer(data if data.c_contiguous else data.tobytes())
             return loan
+        if isinstance(value, (bytes, bytearray)) and self.one.dtype != BYTE:
+            raise InvalidError(
+                f"this topic takes {self.type.name}, not bytes; send `numpy.frombuffer(data, dtype)`"
+            )
+        if self.dtype.names:
+            value = _with_names(value, self.dtype.names, self.is_single)
         if hasattr(value, "__dlpack__") or isinstance(value, np.void):
             source = source_of(value)
             count = 1 if self.is_single else (*source.shape, 0)[0]
@@ -146,6 +158,14 @@ class PlainKind(Kind):
         if array.dtype.names:
             return array.view(np.recarray)[()]
         return array if array.ndim else array.item()
+
+
+def _with_names(value: Any, names: tuple[str, ...], is_single: bool) -> Any:
+    """As in NumPy, a tuple of a struct's fields stands for that struct."""
+    if not is_single and isinstance(value, (list, tuple)):
+        return [_with_names(it, names, True) for it in value]
+    is_struct = isinstance(value, tuple) and len(value) == len(names)
+    return dict(zip(getattr(value, "_fields", names), value)) if is_struct else value
 
 
 @remembered

@@ -31,6 +31,12 @@ class RecordKind(Kind):
             return name if (element, length) == (_records.HEADER, None) else None
         return None
 
+    @functools.cached_property
+    def has_only_data(self) -> bool:
+        """Whether it only wraps a value, as `std_msgs/msg/String` does."""
+        fields = [it[0] for of in self.type.definitions()[:1] for it in of[2]]
+        return fields == ["data"]
+
     def can_forward(self, message: Message, header: Header | None) -> bool:
         changes_body = header is not None and self.header_field is not None
         return not changes_body and super().can_forward(message, header)
@@ -40,6 +46,8 @@ class RecordKind(Kind):
     ) -> Loan:
         if isinstance(value, Message):
             value = value.read()
+        if isinstance(value, (str, bool)) and self.has_only_data:
+            value = {"data": value}
         if self.declared and isinstance(value, Mapping):
             value = _values.with_defaults(self.declared, value)
         if header is not None and self.header_field is not None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 import time
 from typing import Any
 
@@ -22,9 +23,6 @@ class Reply(Sender, Closable):
     A loan of it is sent at the end of its `with` block. If it is closed or collected without a
     response, the client's call raises `ServiceError`.
     """
-
-    def __init__(self, native: _native.Reply, kind: Kind) -> None:
-        self._native, self._kind = native, kind
 
     def send(self, value: Any, *, header: Header | None = None, **options: Any) -> None:
         """Sends the response: a loan of this reply, or what `Publisher.send` takes."""
@@ -67,6 +65,7 @@ class Call(Waitable[Message]):
         super().__init__(native)
         self._service = service
         self._response: Message | None = None
+        self._turn = threading.Lock()
 
     def try_recv(self) -> Message | None:
         """The response, if it has come."""
@@ -81,8 +80,23 @@ class Call(Waitable[Message]):
         return self._answered(await self._next_async(timeout), timeout)
 
     def _next(self, timeout: float | None) -> Message | None:
-        if self._response is None:
-            self._response = super()._next(timeout)
+        """One thread at a time waits, since the response comes only once."""
+        end = None if timeout is None else time.monotonic() + timeout
+        while self._response is None:
+            left = None if end is None else max(end - time.monotonic(), 0)
+            if self._turn.acquire(timeout=0.1 if left is None else min(0.1, left)):
+                try:
+                    if self._response is None:
+                        self._response = super()._next(left)
+                finally:
+                    self._turn.release()
+                if self._response is not None:
+                    self._wake_tasks()
+                break
+            # In a child of `fork`, the thread whose turn it is does not exist.
+            self._native.check_process()
+            if left == 0:
+                break
         return self._response
 
     def _answered(self, response: Message | None, timeout: float | None) -> Message:
@@ -101,9 +115,6 @@ class Client(Sender, Closable):
     """
 
     _native: NativeClient
-
-    def __init__(self, native: NativeClient, kind: Kind) -> None:
-        self._native, self._kind = native, kind
 
     @property
     def service(self) -> str:

@@ -9,8 +9,6 @@ from . import _native
 from ._errors import InvalidError
 from ._graph import EndpointStatus, endpoint_status
 from ._header import Header
-from ._kind import Kind
-from ._loan import Loan
 from ._message import Message
 from ._native import Publisher as NativePublisher
 from ._sending import Sender
@@ -22,9 +20,6 @@ class Publisher(Sender, Closable):
 
     _native: NativePublisher
 
-    def __init__(self, native: NativePublisher, kind: Kind) -> None:
-        self._native, self._kind = native, kind
-
     @property
     def topic(self) -> str:
         """The topic's full name."""
@@ -35,13 +30,7 @@ class Publisher(Sender, Closable):
         """How many subscribers are linked now."""
         return self._native.subscriber_count()
 
-    def publish(self, loan: Loan) -> None:
-        """Sends a loan to every subscriber, without a copy.
-
-        On a GPU it returns at once, and the message appears when the work that is queued on it is
-        done. If this raises, the loan can be published again.
-        """
-        self._publish(loan)
+    publish = Sender._publish
 
     def send(self, value: Any, *, header: Header | None = None, **options: Any) -> None:
         """Copies a value into a loan, once, and publishes that.
@@ -71,6 +60,10 @@ class Subscriber(Receiver[Message]):
     """
 
     _native: _native.Subscriber
+
+    def recv(self, timeout: float | None = None) -> Message | None:
+        """Waits for a message, or returns None after `timeout` seconds. Ctrl-C ends the wait."""
+        return self._native.recv(timeout)
 
     @property
     def topic(self) -> str:
@@ -112,7 +105,8 @@ class Synchronizer(Receiver[tuple[Message, ...]]):
             raise InvalidError(f"a synchronizer takes subscribers, not {inputs!r}")
         super().__init__(_native.Synchronizer([it._native for it in inputs], tolerance))
         for subscriber in inputs:
-            subscriber._siblings.add(self)
+            self._close_with(subscriber)
+            subscriber.close()
 
     @property
     def unpaired(self) -> int:

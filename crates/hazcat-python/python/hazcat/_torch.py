@@ -10,7 +10,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Iterable
 from types import BuiltinFunctionType
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import torch
 from torch._C import DisableTorchFunctionSubclass
@@ -56,8 +56,12 @@ _ASSIGNMENTS = frozenset(
         "irshift",
     ]
 )
+# These give a tensor other memory.
+_MOVES = frozenset(("data", "resize_", "resize_as_", "share_memory_"))
 # These update their statistics in place, if they are told to train.
 _NORMS = frozenset(("batch_norm", "instance_norm"))
+# These take `non_blocking` as their first bool.
+_COPIES = frozenset(("copy_", "cuda", "to", "type"))
 # These give the memory to another library.
 _EXPORTS = (
     torch.Tensor.__dlpack__,
@@ -147,10 +151,16 @@ class MessageTensor(torch.Tensor):
                     f"`{func.__name__}` would write to a received message, which is read-only; "
                     "use the operation that gives a new tensor, or `.clone()` first"
                 )
+        if (name := _name(func)) in _MOVES and isinstance(args[0], MessageTensor):
+            raise _immovable(name)
         if torch.compiler.is_compiling():
             return _trace(func, args, kwargs)
         with DisableTorchFunctionSubclass():
             return _run(func, args, kwargs)
+
+    def set_(self, *args: Any, **kwargs: Any) -> NoReturn:
+        """PyTorch does not show this one to `__torch_function__`."""
+        raise _immovable("set_")
 
     def __repr__(self, *, tensor_contents: Any = None) -> str:
         return repr(_plain_copy(self))
@@ -185,6 +195,23 @@ class RevokedTensor(torch.Tensor):
 
     def __repr__(self, *, tensor_contents: Any = None) -> str:
         return "<the tensor of a published loan>"
+
+
+def _name(func: Callable[..., Any]) -> str:
+    """That of an operation, or of the attribute that it sets."""
+    name = getattr(func, "__name__", "")
+    return (
+        getattr(getattr(func, "__self__", None), "__name__", "")
+        if name == "__set__"
+        else name
+    )
+
+
+def _immovable(name: str) -> InvalidError:
+    return InvalidError(
+        f"`{name}` would part a tensor from its message; use `copy_` to fill a loan, "
+        "or `.clone()` first"
+    )
 
 
 def _plain_alias(tensor: torch.Tensor) -> torch.Tensor:
@@ -261,8 +288,8 @@ def _run(
         if func in _EXPORTS:
             origin.message._export_to(None)
         # The memory may be registered for copies, and then one would outlast the message.
-        if origin.gpu is None and kwargs.get("non_blocking"):
-            kwargs = kwargs | {"non_blocking": False}
+        if origin.gpu is None and getattr(func, "__name__", "") in _COPIES:
+            args, kwargs = _blocking(args, kwargs)
 
     outputs = [it for it in _tensors([kwargs.get("out")]) if isinstance(it, LoanTensor)]
     layouts = [(it.shape, it.stride(), it.storage_offset()) for it in outputs]
@@ -286,6 +313,16 @@ def _run(
         if is_plain and (aliased := _origin_at(tensor.data_ptr(), origins)):
             aliased.adopt(tensor)
     return result
+
+
+def _blocking(
+    args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    """The arguments of a copy, with `non_blocking` off."""
+    for place, argument in enumerate(args):
+        if isinstance(argument, bool):
+            return (*args[:place], False, *args[place + 1 :]), kwargs
+    return args, kwargs | ({"non_blocking": False} if "non_blocking" in kwargs else {})
 
 
 def _check_output(output: torch.Tensor, layout: tuple[Any, Any, Any]) -> None:
@@ -373,6 +410,6 @@ def revoke(tensors: Iterable[torch.Tensor]) -> None:
     with DisableTorchFunctionSubclass(), torch.inference_mode():
         for tensor in tensors:
             if isinstance(tensor, LoanTensor):
-                tensor.set_()
+                torch.Tensor.set_(tensor)
                 del tensor._hazcat
                 tensor.__class__ = RevokedTensor

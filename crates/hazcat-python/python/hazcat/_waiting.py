@@ -22,8 +22,8 @@ class Closable:
 
     _native: Any
     _is_closed = False
-    # All that its node closes with itself.
-    _siblings: weakref.WeakSet[Closable]
+    # For each node that closes it with itself, all that this node closes.
+    _groups: tuple[weakref.WeakSet[Closable], ...] = ()
 
     def close(self) -> None:
         """Closes it, from any thread. Its loops end, its other calls raise, and messages stay valid."""
@@ -36,6 +36,16 @@ class Closable:
     def __exit__(self, error_type: object, error: object, traceback: object) -> None:
         self.close()
 
+    def _join(self, group: weakref.WeakSet[Closable]) -> None:
+        if self not in group:
+            group.add(self)
+            self._groups += (group,)
+
+    def _close_with(self, other: Closable) -> None:
+        """Has the nodes that close `other` close this too."""
+        for group in other._groups:
+            self._join(group)
+
 
 class Waitable(Closable, Generic[Item]):
     """Something whose next item can be waited for."""
@@ -44,12 +54,16 @@ class Waitable(Closable, Generic[Item]):
         self._native = native
         # Each task that waits has a selector, which is kept for the next.
         self._idle_selectors: list[_native.Selector] = []
-        self._on_close: list[_native.Guard] = []
+        self._guards: list[_native.Guard] = []
 
     def close(self) -> None:
         """Closes it, from any thread. Its loops end, its other calls raise, and messages stay valid."""
         super().close()
-        for guard in self._on_close:
+        self._wake_tasks()
+
+    def _wake_tasks(self) -> None:
+        """For when no task will ever have to wait again."""
+        for guard in self._guards:
             # A child of `fork` must leave its parent's tasks alone.
             if not guard.is_inherited:
                 guard.trigger()
@@ -102,10 +116,10 @@ class Waitable(Closable, Generic[Item]):
         try:
             return self._idle_selectors.pop()
         except IndexError:
-            selector, closing = _native.Selector(), _native.Guard()
-            self._on_close.append(closing)
+            selector, guard = _native.Selector(), _native.Guard()
+            self._guards.append(guard)
             selector.add(0, self._native)
-            selector.add(1, closing)
+            selector.add(1, guard)
             return selector
 
 
@@ -183,7 +197,7 @@ class Clock:
     def timer(self, period: float) -> Timer:
         """A timer that ticks every `period` seconds of this clock."""
         timer = Timer(self._node.timer(period))
-        self._members.add(timer)
+        timer._join(self._members)
         return timer
 
 
@@ -207,7 +221,8 @@ class Selector(Closable):
 
     A member is a `Subscriber`, `Synchronizer`, `Server`, `Call`, `Timer`, `Watcher` or `Guard`, or
     anything with a `fileno`. It is ready while its `try_recv`, `try_tick` or `take` has something to
-    do, which may only be to notice a peer, and then gives nothing.
+    do, which may only be to notice a peer, and then gives nothing. It is closed with the node of
+    any member.
     """
 
     def __init__(self, members: Iterable[Any] = ()) -> None:
@@ -237,6 +252,8 @@ class Selector(Closable):
         except BaseException:
             del self._members[key]
             raise
+        if isinstance(member, Closable):
+            self._close_with(member)
 
     def remove(self, member: Any) -> None:
         """Removes a member, if it is one."""
@@ -244,6 +261,11 @@ class Selector(Closable):
             if known is member:
                 self._native.remove(key)
                 del self._members[key]
+        left = [it for it in self._members.values() if isinstance(it, Closable)]
+        for group in self._groups:
+            if not any(it in group for it in left):
+                group.discard(self)
+        self._groups = tuple(group for group in self._groups if self in group)
 
     def wait(self, timeout: float | None = None) -> list[Any]:
         """Waits until some members are ready, and returns those, or none after `timeout` seconds."""
