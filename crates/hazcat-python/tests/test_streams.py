@@ -233,7 +233,7 @@ def test_a_write_through_raw_dlpack_ends_only_that_context_and_is_explained(node
         loan, message = output.loan(1), node.subscriber("/t", device="cuda").recv(60)
         cupy.from_dlpack(message, copy=True).fill(0)
         cupy.cuda.Device().synchronize()
-        cupy.from_dlpack(message).fill(0)
+        cupy.from_dlpack(message).fill(1)
         try:
             output.publish(loan)
             output.flush()

@@ -157,11 +157,11 @@ def test_a_saved_tensor_loads_as_a_plain_one(message):
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore:.*lru_cache")
-def test_a_compiled_function_reads_and_cannot_write(message, device):
+def test_a_compiled_function_reads_and_cannot_write(message):
     torch.compiler.reset()
-    backend = "inductor" if device == "cuda" else "aot_eager"
-    compiled = lambda function, **how: torch.compile(function, backend=backend, **how)
-    read = lambda x: x.permute(2, 0, 1).double().div_(2).relu() + x[0, 0, 0]
+    # The default backend, whose kernels write where the guard does not see them.
+    compiled = torch.compile
+    read = lambda x: x.permute(2, 0, 1).double().div_(2).relu() + x.mT[0, 0, 0]
     whole = compiled(read, fullgraph=True)
     for _ in range(3):
         result = whole(message.torch())
@@ -171,11 +171,17 @@ def test_a_compiled_function_reads_and_cannot_write(message, device):
     for write in (
         lambda x: x.add_(1),
         lambda x: x[0].permute(1, 0).float().mul_(2),
+        lambda x: x.contiguous().to(x.device).float().neg_(),
+        lambda x: x.mT.zero_(),
+        lambda x: x.data.zero_(),
         lambda x: x.detach().zero_(),
         lambda x: clear(x + 1, x),
     ):
         with pytest.raises(hazcat.InvalidError, match="read-only"):
             compiled(write)(message.torch())
+    # An alias that cannot be told from a new tensor is made one.
+    hidden = lambda x: F.dropout(x, training=False).neg_() + x.hsplit(1)[0].zero_()
+    assert torch.equal(compiled(hidden)(message.torch()).cpu(), -VALUES)
     assert torch.equal(message.torch().cpu(), VALUES)
 
 

@@ -359,10 +359,16 @@ def _trace(
         def guarded(value: Any) -> Any:
             if type(value) is not torch.Tensor:
                 return value
+            # A conversion that has nothing to do, such as `float`, gives its argument back.
+            if value is source:
+                return source
             is_detached = func in _DETACHES
             if not is_detached and (value._base is None or func.__name__ not in _VIEWS):
-                return value
-            value = value.as_subclass(ReceivedTensor)
+                # It may be an alias all the same. The compiler drops a copy that is not needed.
+                is_own = func.__name__ == "__get__" or kwargs.get("out") is not None
+                return value if is_own else value.clone()
+            # A new view, since the compiler cannot change the class of an input's attribute.
+            value = value[...].as_subclass(ReceivedTensor)
             value._hazcat = source._hazcat
             return value
 
