@@ -4,8 +4,9 @@
     pip install nvidia-cuda-nvrtc-cu12==12.0.140
     scripts/compile_kernel.py $(git ls-files '*.cu')
 
-A driver refuses PTX from a newer compiler than its own, so this takes NVRTC 12.0, whose
-output every CUDA 12 driver loads.
+A driver refuses PTX of a newer version than its own. JetPack 5 has CUDA 11.4, which takes PTX 7.4,
+so the output is marked as that. NVRTC uses nothing newer for so old a target, and `ptxas`, which
+checks each instruction against the mark, can confirm it.
 """
 
 import ctypes
@@ -52,7 +53,8 @@ def compile_file(nvrtc: ctypes.CDLL, source: Path) -> None:
     sys.stderr.write(fetch(nvrtc, program, "ProgramLog"))
     if failed:
         sys.exit(f"{source} does not compile")
-    source.with_suffix(".ptx").write_text(fetch(nvrtc, program, "PTX").rstrip() + "\n")
+    ptx = fetch(nvrtc, program, "PTX").replace("\n.version 8.0\n", "\n.version 7.4\n")
+    source.with_suffix(".ptx").write_text(ptx.rstrip() + "\n")
 
 
 if __name__ == "__main__":

@@ -168,7 +168,7 @@ fn eventually(mut condition: impl FnMut() -> bool) {
     let start = Instant::now();
     while !condition() {
         assert!(start.elapsed() < TIMEOUT, "it never came about");
-        std::thread::yield_now();
+        std::thread::sleep(std::time::Duration::from_micros(100));
     }
 }
 

@@ -4,11 +4,10 @@ use std::{hint, thread, time::Duration};
 
 use crate::{
     Result,
+    domain::pace,
     os::{event::Deadline, interrupt},
 };
 
-/// The longest that a waiter polls for a device that is about to finish, before it sleeps.
-const DEVICE_SPIN: Duration = Duration::from_millis(2);
 /// Looks between two readings of the clock, which costs more than a look.
 const LOOKS: usize = 64;
 /// The longest that a call without a time-out gives another thread of this process to finish
@@ -74,10 +73,10 @@ fn sleep_until<W: Waiter>(waiter: &mut W, deadline: Deadline) -> Result<Option<W
     loop {
         let mut device_end = None;
         while waiter.is_imminent()
-            && !device_end.get_or_insert_with(|| Deadline::after(DEVICE_SPIN)).passed()
+            && !device_end.get_or_insert_with(|| Deadline::after(pace::SPIN)).passed()
             && !deadline.passed()
         {
-            thread::yield_now();
+            hint::spin_loop();
             if let Some(found) = waiter.look()? {
                 return Ok(Some(found));
             }

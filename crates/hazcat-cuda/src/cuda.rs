@@ -1,6 +1,7 @@
 //! The domain of one GPU and one stream.
 
 use std::{
+    ffi::c_void,
     fmt,
     sync::{Arc, atomic::Ordering::Relaxed},
 };
@@ -12,7 +13,8 @@ use hazcat_core::{
 };
 
 use crate::{
-    driver::{self, Features, Gpu},
+    Features,
+    driver::{self, Gpu},
     external,
     fence::{self, Use},
     memory, raw,
@@ -27,13 +29,15 @@ const SUMMON_FROM: usize = 4 << 20;
 /// Publishing, or dropping a loan, never waits for the GPU: the message appears, or its memory is
 /// reused, when the work queued before that call is done. Processes share memory if they have the
 /// same GPU, whatever its ordinal is in each. An integrated GPU, such as a Jetson's, uses the host's
-/// memory as [`Pinned`](crate::Pinned) does, so that nothing is copied.
+/// memory as [`Pinned`](crate::Pinned) does, so that nothing is copied, unless it is asked for
+/// [device memory](Self::with_device_memory).
 ///
 /// | To use a loan | Write |
 /// |---|---|
 /// | In a kernel, which **must** be launched on [`stream`](Self::stream) | `.arg(&loan)`, `.arg(&mut loan)` |
 /// | In cudarc's copies and libraries, on any stream | the loan, as a `DevicePtr` |
 /// | As a raw pointer, on any stream of the context | `loan.ptr_on(&stream)`, `ptr_mut_on` |
+/// | The same, on a raw `CUstream` | `loan.ptr_on_raw(stream)`, `ptr_mut_on_raw` |
 ///
 /// ```no_run
 /// use hazcat::{Node, cuda::Cuda};
@@ -65,11 +69,14 @@ pub(crate) enum Memory {
 impl Memory {
     /// What suits a GPU with these features, or why nothing does.
     fn choose(features: Features) -> Result<Self, &'static str> {
-        let can_pin = features.maps_host && features.registers_read_only;
-        match (features.integrated && can_pin, features.shares_memory) {
+        let Features { shares_memory, maps_host, registers_read_only, integrated } = features;
+        // Without read-only registration, a sealed publisher's messages cannot be used in place.
+        match (integrated && maps_host && (registers_read_only || !shares_memory), shares_memory) {
             (true, _) => Ok(Self::Host),
             (false, true) => Ok(Self::Device),
-            (false, false) if can_pin => Err("it cannot share memory by descriptor; use `Pinned`"),
+            (false, false) if maps_host => {
+                Err("it cannot share memory by descriptor; use `Pinned`")
+            }
             (false, false) => Err("it cannot share memory by descriptor; use the host domain"),
         }
     }
@@ -83,11 +90,6 @@ impl Cuda {
     /// If the GPU cannot share memory by descriptor, or the stream is the per-thread one.
     pub fn new(stream: Arc<CudaStream>) -> Result<Self> {
         Self::probe(stream, |gpu| {
-            if !gpu.features.registers_read_only {
-                tracing::warn!(
-                    "this GPU cannot register read-only host memory, so uploads are slow"
-                );
-            }
             Memory::choose(gpu.features).map_err(|reason| Error::device(gpu.id, reason))
         })
     }
@@ -108,6 +110,34 @@ impl Cuda {
     /// If there is no driver, where cudarc itself would panic, or no such GPU.
     pub fn open(ordinal: usize) -> Result<Self> {
         Self::new(driver::new_stream(ordinal)?)
+    }
+
+    /// The domain of a `CUstream` or `cudaStream_t` that other code has made, in the primary context
+    /// of the GPU with this ordinal. Null is the legacy default stream.
+    ///
+    /// # Errors
+    ///
+    /// If the stream is of another context, and as for [`open`](Self::open).
+    ///
+    /// # Safety
+    ///
+    /// The stream is not destroyed while this domain, or any endpoint or loan of it, exists.
+    pub unsafe fn from_raw_stream(ordinal: usize, stream: *mut c_void) -> Result<Self> {
+        // SAFETY: the caller's promise is passed on.
+        Self::new(unsafe { raw::borrow_stream(ordinal, stream as usize) }?)
+    }
+
+    /// Keeps messages in device memory even on an integrated GPU, which then copies those of the host.
+    ///
+    /// A Jetson's GPU does not cache the host's memory, so a kernel that reads its input more than
+    /// once can be faster so. On any other GPU it changes nothing.
+    ///
+    /// # Errors
+    ///
+    /// If the GPU cannot share memory by descriptor.
+    pub fn with_device_memory(self) -> Result<Self> {
+        let memory = Memory::choose(Features { integrated: false, ..self.features() });
+        Ok(Self { memory: memory.map_err(|reason| Error::device(self.gpu.id, reason))?, ..self })
     }
 
     /// The stream that this domain's loans belong to.
@@ -138,7 +168,8 @@ impl Cuda {
 // SAFETY: the identity is the host's or has the GPU's UUID, and the driver keeps the GPU's segments
 // while any process maps them. Host memory is used in place only where it is registered for that.
 // Fences are events: one that has passed has its writes in the
-// GPU's memory, and one that fails belongs to a context that runs nothing more.
+// GPU's memory, and one that fails belongs to a context that runs nothing more. A copy that fails once
+// it is queued ends its context likewise.
 unsafe impl Domain for Cuda {
     fn id(&self) -> DomainId {
         match self.memory {
@@ -172,7 +203,7 @@ unsafe impl Domain for Cuda {
     fn reserve(&self, pool: PoolSpec) -> Result<Box<dyn Reservation>> {
         let gpu = self.gpu.clone();
         Ok(match &self.memory {
-            _ if pool.memory == gpu.id => Box::new(memory::Reserved::new(&gpu, pool)?),
+            _ if pool.memory == gpu.id => Box::new(memory::Pool::new(gpu, pool)),
             #[cfg(feature = "mapped")]
             Memory::Mapped(vulkan) => Box::new(crate::mapped::Pool::new(gpu, vulkan, pool)),
             _ => Box::new(external::Pool(gpu)),
@@ -213,6 +244,17 @@ unsafe impl Domain for Cuda {
     fn order_downloads(&self) -> bool {
         !self.gpu.has_pageable_downloads.load(Relaxed)
             && fence::order_downloads(&self.gpu, &self.stream).is_ok()
+    }
+
+    fn order_after_copies(&self) -> bool {
+        let (gpu, stream) = (&self.gpu, self.stream.cu_stream());
+        // A stream that is being captured can wait for nothing outside its graph.
+        !fence::is_capturing(gpu, stream)
+            && fence::follow_raw(gpu, stream, gpu.uploads.handle()).is_ok()
+    }
+
+    fn shares_segments(&self) -> bool {
+        matches!(self.memory, Memory::Device)
     }
 
     fn fence(&self) -> Box<dyn Fence> {
@@ -257,6 +299,21 @@ unsafe impl CudaDomain for Cuda {
         }
         Ok(())
     }
+
+    unsafe fn adopt_raw(&self, body: &Body, stream: usize, writes: bool) -> Result<()> {
+        if raw::is_per_thread_stream(stream) {
+            return Err(Error::device(self.gpu.id, driver::PER_THREAD_STREAM));
+        }
+        // SAFETY: the caller keeps the stream alive until the body's fences have been made, and
+        // `order` checks its context.
+        unsafe {
+            raw::order(self, body, stream, writes)?;
+            if !raw::is_own(self, stream) {
+                raw::record(self, body, stream, Arc::new(()));
+            }
+        }
+        Ok(())
+    }
 }
 
 impl fmt::Debug for Cuda {
@@ -288,14 +345,16 @@ mod tests {
         assert_eq!(is_host(DISCRETE), Ok(false));
         assert_eq!(is_host(INTEGRATED), Ok(true));
         assert_eq!(is_host(Features { shares_memory: false, ..INTEGRATED }), Ok(true));
-        assert_eq!(is_host(Features { registers_read_only: false, ..INTEGRATED }), Ok(false));
+        let old = Features { registers_read_only: false, ..INTEGRATED };
+        assert_eq!(is_host(old), Ok(false));
+        assert_eq!(is_host(Features { shares_memory: false, ..old }), Ok(true));
         let refusal = is_host(Features { shares_memory: false, ..DISCRETE }).unwrap_err();
         assert!(refusal.contains("use `Pinned`"));
     }
 
     #[test]
     #[ignore = "needs a GPU"]
-    fn gpu_taken_for_an_integrated_one_copies_nothing_either_way() {
+    fn gpu_taken_for_an_integrated_one_copies_nothing_unless_device_memory_is_chosen() {
         let stream = driver::new_stream(0).unwrap();
         let gpu = Cuda::probe(stream.clone(), |_| Ok(Memory::choose(INTEGRATED).unwrap())).unwrap();
         let directory = tempfile::tempdir().unwrap();
@@ -312,5 +371,11 @@ mod tests {
         output.publish(result).unwrap();
         assert_eq!(*sink.recv().unwrap(), [7; 99]);
         assert_eq!([input.status(), output.status()].map(|it| it.copies.total()), [0, 0]);
+
+        let gpu = gpu.with_device_memory().unwrap();
+        let mut input = node.subscriber::<[u8]>("/raw").domain(&gpu).build().unwrap();
+        camera.send(&[8; 99]).unwrap();
+        assert_eq!(stream.clone_dtoh(&input.recv().unwrap()).unwrap(), [8; 99]);
+        assert_eq!((gpu.id().is_host(), input.status().copies.total()), (false, 1));
     }
 }

@@ -11,9 +11,11 @@ use std::{
 
 use cudarc::driver::{
     CudaContext, CudaStream, DriverError,
-    sys::{self, CUdevice_attribute as Attribute, CUresult},
+    sys::{self, CUresult},
 };
 use hazcat_core::{DomainId, Error};
+
+use crate::Features;
 
 pub(crate) type Result<T> = std::result::Result<T, DriverError>;
 
@@ -22,25 +24,12 @@ pub(crate) const LEGACY: usize = 1;
 /// The value of `CU_STREAM_PER_THREAD`.
 pub(crate) const PER_THREAD: usize = 2;
 
+pub(crate) const PER_THREAD_STREAM: &str =
+    "the per-thread stream differs between threads; use one from `new_stream` or `cuStreamCreate`";
 pub(crate) const OTHER_CONTEXT: &str =
     "the stream is of another context than the loan; use one of the same";
 
 const SCRATCH: usize = 256;
-
-/// What a GPU and its driver can do, from [`Cuda::features`](crate::Cuda::features).
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Features {
-    /// Other processes can map its memory by descriptor.
-    pub shares_memory: bool,
-    /// Its kernels can use registered host memory in place.
-    pub maps_host: bool,
-    /// It can register host memory that is mapped read-only. If not, uploads are several times
-    /// slower, and there is no [`Pinned`](crate::Pinned) domain.
-    pub registers_read_only: bool,
-    /// It has no memory but the host's.
-    pub integrated: bool,
-}
 
 pub(crate) struct Gpu {
     pub(crate) id: DomainId,
@@ -97,9 +86,11 @@ fn record_context() -> Option<RecordContext> {
     })
 }
 
-pub(crate) fn explain(error: DriverError) -> String {
-    let text = error.error_string().map(|text| text.to_string_lossy()).unwrap_or_default();
-    format!("{text} ({:?})", error.0)
+/// The driver's own words for an error, which may be newer than the bindings.
+pub fn explain(error: DriverError) -> String {
+    let [text, name] = [error.error_string(), error.error_name()]
+        .map(|words| words.unwrap_or_default().to_string_lossy());
+    format!("{text} ({name})")
 }
 
 /// Runs `work` with `context` current, and leaves the thread's own as it was.
@@ -159,20 +150,7 @@ impl Gpu {
     pub(crate) fn probe(context: Arc<CudaContext>) -> hazcat_core::Result<Self> {
         let device = context.cu_device();
         let refuse = |reason| Error::device(format!("GPU {}", context.ordinal()), reason);
-        let has = |attribute| {
-            // SAFETY: the device is valid, and the call writes the value.
-            Ok(1) == unsafe { fetch(|value| sys::cuDeviceGetAttribute(value, attribute, device)) }
-        };
-        let features = Features {
-            shares_memory: has(Attribute::CU_DEVICE_ATTRIBUTE_VIRTUAL_ADDRESS_MANAGEMENT_SUPPORTED)
-                && has(Attribute::CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED),
-            maps_host: has(Attribute::CU_DEVICE_ATTRIBUTE_CAN_MAP_HOST_MEMORY)
-                && has(Attribute::CU_DEVICE_ATTRIBUTE_HOST_REGISTER_SUPPORTED),
-            registers_read_only: has(
-                Attribute::CU_DEVICE_ATTRIBUTE_READ_ONLY_HOST_REGISTER_SUPPORTED,
-            ),
-            integrated: has(Attribute::CU_DEVICE_ATTRIBUTE_INTEGRATED),
-        };
+        let features = Features::of(device).map_err(refuse)?;
         let open = || {
             let least = sys::CUmemAllocationGranularity_flags::CU_MEM_ALLOC_GRANULARITY_MINIMUM;
             let kind = allocation(device);
@@ -201,7 +179,7 @@ impl Gpu {
     /// Refuses a stream behind which no fence could be recorded later, from another thread.
     pub(crate) fn check_stream(&self, stream: &CudaStream) -> hazcat_core::Result<()> {
         let reason = if stream.cu_stream() as usize == PER_THREAD {
-            "the per-thread stream differs between threads; use one from `new_stream`"
+            PER_THREAD_STREAM
         } else if !self.has_context(stream.context().cu_ctx()) {
             OTHER_CONTEXT
         } else {
@@ -245,8 +223,8 @@ impl Gpu {
 
     /// Has the GPU switch to this context now, by a kernel that does nothing of use.
     ///
-    /// A switch between processes takes over 100 µs. A subscriber launches its kernel only when its
-    /// upload is done, so without this the switch would follow the upload instead of overlapping it.
+    /// A switch between processes takes over 100 µs. A subscriber's kernel starts only when its upload
+    /// is done, so without this the switch would follow the upload instead of overlapping it.
     pub(crate) fn summon(&self) {
         let _ = self.within(|| {
             let scratch = (*self.scratch.get_or_init(|| scratch(&self.context)))?;

@@ -104,13 +104,9 @@ struct Behind {
 
 impl Fence for Behind {
     fn poll(&mut self) -> hazcat_core::Result<bool> {
-        let passed = self
-            .event
-            .take()
-            .map_or_else(|| Event::record(&self.gpu, self.stream as _), Ok)
-            .and_then(|event| {
-                query(&self.gpu, event.handle as _).inspect(|_| self.event = Some(event))
-            });
+        let event =
+            self.event.take().map_or_else(|| Event::record(&self.gpu, self.stream as _), Ok);
+        let passed = event.and_then(|event| query(&self.gpu, self.event.insert(event).handle as _));
         judge(&self.gpu, passed)
     }
 }
@@ -145,9 +141,13 @@ fn behind_raw(gpu: &Arc<Gpu>, handle: sys::CUstream, owner: Owner) -> Box<dyn Fe
     // An event is work too: on an idle stream it can cost the GPU a switch of contexts.
     // SAFETY: its owner keeps the stream alive.
     let query = || unsafe { sys::cuStreamQuery(handle) }.result();
-    match gpu.within(|| check_not_capturing(handle).and_then(|()| query())) {
-        Ok(()) => Box::new(Passed),
-        Err(_) => Behind::boxed(gpu, handle, Some(owner)),
+    if gpu.within(|| check_not_capturing(handle).and_then(|()| query())).is_ok() {
+        return Box::new(Passed);
+    }
+    match Behind::boxed(gpu, handle, Some(owner)) {
+        behind if behind.event.is_some() || is_capturing(gpu, handle) => behind,
+        // A raw stream may be destroyed before a second try.
+        _ => Box::new(BehindAll { gpu: gpu.clone(), event: None }),
     }
 }
 

@@ -48,6 +48,10 @@ macro_rules! same_domain {
                 self.0.order_downloads()
             }
 
+            fn order_after_copies(&self) -> bool {
+                self.0.order_after_copies()
+            }
+
             fn fence(&self) -> Box<dyn domain::Fence> {
                 self.0.fence()
             }
@@ -78,6 +82,18 @@ macro_rules! same_domain {
             ) -> Result<()> {
                 self.0.adopt(body, stream, writes).map(|()| self.0.record(body, stream))
             }
+
+            unsafe fn adopt_raw(
+                &self,
+                body: &domain::Body,
+                stream: usize,
+                writes: bool,
+            ) -> Result<()> {
+                // SAFETY: the caller's promise is passed on.
+                unsafe { self.0.adopt_raw(body, stream, writes) }?;
+                self.0.record(body, self.0.stream());
+                Ok(())
+            }
         }
     };
 }
@@ -86,6 +102,7 @@ mod aliases;
 mod cuda;
 mod driver;
 mod external;
+mod features;
 mod fence;
 #[cfg(feature = "mapped")]
 mod mapped;
@@ -101,7 +118,7 @@ pub use cudarc;
 #[cfg(feature = "mapped")]
 pub use mapped::Mapped;
 
-pub use crate::{cuda::Cuda, driver::Features, pinned::Pinned};
+pub use crate::{cuda::Cuda, features::Features, pinned::Pinned};
 
 /// `hazcat_loop.cuh`, a kernel's side of a [control loop](hazcat_core::control). It includes
 /// nothing, so it can be put in front of a source for NVRTC.

@@ -1,6 +1,6 @@
 //! Host memory that kernels use in place.
 
-use std::sync::Arc;
+use std::{ffi::c_void, sync::Arc};
 
 use cudarc::driver::CudaStream;
 use hazcat_core::{
@@ -8,7 +8,7 @@ use hazcat_core::{
     domain::{self, CpuRead, CpuWrite},
 };
 
-use crate::{Cuda, aliases, cuda::Memory, driver};
+use crate::{Cuda, aliases, cuda::Memory, driver, raw};
 
 /// Host memory that the CPU and a GPU's kernels both use where it is.
 ///
@@ -42,9 +42,11 @@ impl Pinned {
     /// If the GPU cannot use shared host memory in place, or the stream is the per-thread one.
     pub fn new(stream: Arc<CudaStream>) -> Result<Self> {
         let pinned = Cuda::probe(stream, |gpu| {
-            let reason = "it cannot use read-only host memory in place; use `Cuda`";
-            let can_pin = gpu.features.maps_host && gpu.features.registers_read_only;
-            can_pin.then_some(Memory::Host).ok_or_else(|| Error::device(gpu.id, reason))
+            let reason = "it cannot use host memory in place; use `Cuda`";
+            gpu.features
+                .maps_host
+                .then_some(Memory::Host)
+                .ok_or_else(|| Error::device(gpu.id, reason))
         });
         pinned.map(Self)
     }
@@ -56,6 +58,20 @@ impl Pinned {
     /// If there is no driver or no such GPU, and as for [`new`](Self::new).
     pub fn open(ordinal: usize) -> Result<Self> {
         Self::new(driver::new_stream(ordinal)?)
+    }
+
+    /// As [`Cuda::from_raw_stream`].
+    ///
+    /// # Errors
+    ///
+    /// As for that, and for [`new`](Self::new).
+    ///
+    /// # Safety
+    ///
+    /// As for that.
+    pub unsafe fn from_raw_stream(ordinal: usize, stream: *mut c_void) -> Result<Self> {
+        // SAFETY: the caller's promise is passed on.
+        Self::new(unsafe { raw::borrow_stream(ordinal, stream as usize) }?)
     }
 
     /// The stream that this domain's loans belong to.

@@ -5,9 +5,10 @@
 
 use std::{any::Any, convert::Infallible, sync::Arc, thread};
 
-use cudarc::driver::sys;
+use cudarc::driver::{CudaStream, sys};
 use hazcat_core::{Domain, Error, Result, domain::Body};
 
+pub use crate::driver::explain;
 use crate::{
     Cuda, driver,
     fence::{self, Use},
@@ -19,14 +20,45 @@ use crate::{
 ///
 /// As for [`Cuda::open`].
 pub fn open_default_stream(ordinal: usize) -> Result<Cuda> {
-    // cudarc makes the context current, which would switch the caller's device in PyTorch.
-    let open = move || Cuda::new(driver::primary_context(ordinal)?.default_stream());
+    // SAFETY: the default stream lasts as long as its context.
+    Cuda::new(unsafe { borrow_stream(ordinal, 0) }?)
+}
+
+/// A stream of the primary context of the GPU with this ordinal, which is left to its owner to destroy.
+///
+/// # Safety
+///
+/// `stream` is a `CUstream` that lives for as long as the result is used.
+pub(crate) unsafe fn borrow_stream(ordinal: usize, stream: usize) -> Result<Arc<CudaStream>> {
     let failure =
         |reason: &dyn ToString| Error::device(format!("GPU {ordinal}"), reason.to_string());
-    let opener = thread::Builder::new().spawn(open).map_err(|error| failure(&error))?;
-    opener
-        .join()
-        .unwrap_or_else(|_| Err(failure(&"its driver is too old for this build; update it")))
+    // cudarc makes the context current, which would switch the caller's device in PyTorch.
+    let opener = thread::Builder::new().spawn(move || driver::primary_context(ordinal));
+    let context = (opener.map_err(|error| failure(&error))?.join())
+        .unwrap_or_else(|_| Err(failure(&"its driver is too old for this build; update it")))?;
+    // SAFETY: the stream is alive.
+    match unsafe { driver::within(&context, || context_of(stream)) } {
+        Ok(its) if its != context.cu_ctx() => {
+            Err(failure(&"the stream is not of its primary context; check the ordinal"))
+        }
+        // SAFETY: the stream is of this context, and the caller keeps it alive.
+        Ok(_) => Ok(unsafe { context.wrap_borrowed_stream(stream as _) }),
+        Err(error) => Err(failure(&explain(error))),
+    }
+}
+
+/// # Safety
+///
+/// `stream` is a `CUstream` that lives through the call.
+unsafe fn context_of(stream: usize) -> driver::Result<sys::CUcontext> {
+    // SAFETY: the stream is alive, and the call writes its context.
+    unsafe { driver::fetch(|context| sys::cuStreamGetCtx(stream as _, context)) }
+}
+
+/// Whether a handle names the domain's own stream.
+pub(crate) fn is_own(domain: &Cuda, stream: usize) -> bool {
+    let own = domain.stream().cu_stream() as usize;
+    stream == own || is_default_stream(stream) && is_default_stream(own)
 }
 
 /// Whether a handle names the legacy default stream.
@@ -50,14 +82,14 @@ pub fn is_per_thread_stream(stream: usize) -> bool {
 /// `stream` is a `CUstream` that lives through the call.
 pub unsafe fn order(domain: &Cuda, body: &Body, stream: usize, writes: bool) -> Result<()> {
     let (gpu, own) = (&domain.gpu, domain.stream().cu_stream() as usize);
-    let is_own = stream == own || is_default_stream(stream) && is_default_stream(own);
+    let is_own = is_own(domain, stream);
     if !is_own && fence::is_capturing(gpu, stream as _) {
         let reason = "a graph would go on using this message's memory after it is reused; \
                       copy the message into the graph's own input, outside the capture";
         return Err(Error::device(domain.id(), reason));
     }
-    // SAFETY: the stream is alive, and the call writes its context.
-    let context = || unsafe { driver::fetch(|context| sys::cuStreamGetCtx(stream as _, context)) };
+    // SAFETY: the stream is alive.
+    let context = || unsafe { context_of(stream) };
     if !is_own && gpu.within(context).is_ok_and(|context| !gpu.has_context(context)) {
         return Err(Error::device(domain.id(), driver::OTHER_CONTEXT));
     }
@@ -77,8 +109,8 @@ pub unsafe fn order(domain: &Cuda, body: &Body, stream: usize, writes: bool) -> 
 ///
 /// # Safety
 ///
-/// `stream` is a `CUstream` of the domain's context, not the per-thread one, and lives as long as
-/// `owner` does.
+/// `stream` is a `CUstream` of the domain's context, not the per-thread one. It lives until the body's
+/// fences have been made and, if it is being captured then, as long as `owner` does.
 pub unsafe fn record(domain: &Cuda, body: &Body, stream: usize, owner: Arc<dyn Any + Send + Sync>) {
     let adopted = || Ok(Use::Adopted { gpu: domain.gpu.clone(), stream, owner });
     let Ok::<_, Infallible>(_) = body.record(|known: &Use| known.has_adopted(stream), adopted);

@@ -74,7 +74,7 @@ pub fn gpus(report: &mut Report) {
         };
         count += 1;
         let name = gpu.stream().context().name().unwrap_or_default();
-        let memory = if gpu.features().integrated { "the host's" } else { "its own" };
+        let memory = if gpu.id().is_host() { "the host's" } else { "its own" };
         let id = output::domain(gpu.id());
         report.ok("gpu", format!("GPU {ordinal} is {name} ({id}), and shares {memory} memory"));
         let optional = [
@@ -91,9 +91,12 @@ pub fn gpus(report: &mut Report) {
             }
         }
         if !gpu.features().registers_read_only {
-            let message =
-                format!("GPU {ordinal} cannot register read-only memory, so uploads are slow");
-            report.add(Level::Warning, "gpu", message, "publish on the GPU, or update its driver");
+            let message = format!(
+                "GPU {ordinal} cannot register read-only memory, so it uploads slowly from \
+                 publishers that are sealed, as all of the first release are"
+            );
+            let cure = "build those with this release, and without `sealed`";
+            report.add(Level::Warning, "gpu", message, cure);
         }
     }
 }

@@ -71,6 +71,8 @@ struct Settings {
     strategy: Strategy,
     custom_allocator: Option<Box<dyn Allocator>>,
     is_lendable: bool,
+    is_sealed: bool,
+    is_stream_ordered: bool,
     links: LinkSettings,
     service: ServiceSettings,
 }
@@ -137,6 +139,8 @@ impl Settings {
             strategy: Strategy::default(),
             custom_allocator: None,
             is_lendable: false,
+            is_sealed: false,
+            is_stream_ordered: false,
             links: LinkSettings::default(),
             service: ServiceSettings::default(),
         }
@@ -208,6 +212,7 @@ impl Settings {
                 memory: owner.domain,
                 len: self.pool_limit,
                 writable: self.is_lendable,
+                is_sealed: self.is_sealed,
             },
             strategy: mem::take(&mut self.strategy),
             reserve: self.reserve,
@@ -280,10 +285,20 @@ impl<T: Kind + ?Sized, D> PublisherBuilder<T, D> {
         self
     }
 
-    /// Lets its loans be [lent](crate::Lender) to workers. Its memory then has no seal against
-    /// writing, so what keeps a subscriber's loan whole is the types, and no longer the kernel too.
+    /// Lets its loans be [lent](crate::Lender) to workers. Peers then get descriptors of its
+    /// memory that can write, and it cannot be [sealed](Self::sealed).
     pub fn lendable(mut self) -> Self {
         self.settings.is_lendable = true;
+        self
+    }
+
+    /// Has the kernel keep its host memory even from a peer that sets out to write it. By default
+    /// peers get it read-only, which stops any mistake, but can open it anew.
+    ///
+    /// A GPU that cannot register read-only memory needs to do that. It uploads from a sealed
+    /// publisher several times more slowly, and cannot use its messages in place.
+    pub fn sealed(mut self) -> Self {
+        self.settings.is_sealed = true;
         self
     }
 
@@ -336,6 +351,9 @@ impl<T: Kind + ?Sized, D> PublisherBuilder<T, D> {
             || custom.as_mut().is_some_and(|it| it.has_segments())
         {
             return Err(Error::invalid("this allocator has segments already; give a new one"));
+        }
+        if self.settings.is_lendable && self.settings.is_sealed {
+            return Err(Error::invalid("workers write a lendable pool, so it cannot be `sealed`"));
         }
         let mut endpoint = self.settings.endpoint::<T>()?;
         let Endpoint { registration, counters, .. } = &endpoint;
@@ -459,6 +477,17 @@ impl<T: Kind + ?Sized, D> SubscriberBuilder<T, D> {
         self
     }
 
+    /// Gives it a message as soon as its own copy of that is queued, with the domain's later work
+    /// ordered behind the copy. Its kernels then follow the copy without a gap.
+    ///
+    /// Every way to use a loan that names a stream keeps that order. A raw address that is passed to
+    /// some other stream does not. If the copy fails, so does all that later work, and no message that
+    /// waits for it appears. A copy that another subscriber makes is still waited for.
+    pub fn stream_ordered(mut self) -> Self {
+        self.settings.is_stream_ordered = true;
+        self
+    }
+
     /// How long it waits for a copy that another subscriber in its domain has begun, and may have
     /// been stopped in, before it makes its own. The default is 250 ms.
     pub fn patience(mut self, duration: Duration) -> Self {
@@ -485,7 +514,7 @@ impl<T: Kind + ?Sized, D> SubscriberBuilder<T, D> {
         // Offers stay in the ring until they are withdrawn, which is what its history is for.
         let offers = || self.settings.sender((registration, counters), limits::DEPTH, None);
         let sender = registration.uploads().then(offers).transpose()?;
-        let Settings { node, domain, service, .. } = self.settings;
+        let Settings { node, domain, service, is_stream_ordered, .. } = self.settings;
         let settings = LinksSettings {
             device: node.device(&domain)?,
             domain,
@@ -495,7 +524,8 @@ impl<T: Kind + ?Sized, D> SubscriberBuilder<T, D> {
             spare_descriptors: service.calls.max(limits::CALLS),
         };
         let links = Links::new(registration.clone(), counters.clone(), settings);
-        let uploader = sender.clone().map(|sender| Uploader::new(sender, self.patience));
+        let uploader =
+            sender.clone().map(|sender| Uploader::new(sender, self.patience, is_stream_ordered));
         (endpoint.sender, endpoint.links) = (sender, Some(links.clone()));
         let deadline = Deadline::after(self.link_timeout);
         let registered = node.join(endpoint, deadline)?;

@@ -7,7 +7,9 @@ use crate::{Domain, Header, Host, Kind, MessageType, domain::Body, recv::Share};
 /// A received message: a read-only share of its publisher's memory.
 ///
 /// Its bytes are complete, and do not change until its last clone is dropped, even if the
-/// publisher dies. It may outlive its subscriber and its node, and move between threads.
+/// publisher dies. For a [stream-ordered](crate::SubscriberBuilder::stream_ordered) subscriber they
+/// are complete by the time that work on them starts. It may outlive its subscriber and its node,
+/// and move between threads.
 ///
 /// On the [`Host`] it dereferences to its struct or slice, and any kind has [`data`](Self::data).
 /// On a device it is an argument for that device's work, and can be dropped as soon as the work is

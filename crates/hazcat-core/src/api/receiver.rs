@@ -271,7 +271,17 @@ impl<T: Kind + ?Sized> Receiver<T> {
 
     /// Whether a device is about to finish a message.
     pub(crate) fn is_imminent(&self) -> bool {
-        !self.is_in_setup && (self.is_copying() || self.readers.iter().any(LinkReader::is_imminent))
+        !self.is_in_setup
+            && (self.uploader.as_ref().is_some_and(Uploader::is_imminent)
+                || self.readers.iter().any(|it| it.is_imminent(it.reader.cursor())))
+    }
+
+    /// For a thread that spins anyway: looks whether its node's work on the device has ended.
+    #[inline]
+    pub(crate) fn poll_fences(&self) {
+        if let Some(device) = &self.links.device {
+            device.fence_thread.help();
+        }
     }
 
     #[inline(never)]

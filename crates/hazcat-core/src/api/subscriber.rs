@@ -71,7 +71,8 @@ impl<T: Kind + ?Sized, D> Subscriber<T, D> {
     /// The next message, if one is there now.
     ///
     /// A message in another domain is copied first: this starts the copy, and returns `None` until
-    /// it is done. The first message in a new segment of its publisher's pool needs that segment
+    /// it is done, unless the subscriber is [stream-ordered](crate::SubscriberBuilder::stream_ordered).
+    /// The first message in a new segment of its publisher's pool needs that segment
     /// mapped, which another thread may be doing. It waits for that once, for at most 100 ms.
     ///
     /// # Errors
@@ -292,6 +293,7 @@ impl<T: Kind + ?Sized> Waiter for MessageWait<'_, T> {
     }
 
     fn must_stop_spinning(&mut self) -> bool {
+        self.receiver.poll_fences();
         self.receiver.is_in_setup() || self.receiver.origin.check().is_err()
     }
 

@@ -57,7 +57,7 @@ impl<T: Message> Block<T> {
     ) -> Result<(Self, OwnedFd)> {
         limits::check("the bytes of a loop's sample", size_of::<T>(), 1, limits::SAMPLE)?;
         let len = (8 * Self::WORDS).next_multiple_of(granularity(domain, domain.id()));
-        let pool = PoolSpec { memory: domain.id(), len, writable };
+        let pool = PoolSpec { writable, ..PoolSpec::new(domain.id(), len) };
         let mapper = Mapper::new(Arc::new(domain.clone()), pool);
         let (mapped, fd) = mapper.create(Extent { offset: 0, len: len as u64 }, 0)?;
         Ok((Self::new::<D>(pool, mapped), fd))

@@ -154,7 +154,7 @@ impl<I: Message, O: Message> Drop for Running<I, O> {
         let _ = self.ended.recv();
         if let Some(device) = &self.device {
             let blocks = self.blocks.clone();
-            device.fence_thread.after(vec![device.domain.fence()], |_| drop(blocks));
+            device.fence_thread.after(vec![device.domain.fence()], None, |_| drop(blocks));
         }
     }
 }

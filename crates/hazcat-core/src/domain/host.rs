@@ -119,7 +119,10 @@ impl Reservation for HostMemory {
     fn create(&self, _offset: usize, len: usize) -> Result<(Box<dyn Segment>, OwnedFd)> {
         let (map, fd) = memory::create_unsealed("hazcat-pool", len, len)?;
         let segment = self.register(map, fd.as_fd(), Peers::Write)?;
-        memory::seal(&fd, self.pool.peers()).map(|()| (segment, fd))
+        if self.pool.writable || self.pool.is_sealed {
+            return memory::seal(&fd, self.pool.peers()).map(|()| (segment, fd));
+        }
+        Ok((segment, memory::share_read_only(fd)?))
     }
 
     fn open(&self, _offset: usize, len: usize, fd: BorrowedFd<'_>) -> Result<Box<dyn Segment>> {

@@ -7,6 +7,7 @@
 mod body;
 pub(crate) mod fence_thread;
 pub(crate) mod host;
+pub(crate) mod pace;
 
 use std::{
     any::Any,
@@ -14,13 +15,13 @@ use std::{
     os::fd::{BorrowedFd, OwnedFd},
     ptr::NonNull,
     sync::Arc,
-    time::Instant,
 };
 
 use arrayvec::ArrayString;
 use serde::{Deserialize, Serialize};
 
 pub use body::{Body, Stream};
+pub(crate) use pace::wait_for;
 
 pub use crate::os::cache::flush_writes;
 
@@ -58,7 +59,8 @@ use crate::{Result, os::memory::Peers};
 /// - A [`Fence`] passes or fails only when the work before it has stopped touching memory, and
 ///   passes only when all that the work wrote is visible to other processes.
 /// - `order_downloads` returns true only if it has done what it says, and if those downloads fail
-///   should that work fail.
+///   should that work fail. Likewise `order_after_copies`: should a copy fail, all later work and
+///   fences of the domain fail, and no later copy runs.
 /// - A domain whose identity is [`DomainId::HOST`], or that uses host memory in place, gives
 ///   addresses that reach the very bytes that were registered.
 pub unsafe trait Domain: Any + Send + Sync {
@@ -74,8 +76,8 @@ pub unsafe trait Domain: Any + Send + Sync {
         Vec::new()
     }
 
-    /// Sets aside addresses, without memory, for the segments of one pool. Its memory is this
-    /// domain's or one that it [reaches](Self::reach), and never the host's.
+    /// Prepares to map the segments of one pool, and may set aside addresses for them. Its memory is
+    /// this domain's or one that it [reaches](Self::reach), and never the host's.
     fn reserve(&self, pool: PoolSpec) -> Result<Box<dyn Reservation>>;
 
     /// Prepares a whole mapping of host memory for copies, or for use in place. The segment's
@@ -99,6 +101,19 @@ pub unsafe trait Domain: Any + Send + Sync {
     /// Makes later downloads wait for all work queued on this domain so far, and returns whether it
     /// did. A download can then be queued when its message is published, and follow without a gap.
     fn order_downloads(&self) -> bool {
+        false
+    }
+
+    /// Makes later work on this domain wait for the copies into it that have been started, and
+    /// returns whether it did. A subscriber can then [have](crate::SubscriberBuilder::stream_ordered)
+    /// its message while that is being copied.
+    fn order_after_copies(&self) -> bool {
+        false
+    }
+
+    /// Whether small pools of one process may each have a part of one segment. That segment is made
+    /// for a [writable](PoolSpec::writable) pool, and the others open it at offsets of their own.
+    fn shares_segments(&self) -> bool {
         false
     }
 
@@ -138,12 +153,15 @@ pub struct PoolSpec {
     pub len: usize,
     /// Whether processes other than its creator write it.
     pub writable: bool,
+    /// For host memory: whether the kernel keeps even a peer that tries from writing it.
+    #[serde(skip)]
+    pub(crate) is_sealed: bool,
 }
 
 impl PoolSpec {
     /// A pool that only its creator writes.
     pub fn new(memory: DomainId, len: usize) -> Self {
-        Self { memory, len, writable: false }
+        Self { memory, len, writable: false, is_sealed: false }
     }
 
     /// Sets aside its addresses as `domain` knows them. Host memory is made and mapped here, and
@@ -172,7 +190,8 @@ pub struct HostPages<'a> {
     pub writable: bool,
 }
 
-/// The addresses set aside for one pool. Every process maps a segment at the same offset.
+/// The place of one pool's segments. Every process knows a segment by the same offset, and may map it
+/// at any address, since no message spans two.
 ///
 /// Its methods are safe to call with any arguments. One that maps at fixed addresses must refuse a
 /// range that leaves the reservation, or overlaps a segment.
@@ -197,20 +216,14 @@ pub trait Fence: Send {
     /// Whether the work before it is done, without waiting. An error means that it has stopped,
     /// unfinished.
     fn poll(&mut self) -> Result<bool>;
-}
 
-/// Polls until every fence has passed or failed, and returns the first failure.
-pub(crate) fn wait_for(fences: Vec<Box<dyn Fence>>) -> Result<()> {
-    let (start, mut outcome) = (Instant::now(), Ok(()));
-    for mut fence in fences {
-        while !fence.poll().unwrap_or_else(|error| {
-            outcome = std::mem::replace(&mut outcome, Ok(())).and(Err(error));
-            true
-        }) {
-            fence_thread::pause(start.elapsed());
-        }
+    /// An eventfd that will be written to when `poll` has something new to tell. It is asked for
+    /// before each sleep, and is never read, so many fences may share one.
+    ///
+    /// Without one, the fence is polled when its work is nearly due, and between naps after that.
+    fn descriptor(&mut self) -> Option<BorrowedFd<'_>> {
+        None
     }
-    outcome
 }
 
 /// How a domain reaches another's memory.

@@ -1,7 +1,7 @@
 //! Loans as arguments of cudarc's launches and copies. The orphan rule puts these impls beside the
 //! loans; all that calls CUDA is behind [`CudaDomain`].
 
-use std::sync::Arc;
+use std::{ffi::c_void, sync::Arc};
 
 use cudarc::driver::{
     CudaStream, DevicePtr, DevicePtrMut, DeviceSlice, LaunchArgs, PushKernelArg, SyncOnDrop,
@@ -16,7 +16,7 @@ use crate::{Domain, Kind, Loan, LoanMut, Result, domain::Body};
 /// # Safety
 ///
 /// A body's address is a pointer that is valid in the context of [`stream`](Self::stream), and the
-/// domain's fences follow that stream. `enter` and `adopt` do what they say.
+/// domain's fences follow that stream. `enter` and the `adopt`s do what they say.
 pub unsafe trait CudaDomain: Domain {
     /// The stream that the domain's loans belong to.
     fn stream(&self) -> &Arc<CudaStream>;
@@ -29,6 +29,10 @@ pub unsafe trait CudaDomain: Domain {
     /// Like `enter`, but covers all that is queued until the loan is published or dropped.
     #[doc(hidden)]
     fn adopt(&self, body: &Body, stream: &Arc<CudaStream>, writes: bool) -> Result<()>;
+
+    /// Like `adopt`, for a `CUstream` of which [`Loan::ptr_on_raw`]'s promise is made.
+    #[doc(hidden)]
+    unsafe fn adopt_raw(&self, body: &Body, stream: usize, writes: bool) -> Result<()>;
 }
 
 impl<T: Kind + ?Sized, D: CudaDomain> Loan<T, D> {
@@ -39,6 +43,22 @@ impl<T: Kind + ?Sized, D: CudaDomain> Loan<T, D> {
     pub fn ptr_on(&self, stream: &Arc<CudaStream>) -> Result<CUdeviceptr> {
         self.domain().adopt(self.body(), stream, false).map(|()| self.body().address())
     }
+
+    /// Like [`ptr_on`](Self::ptr_on), for a `CUstream` or `cudaStream_t` that other code has made.
+    ///
+    /// # Errors
+    ///
+    /// If the stream is of another context, is the per-thread one, or is being captured into a graph.
+    ///
+    /// # Safety
+    ///
+    /// The stream is not destroyed until the loan and its clones have been dropped. If it is being
+    /// captured at that time, it is not destroyed while the loan's domain exists.
+    pub unsafe fn ptr_on_raw(&self, stream: *mut c_void) -> Result<u64> {
+        // SAFETY: the caller's promise is passed on.
+        unsafe { self.domain().adopt_raw(self.body(), stream as usize, false) }?;
+        Ok(self.body().address())
+    }
 }
 
 impl<T: Kind + ?Sized, D: CudaDomain> LoanMut<T, D> {
@@ -48,6 +68,21 @@ impl<T: Kind + ?Sized, D: CudaDomain> LoanMut<T, D> {
     /// is queued on it before `publish` has run.
     pub fn ptr_mut_on(&mut self, stream: &Arc<CudaStream>) -> Result<CUdeviceptr> {
         self.domain().adopt(self.body(), stream, true).map(|()| self.body().address())
+    }
+
+    /// Like [`ptr_mut_on`](Self::ptr_mut_on), for a `CUstream` or `cudaStream_t`.
+    ///
+    /// # Errors
+    ///
+    /// As for [`Loan::ptr_on_raw`].
+    ///
+    /// # Safety
+    ///
+    /// As for that, until the loan has been published or dropped.
+    pub unsafe fn ptr_mut_on_raw(&mut self, stream: *mut c_void) -> Result<u64> {
+        // SAFETY: the caller's promise is passed on.
+        unsafe { self.domain().adopt_raw(self.body(), stream as usize, true) }?;
+        Ok(self.body().address())
     }
 }
 

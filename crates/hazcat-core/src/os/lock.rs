@@ -11,6 +11,7 @@ use std::{
         fence,
     },
     thread,
+    time::Duration,
 };
 
 use rustix::thread::{futex, gettid};
@@ -105,7 +106,7 @@ fn wait_and_take(holder: &AtomicU32, thread: u32) {
             return fence(Acquire);
         }
         // The kernel is short of memory, or was built without such futexes.
-        thread::yield_now();
+        thread::sleep(Duration::from_micros(1));
     }
 }
 

@@ -4,7 +4,7 @@ use std::{
     collections::HashMap,
     hint::black_box,
     ops::{Deref, Range},
-    os::fd::{AsFd, BorrowedFd, OwnedFd},
+    os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd},
     ptr::NonNull,
     sync::{
         Arc, Weak,
@@ -15,8 +15,8 @@ use std::{
 use memmap2::{MmapOptions, MmapRaw};
 use rustix::{
     fs::{
-        FallocateFlags, MemfdFlags, SealFlags, fallocate, fcntl_add_seals, fcntl_get_seals, fstat,
-        ftruncate, memfd_create,
+        FallocateFlags, MemfdFlags, Mode, OFlags, SealFlags, fallocate, fcntl_add_seals,
+        fcntl_get_seals, fstat, ftruncate, memfd_create,
     },
     io::{Errno, retry_on_intr},
     param::page_size,
@@ -67,6 +67,18 @@ pub(crate) fn seal(fd: &OwnedFd, peers: Peers) -> Result<()> {
     let mut seals = SealFlags::SEAL;
     seals.set(SealFlags::FUTURE_WRITE, peers == Peers::Read);
     fcntl_add_seals(fd, seals).during("seal shared memory, which needs Linux 5.1")
+}
+
+/// Like `seal` for peers that read, but one that must can open the descriptor anew, for writing. Some
+/// GPUs can use only pages that are mapped so.
+pub(crate) fn share_read_only(fd: OwnedFd) -> Result<OwnedFd> {
+    let path = format!("/proc/thread-self/fd/{}", fd.as_raw_fd());
+    match rustix::fs::open(path, OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty()) {
+        Ok(read_only) => seal(&fd, Peers::Write).map(|()| read_only),
+        Err(error @ (Errno::MFILE | Errno::NFILE)) => Err(error).during("create shared memory"),
+        // A sandbox may have no /proc.
+        Err(_) => seal(&fd, Peers::Read).map(|()| fd),
+    }
 }
 
 /// Gives a range real pages, so that a full machine is an error here and not a fault later.

@@ -38,6 +38,12 @@ pub(crate) fn now_ns() -> u64 {
     now.tv_sec as u64 * 1_000_000_000 + now.tv_nsec as u64
 }
 
+/// The core that this thread runs on just now, counted from one. Zero if that cannot be told.
+pub(crate) fn current_core() -> u64 {
+    // SAFETY: it takes no arguments. It returns -1 if it fails.
+    (unsafe { libc::sched_getcpu() } + 1) as u64
+}
+
 /// An identity that is never zero. It owes nothing to a PID, so it is unique across containers.
 pub(crate) fn random_id() -> Result<u64> {
     let mut bytes = [0; 8];

@@ -7,7 +7,7 @@ use std::{
     sync::{Arc, Weak},
 };
 
-use super::Extent;
+use super::{Extent, parts};
 use crate::{
     Domain, Host, Result,
     domain::{PoolSpec, Reservation, Segment},
@@ -56,6 +56,25 @@ impl Mapper {
         Ok((self.keep(extent, segment, reservation), fd))
     }
 
+    /// Like `create`, and says what the pool may use. That is only `part` bytes, if that is given and
+    /// the domain lets other pools of this process have the rest.
+    pub(crate) fn create_part(
+        &self,
+        (extent, generation): (Extent, u64),
+        part: Option<usize>,
+    ) -> Result<(Mapped, OwnedFd, Extent)> {
+        let PoolSpec { memory, writable, .. } = self.pool;
+        let may_share = !writable && !memory.is_host() && self.domain.shares_segments();
+        let Some(len) = part.filter(|_| may_share) else {
+            return self.create(extent, generation).map(|(mapped, fd)| (mapped, fd, extent));
+        };
+        let pool = PoolSpec { writable: true, ..PoolSpec::new(memory, extent.len as usize) };
+        let reservation = self.reserve(pool)?;
+        let (segment, fd, start) = parts::take(&*reservation, pool, len)?;
+        let part = Extent { offset: extent.offset + start as u64, len: len as u64 };
+        Ok((self.keep(extent, segment, reservation), fd, part))
+    }
+
     /// Maps a segment that the endpoint `maker` made, and that lies within the pool.
     pub(crate) fn open(
         &self,
@@ -80,12 +99,16 @@ impl Mapper {
         {
             return Ok(reservation);
         }
+        let new = self.reserve(self.pool)?;
+        *self.reservation.lock() = Some((generation, Arc::downgrade(&new)));
+        Ok(new)
+    }
+
+    fn reserve(&self, pool: PoolSpec) -> Result<Arc<dyn Reservation>> {
         if !self.is_host() {
             exit::guard((&*self.domain as &dyn Any).type_id());
         }
-        let new = Arc::<dyn Reservation>::from(self.pool.reserve(&self.domain)?);
-        *self.reservation.lock() = Some((generation, Arc::downgrade(&new)));
-        Ok(new)
+        Ok(pool.reserve(&self.domain)?.into())
     }
 
     fn keep(

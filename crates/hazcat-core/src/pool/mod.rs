@@ -6,6 +6,7 @@
 
 mod allocator;
 mod mapper;
+mod parts;
 mod ring;
 mod strategy;
 mod tlsf;
@@ -42,6 +43,8 @@ pub(crate) struct Pool {
     granularity: usize,
     limit: usize,
     size: usize,
+    /// What its segments count for against the limit, where a part of one counts as the whole.
+    charged: usize,
     used: usize,
     blocks: usize,
     /// The length of the latest block.
@@ -68,6 +71,11 @@ pub(crate) fn granularity(domain: &dyn Domain, memory: DomainId) -> usize {
     unit << limits::ALIGN.ilog2().saturating_sub(unit.trailing_zeros())
 }
 
+/// The length of the whole segment that `part` is of.
+fn charge(part: Extent, granularity: usize) -> usize {
+    (part.len as usize).next_multiple_of(granularity)
+}
+
 impl Pool {
     /// An empty pool. Its limit is rounded up to the granularity.
     pub(crate) fn new(strategy: Strategy, limit: usize, granularity: usize) -> Self {
@@ -77,6 +85,7 @@ impl Pool {
             granularity,
             limit: limit.next_multiple_of(granularity),
             size: 0,
+            charged: 0,
             used: 0,
             blocks: 0,
             latest: 0,
@@ -155,7 +164,7 @@ impl Pool {
     /// Whether the limit allows a segment for a block of `len` bytes.
     #[inline]
     pub(crate) fn can_grow(&self, len: usize) -> bool {
-        len <= self.limit - self.size
+        len <= self.limit - self.charged
     }
 
     /// Whether a block of `len` bytes can be had without freeing one, if need be by growing.
@@ -166,8 +175,9 @@ impl Pool {
 
     /// Whether the limit would allow such a segment, once the unused segments are given back.
     pub(crate) fn can_grow_by_shrinking(&mut self, len: usize) -> bool {
-        let unused: u64 = self.unused_segments().map(|segment| segment.len).sum();
-        len <= self.limit - self.size + unused as usize
+        let unit = self.granularity;
+        let unused: usize = self.unused_segments().map(|segment| charge(segment, unit)).sum();
+        len <= self.limit - self.charged + unused
     }
 
     /// The same, once all blocks are freed but those at these offsets.
@@ -183,7 +193,7 @@ impl Pool {
                 stay.extend(self.view.extents().find(has_it));
             }
         }
-        len as u64 <= self.limit as u64 - stay.iter().map(|segment| segment.len).sum::<u64>()
+        len <= self.limit - stay.iter().map(|it| charge(*it, self.granularity)).sum::<usize>()
     }
 
     /// Whether segments can be given back at all.
@@ -203,16 +213,27 @@ impl Pool {
 
     /// The length of the next segment for blocks of `len` bytes, and the least that would do.
     pub(crate) fn next_segment(&self, len: usize) -> (usize, usize) {
+        [self.next_step(len), len].map(|bytes| bytes.next_multiple_of(self.granularity)).into()
+    }
+
+    /// The length of a part of a segment that would do in place of the next whole one.
+    pub(crate) fn next_part(&self, len: usize) -> Option<usize> {
+        let part = self.next_step(len).next_multiple_of(limits::ALIGN);
+        // Parts leave some of the limit unused, which only a large one can spare.
+        (part <= self.granularity / 4 && self.limit / 256 >= self.granularity).then_some(part)
+    }
+
+    fn next_step(&self, len: usize) -> usize {
         let step = self.size.min(GROWTH_STEP).max(self.size / 16);
         // In whole blocks, so that equal messages leave nothing over.
-        let blocks = (step / len).max(FIRST_BLOCKS.min(FIRST_SEGMENT / len)).max(1);
-        [blocks * len, len].map(|bytes| bytes.next_multiple_of(self.granularity)).into()
+        (step / len).max(FIRST_BLOCKS.min(FIRST_SEGMENT / len)).max(1) * len
     }
 
     pub(crate) fn add(&mut self, extent: Extent, address: u64) {
         self.view.insert(extent, address);
         self.strategy.add(extent.offset as usize, extent.len as usize);
         self.size += extent.len as usize;
+        self.charged += charge(extent, self.granularity);
     }
 
     /// Keeps the one segment that it has through every trim.
@@ -231,6 +252,7 @@ impl Pool {
         self.view.remove(extent);
         self.strategy.remove(extent.offset as usize);
         self.size -= extent.len as usize;
+        self.charged -= charge(extent, self.granularity);
     }
 
     /// Takes out an unused segment if that brings a segment for `len` bytes nearer.

@@ -8,6 +8,7 @@
 //!  16  head: the next position           18  holds: a position plus one, or zero
 //!  17  the end of the deferred positions
 //!  18  the end of those that come soon
+//!  19  the core on which the writer waits for those, counted from one
 //!  32  slots, of eight words each
 //! ```
 //!
@@ -29,6 +30,7 @@ const REMOVALS: usize = 2;
 const HEAD: usize = 16;
 const DEFERRED: usize = 17;
 const IMMINENT: usize = 18;
+const WRITER_CORE: usize = 19;
 const SLOTS: usize = 32;
 const SLOT_WORDS: usize = 8;
 
@@ -173,7 +175,14 @@ impl Ring {
         cursor < self.words[IMMINENT].load(Relaxed)
     }
 
-    pub(super) fn set_imminent(&self, end: u64) {
+    /// Where the writer spins for that. A reader that spun there too would only hold it up.
+    pub(crate) fn writer_core(&self) -> u64 {
+        // Relaxed: as for `is_imminent`.
+        self.words[WRITER_CORE].load(Relaxed)
+    }
+
+    pub(super) fn set_imminent(&self, end: u64, core: u64) {
+        self.words[WRITER_CORE].store(core, Relaxed);
         self.words[IMMINENT].store(end, Relaxed);
     }
 
@@ -297,7 +306,7 @@ impl Page {
 
     /// Only one thread at a time may call this, with a hold that is clear.
     #[inline(always)]
-    pub(super) fn set_hold(&self, index: usize, position: u64) {
+    pub(crate) fn set_hold(&self, index: usize, position: u64) {
         // Relaxed: the fence in `Ring::take` publishes it together with the hold.
         if self.0[HOLDS_USED].load(Relaxed) <= index as u64 {
             self.0[HOLDS_USED].store(index as u64 + 1, Relaxed);

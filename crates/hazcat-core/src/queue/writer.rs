@@ -219,9 +219,9 @@ impl<R, P> Writer<R, P> {
         self.claim()
     }
 
-    /// Tells readers that what has been deferred is worth polling for.
-    pub(crate) fn announce_imminent(&self) {
-        self.ring.set_imminent(self.claimed);
+    /// Tells readers that the oldest deferred position is worth polling for, except on this core.
+    pub(crate) fn announce_imminent(&self, core: u64) {
+        self.ring.set_imminent(self.claimed.min(self.head + 1), core);
     }
 
     /// Whether `reclaim` must run before the next `push`. It always makes room.

@@ -45,6 +45,23 @@ impl<I: Info> Share<I> {
     pub(super) fn first(held: &Arc<Held<I>>) -> Self {
         Self(ManuallyDrop::new(held.clone()))
     }
+
+    /// Another share, for as long as a device copies the body.
+    pub(crate) fn keep_for_copy(&self) -> KeptForCopy<I> {
+        self.link.subscriber.begin_release();
+        KeptForCopy(Some(self.clone()))
+    }
+}
+
+/// Its hold counts as one that the device will release, and so is not blamed on the user.
+pub(crate) struct KeptForCopy<I: Info>(Option<Share<I>>);
+
+impl<I: Info> Drop for KeptForCopy<I> {
+    fn drop(&mut self) {
+        if let Some(subscriber) = self.0.take().map(|share| share.link.subscriber.clone()) {
+            subscriber.end_release();
+        }
+    }
 }
 
 impl<I: Info> std::ops::Deref for Share<I> {

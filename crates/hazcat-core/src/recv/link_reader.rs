@@ -22,7 +22,7 @@ use crate::{
     Error, Header, Info, Kind, MessageType, Result, Untyped,
     domain::{Access, Body, host::pointer},
     limits,
-    os::cache,
+    os::{cache, current_core},
     queue::{Changed, Entry, Found, Look, Losses, Reader, Sleepers},
     record::cdr::PREAMBLE,
     wire::PoolKind,
@@ -98,8 +98,10 @@ impl<T: Kind + ?Sized> LinkReader<T> {
         self.link.offer.access == Access::Copy
     }
 
-    pub(crate) fn is_imminent(&self) -> bool {
-        self.reader.ring.is_imminent(self.reader.cursor())
+    /// Whether the sender is about to fill this position, and does not need this thread's core.
+    pub(crate) fn is_imminent(&self, position: u64) -> bool {
+        let ring = &self.reader.ring;
+        ring.is_imminent(position) && ring.writer_core() != current_core()
     }
 
     /// Whether newer messages have filled the subscriber's depth since the last one that it took.
@@ -232,9 +234,30 @@ impl<T: Kind + ?Sized> LinkReader<T> {
         if !self.reader.ring.take(found, &self.reader.page, index) {
             return Take::Empty;
         }
-        let lent = self.lend_copy(index, &found.entry, original);
+        self.lend_held_copy(index, (found.position, &found.entry), original)
+    }
+
+    /// Takes the subscriber's own copy, which may have yet to reach its position in the ring. Only
+    /// this thread takes copies out of that ring, so the hold is in time without a check.
+    pub(crate) fn take_pending_copy(
+        &mut self,
+        (position, entry): (u64, &Entry),
+        original: &Share<T::Info>,
+    ) -> Take<T::Info> {
+        let Some(index) = self.free_hold() else { return Take::NoRoom };
+        self.reader.page.set_hold(index, position);
+        self.lend_held_copy(index, (position, entry), original)
+    }
+
+    fn lend_held_copy(
+        &mut self,
+        index: usize,
+        (position, entry): (u64, &Entry),
+        original: &Share<T::Info>,
+    ) -> Take<T::Info> {
+        let lent = self.lend_copy(index, entry, original);
         match lent.inspect_err(|_| self.reader.page.release(index)) {
-            Ok(share) => Take::Got(share, found.position),
+            Ok(share) => Take::Got(share, position),
             Err(Unreachable::InSetup) => Take::InSetup,
             Err(Unreachable::Missing) if !self.is_closed => Take::Later,
             Err(Unreachable::Failed(error)) if may_pass(&error) => Take::Failed(error),

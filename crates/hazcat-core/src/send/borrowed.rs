@@ -6,7 +6,7 @@ use std::{
     sync::{Arc, atomic::Ordering::Relaxed},
 };
 
-use super::{Draft, Sender};
+use super::{Draft, QueueId, Sender};
 use crate::{
     Result,
     domain::{Fence, PoolSpec},
@@ -62,7 +62,7 @@ impl Sender {
         fences: Option<Vec<Box<dyn Fence>>>,
     ) {
         let Some(fences) = fences else { return owner.give_back(Ok(())) };
-        self.after(fences, |sender, outcome| {
+        self.after(fences, Some(QueueId::Main), |sender, outcome| {
             owner.give_back(outcome);
             sender.finish_job(|_| ());
         });

@@ -63,8 +63,16 @@ impl Sender {
         self.state.lock().main.writer.claimed()
     }
 
+    /// The position of the first offer whose copy has not ended, if there is one.
+    pub(crate) fn first_pending_offer(&self) -> Option<u64> {
+        let main = &self.state.lock().main;
+        (!main.is_settled()).then(|| main.writer.head())
+    }
+
     /// Copies a body into `room`, and offers it under the origin and sequence of `entry`. If that
     /// fails, now or later, its position becomes a gap, so that nobody waits for it.
+    ///
+    /// With `may_order`, it returns the copy's entry if the domain has put its later work behind it.
     ///
     /// # Safety
     ///
@@ -75,11 +83,13 @@ impl Sender {
         (entry, CopyRoom { block, .. }): (Entry, CopyRoom),
         (direction, from): (Direction, u64),
         keep: impl Send + 'static,
-    ) -> Result<()> {
+        may_order: bool,
+    ) -> Result<Option<Entry>> {
         let transfer = Transfer::new(direction, from, block.address, entry.len as usize);
         let entry = Entry { body: block.block.offset() as u64, metadata: 0, ..entry };
         let message = Some((entry, Blocks::new(Some(block), None)));
-        let position = self.update(|state| state.main.defer_to_device(message));
+        let (position, readers) =
+            self.update(|state| (state.main.defer(message), state.main.readers()));
         let end = move |state: &mut super::State, whole| {
             state.main.settle(position, whole);
             state.main.commit();
@@ -89,7 +99,10 @@ impl Sender {
         let fence = unsafe { self.domain.copy(transfer) };
         let fence = fence.inspect_err(|_| self.update(|state| end(state, false)))?;
         self.count(transfer);
-        self.after(vec![fence], move |sender, outcome| {
+        let is_ordered = may_order && self.domain.order_after_copies();
+        // One of the readers is this subscriber.
+        let awaited = (!is_ordered || readers > 1).then_some(QueueId::Main);
+        self.after(vec![fence], awaited, move |sender, outcome| {
             drop(keep);
             sender.finish_job(|state| {
                 let whole = outcome.is_ok();
@@ -97,7 +110,7 @@ impl Sender {
                 end(state, whole);
             });
         });
-        Ok(())
+        Ok(is_ordered.then_some(entry))
     }
 
     /// Finishes the pending offer now, if its copy is done.

@@ -10,8 +10,8 @@ use super::{
 };
 use crate::{
     Result,
-    domain::{Fence, Transfer},
-    os::Guard,
+    domain::{Fence, Transfer, fence_thread::Awaited},
+    os::{self, Guard},
     wire::{Frame, PoolKind},
 };
 
@@ -37,8 +37,7 @@ impl Sender {
         let entry = self.number(&state, draft, (prepared.metadata, published), extras);
         let message = Some((entry, Blocks::new(draft.block.take(), prepared.metadata.take())));
         let State { main, downloads, drafts, .. } = &mut *state;
-        let position =
-            if fences.is_some() { main.defer_to_device(message) } else { main.defer(message) };
+        let (position, has_readers) = (main.defer(message), main.readers() > 0);
         main.check_spare(PoolKind::Bodies, self.block_len(draft.lent));
         drafts.extend(loan.take());
         let mut is_only_download = false;
@@ -59,7 +58,8 @@ impl Sender {
         // A download that is queued behind the message's work follows it without a gap. Only the
         // domain's own stream can be ordered so.
         let is_early = is_only_download && fences.len() == 1 && self.domain.order_downloads();
-        self.after(fences, move |sender, outcome| {
+        let awaited = (has_readers || !is_early).then_some(QueueId::Main);
+        self.after(fences, awaited, move |sender, outcome| {
             sender.work_ended(position, entry.sequence, outcome)
         });
         if is_early {
@@ -124,7 +124,7 @@ impl Sender {
             };
             match started {
                 Ok(fence) => {
-                    return self.after(vec![fence], |sender, outcome| {
+                    return self.after(vec![fence], Some(ID), |sender, outcome| {
                         let lost = sender.finish_job(|state| sender.download_ended(state, outcome));
                         sender.start_downloads();
                         if let Some(sequence) = lost {
@@ -161,17 +161,29 @@ impl Sender {
     }
 
     /// Runs `then` on the fence thread when the fences have passed or failed. It must call
-    /// [`finish_job`](Self::finish_job) once.
+    /// [`finish_job`](Self::finish_job) once. `awaited` is the queue whose readers wait for that.
     pub(super) fn after(
         self: &Arc<Self>,
         fences: Fences,
+        awaited: Option<QueueId>,
         then: impl FnOnce(&Arc<Self>, Result<()>) + Send + 'static,
     ) {
+        let awaited = awaited.map(|id| {
+            let sender = self.clone();
+            let wake_ahead = move || {
+                let core = os::current_core();
+                sender.update(|state| state.queue(id).announce_imminent(core));
+            };
+            Awaited {
+                forecast: self.setup(id).forecast.clone(),
+                when_due: Some(Box::new(wake_ahead)),
+            }
+        });
         let sender = self.clone();
         // Relaxed: it is reported, and otherwise read only under the lock that it goes down under.
         self.counters.pending_fences.fetch_add(1, Relaxed);
         let device = self.device.as_ref().expect("only a device has fences");
-        device.fence_thread.after(fences, move |outcome| then(&sender, outcome));
+        device.fence_thread.after(fences, awaited, move |outcome| then(&sender, outcome));
     }
 
     /// Like `update`, as the end of a job that `after` has run.

@@ -76,7 +76,7 @@ impl Downloads {
         entry: Option<Entry>,
         body: Option<Allocation>,
     ) {
-        let to = self.queue.defer_to_device(None);
+        let to = self.queue.defer(None);
         self.jobs.push_back(Job { from: position, to, entry, body });
         self.next = position + 1;
         main.pinned = main.pinned.min(position);

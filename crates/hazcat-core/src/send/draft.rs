@@ -175,7 +175,7 @@ impl Sender {
                 state.take_back(draft);
                 self.report(&state);
             }
-            Some(fences) => self.after(fences, move |sender, _| {
+            Some(fences) => self.after(fences, None, move |sender, _| {
                 sender.finish_job(|state| state.take_back(draft));
             }),
         }

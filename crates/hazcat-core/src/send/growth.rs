@@ -113,14 +113,14 @@ impl Sender {
     pub(super) fn grow(self: &Arc<Self>, id: QueueId, kind: PoolKind, len: usize) -> Result<bool> {
         while self.remove_segment(id, kind, |pool| pool.remove_to_fit(len)) {}
         let (wanted, least) = self.state.lock().queue(id).memory.pool(kind).next_segment(len);
-        let mut outcome = self.add_segment(id, kind, (wanted, least));
+        let mut outcome = self.add_segment(id, kind, (len, (wanted, least)));
         if outcome.is_err() && wanted > least {
-            outcome = self.add_segment(id, kind, (least, least));
+            outcome = self.add_segment(id, kind, (len, (least, least)));
         }
         let removed = self.setup(id).table.lock().last_removal;
         while outcome.is_err() && removed.is_some_and(|time| time.elapsed() < UNMAP_TIME) {
             std::thread::sleep(UNMAP_TIME / 100);
-            outcome = self.add_segment(id, kind, (least, least));
+            outcome = self.add_segment(id, kind, (len, (least, least)));
         }
         outcome
     }
@@ -129,19 +129,19 @@ impl Sender {
         self: &Arc<Self>,
         id: QueueId,
         kind: PoolKind,
-        lens: (usize, usize),
+        (len, lens): (usize, (usize, usize)),
     ) -> Result<bool> {
         let setup = self.setup(id);
         let mapper = &setup.mappers[kind as usize];
-        let (size, limit) = {
+        let (size, limit, part) = {
             let mut state = self.state.lock();
             let pool = state.queue(id).memory.pool(kind);
-            (pool.size(), pool.limit())
+            (pool.size(), pool.limit(), pool.next_part(len))
         };
         let plan = setup.table.lock().plan(kind, lens, (limit, mapper.pool.len));
         match plan {
             Plan::Make(extent, generation) => {
-                let made = mapper.create(extent, generation);
+                let made = mapper.create_part((extent, generation), part);
                 self.finish_plan(id, (kind, extent), limit, made)?;
             }
             Plan::Adopt => {}
@@ -160,11 +160,12 @@ impl Sender {
         id: QueueId,
         (kind, extent): (PoolKind, Extent),
         limit: usize,
-        made: Result<(Mapped, OwnedFd)>,
+        made: Result<(Mapped, OwnedFd, Extent)>,
     ) -> Result<()> {
-        let segment = made.map(|(mapped, fd)| Segment {
+        let segment = made.map(|(mapped, fd, part)| Segment {
             kind,
             extent,
+            part,
             mapped,
             fd: Some(Arc::new(fd)),
             is_in_pool: false,
@@ -188,7 +189,8 @@ impl Sender {
         let mut state = self.state.lock();
         let queue = state.queue(id);
         for segment in table.segments.iter_mut().filter(|segment| !segment.is_in_pool) {
-            queue.memory.pool(segment.kind).add(segment.extent, segment.mapped.address);
+            let address = segment.mapped.address + (segment.part.offset - segment.extent.offset);
+            queue.memory.pool(segment.kind).add(segment.part, address);
             segment.is_in_pool = true;
             let growth = &mut queue.growth[segment.kind as usize];
             if matches!(growth, Growth::GaveUp) {
@@ -279,11 +281,12 @@ impl Sender {
             return false;
         }
         let mut state = self.state.lock();
-        let Some(extent) = choose(state.queue(id).memory.pool(kind)) else { return false };
+        let Some(part) = choose(state.queue(id).memory.pool(kind)) else { return false };
         self.report(&state);
         drop(state);
-        let is_it = |segment: &mut Segment| (segment.kind, segment.extent) == (kind, extent);
+        let is_it = |segment: &mut Segment| (segment.kind, segment.part) == (kind, part);
         let segment = table.segments.extract_if(.., is_it).next();
+        let extent = segment.as_ref().map_or(part, |segment| segment.extent);
         table.removals += 1;
         table.last_removal = Some(now);
         table.generation += 1;

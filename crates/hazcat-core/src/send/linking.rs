@@ -56,7 +56,7 @@ impl Sender {
         if let Some(device) = self.device.as_ref().filter(|_| has_history_to_download) {
             // The driver is not called on the node's thread, which must never be held up.
             let sender = self.clone();
-            device.fence_thread.after(Vec::new(), move |_| sender.start_downloads());
+            device.fence_thread.after(Vec::new(), None, move |_| sender.start_downloads());
         }
         Ok(())
     }
@@ -80,7 +80,9 @@ impl Sender {
             let state = self.state.lock();
             let (limit, history) = (state.main.memory.bodies.limit(), state.main.writer.history());
             drop(state);
-            let pool = PoolSpec::new(DomainId::HOST, limit.min(limits::POOL));
+            let is_sealed = self.main.mappers[PoolKind::Bodies as usize].pool.is_sealed;
+            let pool =
+                PoolSpec { is_sealed, ..PoolSpec::new(DomainId::HOST, limit.min(limits::POOL)) };
             let (setup, queue) = Setup::new(
                 (&self.owner, &self.sleep_pages),
                 &self.domain,

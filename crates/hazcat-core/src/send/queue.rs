@@ -7,7 +7,7 @@ use super::{
     room::{Growth, GrowthRequest},
 };
 use crate::{
-    os::{cache, now_ns},
+    os::cache,
     queue::{Effort, Entry, Writer},
     wire::PoolKind,
 };
@@ -18,10 +18,6 @@ const BATCH: u64 = 4;
 pub(super) const LARGE: u64 = 64 * 1024;
 /// The holds that it reads for each of those messages, unless memory is short.
 const HOLDS_PER_MESSAGE: usize = 16;
-/// Sleeping readers are woken ahead of a device's message if the last one took less than this many
-/// nanoseconds. The second limit holds if polling so long costs them under a tenth of a core.
-const BRIEF: u64 = 500_000;
-const BRIEF_IF_RARE: u64 = 1_500_000;
 
 pub(super) struct SendQueue {
     pub(super) writer: Writer<Blocks, Reader>,
@@ -34,8 +30,6 @@ pub(super) struct SendQueue {
     pub(super) pinned: u64,
     /// Messages and bytes pushed since the last reclaim.
     unswept: (u64, u64),
-    /// When the last deferred message was published, and how long it took to be ready.
-    last_wait: (u64, u64),
     pub(super) requests: Requests,
 }
 
@@ -68,7 +62,6 @@ impl SendQueue {
             pending: VecDeque::new(),
             pinned: u64::MAX,
             unswept: (0, 0),
-            last_wait: (0, u64::MAX),
             requests: Requests::default(),
         }
     }
@@ -127,18 +120,10 @@ impl SendQueue {
         self.writer.defer()
     }
 
-    /// Like `defer`, for a message that a device is working on.
-    ///
-    /// Waking a reader takes as long as a small kernel, so the two are made to overlap: readers are
-    /// woken now and poll until the message comes, if that should be soon.
-    pub(super) fn defer_to_device(&mut self, message: Option<(Entry, Blocks)>) -> u64 {
-        let position = self.defer(message);
-        let (published, wait) = self.last_wait;
-        if wait < BRIEF || wait < BRIEF_IF_RARE.min(now_ns().saturating_sub(published) / 10) {
-            self.writer.announce_imminent();
-            self.requests.wake = true;
-        }
-        position
+    /// Wakes the readers ahead of a message that a device is about to finish, to poll for it.
+    pub(super) fn announce_imminent(&mut self, core: u64) {
+        self.writer.announce_imminent(core);
+        self.requests.wake = true;
     }
 
     fn pending(&mut self, position: u64) -> &mut Pending {
@@ -171,9 +156,7 @@ impl SendQueue {
         while let Some(Pending { message, .. }) = self.pending.pop_front_if(|next| next.is_ready) {
             let (entry, blocks) = message.unzip();
             self.writer.push(entry.as_ref().zip(blocks));
-            let entry = entry.unwrap_or_default();
-            self.after_push(&entry);
-            self.last_wait = (entry.published, now_ns().saturating_sub(entry.published));
+            self.after_push(&entry.unwrap_or_default());
         }
     }
 

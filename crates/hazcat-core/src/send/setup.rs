@@ -9,7 +9,7 @@ use super::{
 };
 use crate::{
     Domain, DomainId, Host, Result,
-    domain::PoolSpec,
+    domain::{PoolSpec, pace::Forecast},
     limits,
     os::{
         Lock,
@@ -26,6 +26,8 @@ const SLACK: u64 = 32;
 pub(super) struct Setup {
     pub(super) ring: Ring,
     pub(super) waker: Waker,
+    /// How long a device takes over one of its messages.
+    pub(super) forecast: Arc<Forecast>,
     /// One for each kind of pool.
     pub(super) mappers: [Mapper; 2],
     /// Frames are queued under this lock, so every link hears of every segment exactly once.
@@ -77,6 +79,8 @@ pub(super) struct Board {
 pub(super) struct Segment {
     pub(super) kind: PoolKind,
     pub(super) extent: Extent,
+    /// What the pool may use of it: all, unless other pools of this process have the rest.
+    pub(super) part: Extent,
     pub(super) mapped: Mapped,
     /// `None` when the ring's is.
     pub(super) fd: Option<Arc<OwnedFd>>,
@@ -114,6 +118,7 @@ impl Setup {
         let setup = Self {
             ring: ring.clone(),
             waker: Waker::new(sleep_pages, owner.node)?,
+            forecast: Arc::default(),
             mappers: [
                 Mapper::new(domain.clone(), PoolSpec { len: span, ..pool }),
                 Mapper::new(Arc::new(Host), spec),

@@ -1,6 +1,12 @@
 //! The calling end of a service.
 
-use std::{cell::Cell, fmt, os::fd::OwnedFd, sync::Arc, time::Duration};
+use std::{
+    cell::Cell,
+    fmt,
+    os::fd::{AsFd, BorrowedFd, OwnedFd},
+    sync::Arc,
+    time::Duration,
+};
 
 use super::{Call, Probe, calls::Calls};
 use crate::{
@@ -16,6 +22,14 @@ use crate::{
 pub struct Client<Q: Kind + ?Sized, R: Kind + ?Sized, D = Host> {
     requests: Arc<Publisher<Q, D>>,
     shared: Arc<Calls<R, D>>,
+}
+
+/// A descriptor that has an event when this call of the client may have news, unless it has some now.
+pub fn descriptor_of<'a, Q: Kind + ?Sized, R: Kind + ?Sized, D>(
+    client: &'a Client<Q, R, D>,
+    call: &Call<R, D>,
+) -> Option<BorrowedFd<'a>> {
+    (!client.shared.is_ready(call.id())).then(|| client.shared.table.poller.as_fd())
 }
 
 loans!([R: Kind + ?Sized, D] Client<T, R, D>, Client<[T], R, D>, Client<T, R, D>);

@@ -58,7 +58,7 @@ mod table;
 pub use builder::{ClientBuilder, ServerBuilder};
 pub use call::Call;
 pub(crate) use call::Probe;
-pub use client::Client;
+pub use client::{Client, descriptor_of};
 pub(crate) use encoded::encoded;
 pub use reply::Reply;
 pub use server::Server;

@@ -204,6 +204,15 @@ unsafe impl Domain for Sim {
         Ok(self.copies.fence())
     }
 
+    fn order_after_copies(&self) -> bool {
+        self.stream.follow(&self.copies);
+        true
+    }
+
+    fn shares_segments(&self) -> bool {
+        true
+    }
+
     fn fence(&self) -> Box<dyn Fence> {
         self.stream.fence()
     }

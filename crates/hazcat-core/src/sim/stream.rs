@@ -2,6 +2,7 @@
 
 use std::{
     fmt,
+    os::fd::{AsFd, BorrowedFd},
     panic::{AssertUnwindSafe, catch_unwind},
     sync::{
         Arc, Condvar, Mutex, PoisonError,
@@ -15,7 +16,7 @@ use super::Chip;
 use crate::{
     Error, Result,
     domain::{Fence, Stream},
-    os::{self, lock, thread::Purpose},
+    os::{self, event::Event, lock, thread::Purpose},
 };
 
 /// A queue of work on a [`Sim`](super::Sim). Kernels are closures, and run after the call returns.
@@ -34,6 +35,8 @@ struct Progress {
     chip: Arc<Chip>,
     counts: Mutex<Counts>,
     changed: Condvar,
+    /// What wakes those who wait for its fences.
+    event: Event,
 }
 
 #[derive(Default)]
@@ -41,6 +44,8 @@ struct Counts {
     /// Jobs that ran, or that a fault skipped.
     finished: u64,
     succeeded: u64,
+    /// The nearest point at which to notify the event.
+    awaited: Option<u64>,
 }
 
 /// The point after a stream's first so many jobs.
@@ -53,6 +58,7 @@ impl SimStream {
             chip: chip.clone(),
             counts: <_>::default(),
             changed: <_>::default(),
+            event: Event::new()?,
         });
         let queue =
             Queue { jobs: Arc::new(Mutex::new((Some(sender), 0))), progress: progress.clone() };
@@ -67,7 +73,13 @@ impl SimStream {
                 let mut counts = lock(&progress.counts);
                 counts.finished += 1;
                 counts.succeeded += u64::from(chip.check().is_ok());
+                let finished = counts.finished;
+                let is_awaited = counts.awaited.take_if(|point| *point <= finished).is_some();
+                drop(counts);
                 progress.changed.notify_all();
+                if is_awaited {
+                    progress.event.notify();
+                }
             }
         })?;
         Ok(Self(Arc::new(queue)))
@@ -146,5 +158,13 @@ impl Fence for Point {
             self.0.chip.check()?;
         }
         Ok(counts.finished >= self.1)
+    }
+
+    fn descriptor(&mut self) -> Option<BorrowedFd<'_>> {
+        let counts = &mut *lock(&self.0.counts);
+        if counts.finished < self.1 {
+            counts.awaited = Some(counts.awaited.map_or(self.1, |other| other.min(self.1)));
+        }
+        Some(self.0.event.as_fd())
     }
 }

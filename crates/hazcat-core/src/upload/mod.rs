@@ -4,6 +4,9 @@
 //! wins, it copies into its own pool and offers the copy in its own ring. Either way it then waits
 //! for the claimer's offer, and takes that as it would a message, so its own copies reach it as they
 //! reach the others. If the claimer leaves, dies or overruns, it claims the job anew.
+//!
+//! A stream-ordered subscriber does not wait for a copy of its own. It holds that position of its ring
+//! before the offer is there, and its device's work is queued behind the copy.
 
 mod offers;
 mod peers;
@@ -33,9 +36,10 @@ use crate::{
 pub(crate) struct Uploader<T: Kind + ?Sized> {
     sender: Arc<Sender>,
     patience: Duration,
+    is_stream_ordered: bool,
     peers: Peers<T>,
     offers: Offers,
-    /// One copy at a time, since they share one engine anyway.
+    /// It waits for one copy at a time, since they share one engine anyway.
     upload: Option<Upload<T::Info>>,
     /// How often it has begun to wait for some claimer.
     waits: u64,
@@ -61,16 +65,17 @@ struct Upload<I: Info> {
 enum Claimer {
     /// Nobody that can be relied on: at most one whose claim proved empty.
     Nobody(Option<Claim>),
-    /// This subscriber, at this position of its ring.
-    Us(u64),
+    /// This subscriber, at this position of its ring. With the entry, if it need not wait for that.
+    Us(u64, Option<Entry>),
     Peer(Claim, Deadline),
 }
 
 impl<T: Kind + ?Sized> Uploader<T> {
-    pub(crate) fn new(sender: Arc<Sender>, patience: Duration) -> Self {
+    pub(crate) fn new(sender: Arc<Sender>, patience: Duration, is_stream_ordered: bool) -> Self {
         Self {
             sender,
             patience,
+            is_stream_ordered,
             peers: Peers::new(),
             offers: Offers::default(),
             upload: None,
@@ -98,6 +103,19 @@ impl<T: Kind + ?Sized> Uploader<T> {
         self.upload.is_some()
     }
 
+    /// Whether the copy that is awaited is about to end.
+    pub(crate) fn is_imminent(&self) -> bool {
+        // This thread can finish a copy of its own, so for that it may spin on any core.
+        let is_near = |reader: &LinkReader<T>| match self.upload.as_ref().map(|it| it.claimer) {
+            Some(Claimer::Us(offer, _)) => {
+                reader.sender() == self.sender.owner.id && reader.reader.ring.is_imminent(offer)
+            }
+            Some(Claimer::Peer(..)) => reader.is_imminent(reader.reader.ring.head()),
+            Some(Claimer::Nobody(_)) | None => false,
+        };
+        self.peers.readers().any(is_near)
+    }
+
     pub(crate) fn waits(&self) -> u64 {
         self.waits
     }
@@ -118,6 +136,7 @@ impl<T: Kind + ?Sized> Uploader<T> {
     pub(crate) fn begin(&mut self, original: Share<T::Info>, position: u64) {
         if let Some((board, row)) = original.link.row.clone() {
             board.report(row, position, true);
+            self.waits += 1;
             let claimer = Claimer::Nobody(None);
             self.upload =
                 Some(Upload { original, position, board, row, claimer, is_caught_up: None });
@@ -179,7 +198,7 @@ impl<T: Kind + ?Sized> Uploader<T> {
                     }
                     self.waits += 1;
                 }
-                Claimer::Us(offer) => return self.take_own_copy(upload, offer),
+                Claimer::Us(offer, entry) => return self.take_own_copy(upload, offer, entry),
                 Claimer::Peer(claim, deadline) => {
                     match self.take_peers_copy(upload, claim) {
                         Take::Later if deadline.passed() => {}
@@ -227,12 +246,12 @@ impl<T: Kind + ?Sized> Uploader<T> {
         } else {
             self.offers.add(link, &upload.board, upload.position, offer);
         }
-        self.copy(&upload.original, room)?;
-        upload.claimer = Claimer::Us(offer);
+        upload.claimer = Claimer::Us(offer, self.copy(&upload.original, room)?);
         Ok(None)
     }
 
     fn find_room(&mut self, upload: &Upload<T::Info>) -> Result<CopyRoom, Take<T::Info>> {
+        let has_pending = self.sender.first_pending_offer().is_some();
         self.withdraw_passed();
         let (original, link) = (&upload.original, &upload.original.link);
         let align = original.message_type.as_ref().map_or(1, |known| known.element_align());
@@ -241,6 +260,10 @@ impl<T: Kind + ?Sized> Uploader<T> {
             self.sender.poll_room((original.body.len, align), move || poller.notify())
         };
         let mut room = poll();
+        if has_pending && matches!(room, Err(Error::PoolFull { .. })) {
+            // The end of an earlier copy may free its block, and wakes the subscriber.
+            return Err(Take::Later);
+        }
         if link.offer.lossless && matches!(room, Err(Error::PoolFull { .. })) {
             // A loan that the user has dropped may still be in use on the device.
             let will_come_free = link.subscriber.await_release();
@@ -252,7 +275,7 @@ impl<T: Kind + ?Sized> Uploader<T> {
         room.map_err(|error| Take::Failed(Box::new(error)))?.ok_or(Take::InSetup)
     }
 
-    fn copy(&self, original: &Share<T::Info>, room: CopyRoom) -> Result<()> {
+    fn copy(&self, original: &Share<T::Info>, room: CopyRoom) -> Result<Option<Entry>> {
         let entry = Entry {
             len: original.body.len as u64,
             origin: original.header.publisher(),
@@ -261,17 +284,28 @@ impl<T: Kind + ?Sized> Uploader<T> {
         };
         let is_on_host = original.link.offer.memory.is_host();
         let direction = if is_on_host { Direction::Upload } else { Direction::Direct };
+        let (source, keep) = ((direction, original.body.address), original.keep_for_copy());
         // SAFETY: the room is for this body. The share keeps the body held, and its link, which
         // mapped it for this domain.
-        unsafe {
-            self.sender.offer((entry, room), (direction, original.body.address), original.clone())
-        }
+        unsafe { self.sender.offer((entry, room), source, keep, self.is_stream_ordered) }
     }
 
-    fn take_own_copy(&mut self, upload: &Upload<T::Info>, offer: u64) -> Result<Take<T::Info>> {
-        self.sender.poll_fences();
-        let reader = self.peers.reader(self.sender.owner.id);
-        match reader.map(|reader| take_offer(reader, |_| Some(offer), upload)) {
+    fn take_own_copy(
+        &mut self,
+        upload: &Upload<T::Info>,
+        offer: u64,
+        ordered: Option<Entry>,
+    ) -> Result<Take<T::Info>> {
+        if ordered.is_none() {
+            self.sender.poll_fences();
+        }
+        let take = |reader: &mut LinkReader<T>| match ordered {
+            Some(entry) if matches!(reader.reader.ring.look(offer), Look::NotYet) => {
+                reader.take_pending_copy((offer, &entry), &upload.original)
+            }
+            _ => take_offer(reader, |_| Some(offer), upload),
+        };
+        match self.peers.reader(self.sender.owner.id).map(take) {
             None | Some(Take::Empty) => Err(self.sender.take_fault().unwrap_or_else(|| {
                 Error::device(self.sender.owner.domain, "a copy could not be read back")
             })),

@@ -12,8 +12,8 @@ use crate::{
 #[derive(Default)]
 pub(super) struct Offers {
     shared: Vec<Offered>,
-    /// The position of a copy that only this subscriber knows of.
-    private: Option<u64>,
+    /// The positions of the copies that only this subscriber knows of.
+    private: Vec<u64>,
 }
 
 /// The standing offers of one publisher's messages.
@@ -40,17 +40,18 @@ impl Offers {
     }
 
     pub(super) fn add_private(&mut self, offer: u64) {
-        self.private = Some(offer);
+        self.private.push(offer);
     }
 
-    /// Withdraws the offers that no living subscriber will come for. None may be pending.
+    /// Withdraws the offers that no living subscriber will come for. Those that are pending stay.
     /// `is_alive` tells that of a subscriber, unless it has not been heard of.
     pub(super) fn withdraw_passed(
         &mut self,
         sender: &Arc<Sender>,
         is_alive: impl Fn(u64) -> Option<bool>,
     ) {
-        let mut passed = Vec::from_iter(self.private.take());
+        let pending = sender.first_pending_offer().unwrap_or(u64::MAX);
+        let mut passed = Vec::from_iter(self.private.extract_if(.., |offer| *offer < pending));
         for Offered { link, ring, board, offers } in &mut self.shared {
             // One that has not been heard of is a newcomer, as long as the publisher clears the
             // rows of those that are gone.
@@ -61,8 +62,9 @@ impl Offers {
             let is_there = |reader| reader != 0 && is_alive(reader).unwrap_or_else(clears_rows);
             let interests: Vec<_> = board.interests().filter(|row| is_there(row.reader)).collect();
             let head = ring.head();
-            let is_unwanted =
-                |&mut (at, _): &mut _| !interests.iter().any(|row| row.covers(at, head));
+            let is_unwanted = |&mut (at, offer): &mut (u64, u64)| {
+                offer < pending && !interests.iter().any(|row| row.covers(at, head))
+            };
             passed.extend(offers.extract_if(.., is_unwanted).map(|(_, offer)| offer));
         }
         self.shared.retain(|offered| !offered.offers.is_empty());

@@ -192,6 +192,6 @@ impl LinkOffer {
 impl PoolKind {
     /// Every pool of metadata is like this.
     pub(crate) fn metadata_pool() -> PoolSpec {
-        PoolSpec::new(DomainId::HOST, limits::DEFAULT_POOL)
+        PoolSpec { is_sealed: true, ..PoolSpec::new(DomainId::HOST, limits::DEFAULT_POOL) }
     }
 }

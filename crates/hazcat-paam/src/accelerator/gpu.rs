@@ -35,8 +35,7 @@ pub struct Gpu {
 }
 
 fn failure(device: &Cuda, action: &str, error: DriverError) -> Error {
-    let text = error.error_string().map(|text| text.to_string_lossy()).unwrap_or_default();
-    Error::device(device.id(), format!("cannot {action}: {text} ({:?})", error.0))
+    Error::device(device.id(), format!("cannot {action}: {}", hazcat_cuda::raw::explain(error)))
 }
 
 impl Gpu {

@@ -1,13 +1,16 @@
 //! A client's connection to its server: it sends requests, and turns failures into errors.
 
 use std::{
-    os::fd::OwnedFd,
+    os::fd::{BorrowedFd, OwnedFd},
     sync::{Arc, Mutex, OnceLock},
     thread,
     time::{Duration, Instant},
 };
 
-use hazcat_core::{__internal::uninterrupted, Call, Client, Error, Loan, Node, Result, Subscriber};
+use hazcat_core::{
+    __internal::{descriptor_of, uninterrupted},
+    Call, Client, Error, Loan, Node, Result, Subscriber,
+};
 use serde::de::DeserializeOwned;
 
 use crate::{
@@ -25,6 +28,8 @@ const END_CHECK: Duration = Duration::from_millis(1);
 pub(super) struct Connection {
     pub(super) server: String,
     client: Client<[u8], [u8]>,
+    /// How long the user has asked it to poll for a response.
+    pub(super) spin: Duration,
     timeout: Duration,
     /// Receives the fault that ended the server, if there was one.
     faults: Mutex<Subscriber<[u8]>>,
@@ -48,7 +53,7 @@ impl Connection {
         let client = node.client(&protocol::service(&server)).spin(spin).build()?;
         let (unsent_frees, end_reason) = <_>::default();
         let connection =
-            Arc::new(Self { server, client, timeout, faults, unsent_frees, end_reason });
+            Arc::new(Self { server, client, spin, timeout, faults, unsent_frees, end_reason });
         match connection.client.wait_for_server(timeout) {
             Err(Error::NoServer { .. }) => {
                 Err(connection.error("it is not running; start `hazcat serve`"))
@@ -65,6 +70,11 @@ impl Connection {
 
     pub(super) fn has_ended(&self) -> bool {
         self.end_reason.get().is_some()
+    }
+
+    /// As `Fence::descriptor`, unless the call has news now.
+    pub(super) fn descriptor(&self, call: &Call<[u8]>) -> Option<BorrowedFd<'_>> {
+        descriptor_of(&self.client, call)
     }
 
     /// Records that the server is gone, and returns why.

@@ -3,6 +3,7 @@
 
 use std::{
     mem,
+    os::fd::BorrowedFd,
     sync::atomic::{AtomicUsize, Ordering::Relaxed},
     thread,
 };
@@ -92,6 +93,10 @@ impl Fence for CopyFence {
             self.end();
         }
         passed
+    }
+
+    fn descriptor(&mut self) -> Option<BorrowedFd<'_>> {
+        self.pending.as_ref()?.descriptor()
     }
 }
 

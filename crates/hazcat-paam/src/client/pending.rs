@@ -1,8 +1,9 @@
 //! Launches and copies that have been sent to the server, and the fences that wait for them.
 
 use std::{
+    os::fd::BorrowedFd,
     sync::{Arc, Mutex, OnceLock},
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use hazcat_core::{Call, Loan, Result, domain::Fence};
@@ -15,6 +16,7 @@ use crate::{lock, protocol::Request};
 pub(super) struct PendingRequest {
     connection: Arc<Connection>,
     call: Mutex<Call<[u8]>>,
+    sent: Instant,
     /// Set when the request has ended.
     outcome: OnceLock<Result<(), String>>,
 }
@@ -26,7 +28,8 @@ impl PendingRequest {
         request: &Request,
     ) -> Result<Option<Self>> {
         let call = connection.try_send(request, None)?.map(Mutex::new);
-        Ok(call.map(|call| Self { connection: connection.clone(), call, outcome: OnceLock::new() }))
+        let (sent, outcome) = (Instant::now(), OnceLock::new());
+        Ok(call.map(|call| Self { connection: connection.clone(), call, sent, outcome }))
     }
 
     pub(super) fn has_ended(&self) -> bool {
@@ -57,6 +60,14 @@ impl PendingRequest {
         self.status()
     }
 
+    /// As `Fence::descriptor`. There is none while the client is to spin, or while a thread is in
+    /// `wait`, which would take the response and tell nobody.
+    pub(super) fn descriptor(&self) -> Option<BorrowedFd<'_>> {
+        let call = self.call.try_lock().ok()?;
+        let may_sleep = !self.has_ended() && self.sent.elapsed() >= self.connection.spin;
+        may_sleep.then(|| self.connection.descriptor(&call))?
+    }
+
     /// Waits for it to end. After an error, `has_ended` tells whether the request failed or only
     /// the wait did.
     pub(super) fn wait(&self) -> Result<()> {
@@ -78,5 +89,9 @@ pub(super) struct LaunchFence(pub(super) Option<Arc<PendingRequest>>);
 impl Fence for LaunchFence {
     fn poll(&mut self) -> Result<bool> {
         self.0.as_ref().map_or(Ok(true), |pending| pending.poll())
+    }
+
+    fn descriptor(&mut self) -> Option<BorrowedFd<'_>> {
+        self.0.as_ref()?.descriptor()
     }
 }

@@ -2,6 +2,7 @@
 //! them when they end.
 
 use std::{
+    hint,
     panic::{AssertUnwindSafe, catch_unwind},
     process,
     sync::{
@@ -14,13 +15,15 @@ use std::{
 };
 
 use hazcat_core::{
+    __internal::{Alarm, SPIN, make_naps_exact},
     Domain, Error, Loan, Publisher, Reply, Result,
-    domain::{Fence, Transfer},
+    domain::Transfer,
     monotonic_now,
 };
 
 use super::{
     answer,
+    running::Running,
     session::{Session, SharedSegment},
     setup::SetupJob,
 };
@@ -45,6 +48,8 @@ pub(super) struct Dispatcher {
     accelerators: Vec<AcceleratorState>,
     copies: Vec<RunningCopy>,
     setup_jobs: Sender<SetupJob>,
+    alarm: Alarm,
+    spin: Duration,
 }
 
 /// The queues of one accelerator, and the launches that wait for it or run on it.
@@ -73,7 +78,7 @@ struct LaunchJob {
 struct RunningLaunch {
     job: LaunchJob,
     placement: Placement,
-    fence: Box<dyn Fence>,
+    work: Running,
     outcome: Result<()>,
     /// The time charged to its chain: how long it was seen running with no higher bucket busy.
     used: Duration,
@@ -82,7 +87,7 @@ struct RunningLaunch {
 
 struct RunningCopy {
     reply: Reply<[u8]>,
-    fence: Box<dyn Fence>,
+    work: Running,
     _segments: Vec<SharedSegment>,
 }
 
@@ -92,6 +97,7 @@ impl Dispatcher {
         fault: Publisher<[u8]>,
         accelerators: &[Arc<dyn AnyAccelerator>],
         setup_jobs: Sender<SetupJob>,
+        spin: Duration,
     ) -> Result<Self> {
         let state = |it: &Arc<dyn AnyAccelerator>| {
             Ok(AcceleratorState {
@@ -105,10 +111,19 @@ impl Dispatcher {
             })
         };
         let accelerators = accelerators.iter().map(state).collect::<Result<_>>()?;
-        Ok(Self { calls, fault, accelerators, copies: Vec::new(), setup_jobs })
+        Ok(Self {
+            calls,
+            fault,
+            accelerators,
+            copies: Vec::new(),
+            setup_jobs,
+            alarm: Alarm::new()?,
+            spin,
+        })
     }
 
     pub(super) fn run(mut self, stop: &AtomicBool) -> Result<()> {
+        make_naps_exact();
         // Clients take the server's end to mean that its work has stopped. After a panic in a
         // queue's copies or fences, only the process's end makes sure of that.
         let serve = AssertUnwindSafe(|| {
@@ -133,7 +148,7 @@ impl Dispatcher {
         }
         while self.is_busy() {
             let _ = self.poll();
-            thread::yield_now();
+            thread::sleep(SPIN);
         }
     }
 
@@ -141,15 +156,27 @@ impl Dispatcher {
         !self.copies.is_empty() || self.accelerators.iter().any(|state| !state.running.is_empty())
     }
 
+    /// How long it may sleep, once it has polled again. A request ends that sleep, and so does the
+    /// end of any work whose fence can tell.
+    fn watch(&mut self) -> Duration {
+        let launches = self.accelerators.iter_mut().flat_map(|state| &mut state.running);
+        let work =
+            launches.map(|it| &mut it.work).chain(self.copies.iter_mut().map(|it| &mut it.work));
+        work.map(|it| it.watch(&self.alarm)).fold(CHECK_INTERVAL, Duration::min)
+    }
+
     fn serve(&mut self, stop: &AtomicBool) -> Result<()> {
-        let mut last_check = monotonic_now();
+        let [mut last_check, mut last_change] = [monotonic_now(); 2];
         while !stop.load(Relaxed) {
-            let mut next = if self.is_busy() {
+            let is_spinning = monotonic_now() - last_change < self.spin;
+            let pause = if is_spinning { Duration::ZERO } else { self.watch() };
+            let mut has_changed = !pause.is_zero() && self.poll()?;
+            let mut next = if pause.is_zero() || has_changed {
                 self.calls.try_recv()
             } else {
-                self.calls.recv_timeout(CHECK_INTERVAL)
+                self.alarm.wait(|| self.calls.recv_timeout(pause))
             };
-            let mut has_changed = self.poll()?;
+            has_changed |= self.poll()?;
             // Take every request that has arrived before starting any, so that the most urgent
             // starts first. The limit keeps a flood of requests from delaying that for ever.
             for taken in 0.. {
@@ -173,8 +200,9 @@ impl Dispatcher {
             }
             if has_changed {
                 self.accelerators.iter_mut().for_each(AcceleratorState::start_all);
+                last_change = monotonic_now();
             } else {
-                thread::yield_now();
+                hint::spin_loop();
             }
         }
         Ok(())
@@ -221,7 +249,8 @@ impl Dispatcher {
                 let copy = |segments| Ok((unsafe { session.queue.copy(transfer) }?, segments));
                 match session.check_copy(transfer).and_then(copy) {
                     Ok((fence, _segments)) => {
-                        self.copies.push(RunningCopy { reply, fence, _segments })
+                        let work = Running::new(fence, &session.copy_times, false);
+                        self.copies.push(RunningCopy { reply, work, _segments })
                     }
                     Err(error) => answer(reply, Err::<(), _>(error), None),
                 }
@@ -242,22 +271,22 @@ impl Dispatcher {
     /// Answers the requests that have ended, and returns whether any had. An error is a fault.
     fn poll(&mut self) -> Result<bool> {
         let mut fault = None;
-        let mut has_ended = |fence: &mut Box<dyn Fence>| match fence.poll() {
+        let mut has_ended = |work: &mut Running| match work.poll() {
             Ok(passed) => passed.then_some(true),
             Err(error) => {
                 fault.get_or_insert(error);
                 Some(false)
             }
         };
-        let mut has_changed = false;
-        let mut index = 0;
+        let (copies, mut index) = (self.copies.len(), 0);
         while let Some(copy) = self.copies.get_mut(index) {
-            match has_ended(&mut copy.fence) {
+            match has_ended(&mut copy.work) {
                 Some(true) => answer(self.copies.swap_remove(index).reply, Ok(()), None),
                 Some(false) => drop(self.copies.swap_remove(index)),
                 None => index += 1,
             }
         }
+        let mut has_changed = self.copies.len() < copies;
         for state in &mut self.accelerators {
             has_changed |= state.poll(&mut has_ended);
         }
@@ -269,12 +298,12 @@ impl AcceleratorState {
     /// Answers the launches that have ended, and returns whether any had. `has_ended` gives `None`
     /// for work that is still running, and otherwise whether it succeeded. A launch that faulted
     /// gets no answer: the server ends, and its clients read why from the fault topic.
-    fn poll(&mut self, mut has_ended: impl FnMut(&mut Box<dyn Fence>) -> Option<bool>) -> bool {
+    fn poll(&mut self, mut has_ended: impl FnMut(&mut Running) -> Option<bool>) -> bool {
         let (before, now) = (std::mem::replace(&mut self.polled, monotonic_now()), self.polled);
         let highest = self.running.iter().filter_map(|it| it.placement.bucket).min();
         let (count, mut index) = (self.running.len(), 0);
         while let Some(running) = self.running.get_mut(index) {
-            let Some(has_succeeded) = has_ended(&mut running.fence) else {
+            let Some(has_succeeded) = has_ended(&mut running.work) else {
                 if highest.is_some() && running.placement.bucket == highest {
                     running.used += now.saturating_sub(before.max(running.started));
                 }
@@ -317,14 +346,15 @@ impl AcceleratorState {
             let outcome = job.start(&**queue, is_refused);
             // Record a fence even after an error, since an operation may have queued part of its
             // work.
-            let (fence, started) = (queue.fence(), monotonic_now());
+            let is_of_chain = placement.priority.is_some();
+            let work = Running::new(queue.fence(), &job.session.launch_times, is_of_chain);
             self.running.push(RunningLaunch {
                 job,
                 placement,
-                fence,
+                work,
                 outcome,
                 used: Duration::ZERO,
-                started,
+                started: monotonic_now(),
             });
         }
     }

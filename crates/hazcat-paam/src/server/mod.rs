@@ -5,6 +5,7 @@
 mod chains;
 mod deferred_drop;
 mod dispatch;
+mod running;
 mod session;
 mod setup;
 
@@ -20,7 +21,7 @@ use std::{
     time::Duration,
 };
 
-use hazcat_core::{Error, Node, Reply, Result};
+use hazcat_core::{__internal::SPIN, Error, Node, Reply, Result};
 use serde::Serialize;
 
 use self::{chains::Chains, dispatch::Dispatcher, setup::SetupWorker};
@@ -50,7 +51,7 @@ pub struct ServerBuilder {
 
 /// A running server. Dropping it waits for the requests that have started, and fails all others.
 ///
-/// It keeps one core busy while any request runs. The [crate's page](crate) has an example.
+/// The [crate's page](crate) has an example.
 pub struct Server {
     /// Tells the dispatcher to stop. Relaxed: it guards no other memory.
     stop: Arc<AtomicBool>,
@@ -78,7 +79,8 @@ impl ServerBuilder {
         Self { system: Some(system), ..self }
     }
 
-    /// Makes it poll for so long after its last request before it sleeps. The default is 2 ms.
+    /// Makes it poll for so long after a request has come or ended, before it sleeps. The default is
+    /// 100 µs.
     pub fn spin(self, spin: Duration) -> Self {
         Self { spin, ..self }
     }
@@ -122,8 +124,8 @@ impl ServerBuilder {
         // thread while it waits for the server.
         let node = protocol::sibling(&self.node)?;
         let fault = node.publisher(&protocol::fault_topic(&self.name)).build()?;
-        let calls = node.server(&protocol::service(&self.name)).spin(self.spin).build()?;
-        let dispatcher = Dispatcher::new(calls, fault, &accelerators, setup_jobs)?;
+        let calls = node.server(&protocol::service(&self.name)).build()?;
+        let dispatcher = Dispatcher::new(calls, fault, &accelerators, setup_jobs, self.spin)?;
         let free = |it| {
             _ = setup::catch_panic(|| {
                 drop(it);
@@ -176,7 +178,7 @@ fn answer(reply: Reply<[u8]>, outcome: Result<impl Serialize>, fd: Option<OwnedF
 impl Server {
     /// Settings for a server in this node.
     pub fn builder(node: &Node) -> ServerBuilder {
-        let (node, name, spin) = (node.clone(), DEFAULT_NAME.into(), Duration::from_millis(2));
+        let (node, name, spin) = (node.clone(), DEFAULT_NAME.into(), SPIN);
         ServerBuilder { node, name, accelerators: Vec::new(), system: None, spin }
     }
 

@@ -6,6 +6,7 @@ use std::{
 };
 
 use hazcat_core::{
+    __internal::Forecast,
     Domain, Error, Reply, Result,
     domain::{Direction, PoolSpec, Reservation, Segment, Transfer},
 };
@@ -25,6 +26,9 @@ pub(super) struct Session {
     /// mapping of memory use it.
     pub(super) queue: Arc<DeferredDrop<Arc<dyn Domain>>>,
     pub(super) resources: Mutex<Resources>,
+    /// How long its launches take, and its copies.
+    pub(super) launch_times: Arc<Forecast>,
+    pub(super) copy_times: Arc<Forecast>,
 }
 
 #[derive(Default)]
@@ -58,6 +62,16 @@ pub(super) struct ReservedPool {
 pub(super) type SharedSegment = Arc<DeferredDrop<Box<dyn Segment>>>;
 
 impl Session {
+    pub(super) fn new(
+        id: u64,
+        accelerator: usize,
+        chain: Option<Arc<AdmittedChain>>,
+        queue: Arc<DeferredDrop<Arc<dyn Domain>>>,
+    ) -> Self {
+        let (resources, launch_times, copy_times) = <_>::default();
+        Self { id, accelerator, chain, queue, resources, launch_times, copy_times }
+    }
+
     pub(super) fn of(reply: &Reply<[u8]>) -> Result<Arc<Self>> {
         let slot = reply.session::<SessionSlot>();
         slot.get().cloned().ok_or_else(|| Error::invalid(UNKNOWN_CLIENT))
@@ -150,8 +164,7 @@ mod tests {
     fn a_request_reaches_only_its_clients_memory_and_only_as_that_may() {
         let drop_queue = std::sync::mpsc::channel().0;
         let queue = DeferredDrop::new(Arc::new(Sim::new(0).unwrap()) as _, &drop_queue);
-        let session =
-            Session { id: 0, accelerator: 0, chain: None, queue, resources: <_>::default() };
+        let session = Session::new(0, 0, None, queue);
         for (at, is_writable, is_host) in
             [(100, true, false), (200, false, false), (400, true, true)]
         {

@@ -88,8 +88,7 @@ impl SetupWorker {
         let queue = DeferredDrop::new(device.queue(device.levels() - 1)?, &self.drop_queue);
         let info =
             DeviceInfo { id: queue.id(), granularity: queue.granularity(), reach: queue.reach() };
-        let session =
-            Arc::new(Session { id, accelerator, chain, queue, resources: <_>::default() });
+        let session = Arc::new(Session::new(id, accelerator, chain, queue));
         slot.set(session).map(|()| info).map_err(|_| Error::invalid("a client connects once"))
     }
 

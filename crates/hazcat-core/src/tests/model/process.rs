@@ -61,14 +61,14 @@ impl Process {
             LazyLock::new(|| [0, 1].map(|n| Sim::new(n).unwrap()));
         let node = Node::builder(&node_name(number)).directory(directory).build().unwrap();
         let devices = [0, 1].map(|n| Gated::new(&MEMORIES[n], &MEMORIES[1 - n], reach[n]));
-        let fence_thread = Arc::new(FenceThread { jobs: <_>::default(), thread: None });
+        let fence_thread = Arc::new(FenceThread { jobs: <_>::default(), poller: None });
         devices.iter().for_each(|device| node.use_fence_thread(device.id(), &fence_thread));
         Self { node, devices, is_alive: true, fence_thread }
     }
 
     /// Runs the jobs whose fences have passed, and returns whether any job came or went.
     pub(super) fn run_fence_jobs(&self) -> bool {
-        self.fence_thread.jobs.round().unwrap().has_changed
+        self.fence_thread.jobs.round(None).unwrap().has_changed
     }
 
     pub(super) fn streams(&self) -> impl Iterator<Item = &Stream> {

@@ -1,0 +1,66 @@
+//! Lets the small pools of one process share a segment, where a device's least segment is large.
+//!
+//! Each pool maps the whole segment, and sends the whole to its readers, who so need not know of
+//! this. It allocates only from its own part. No part is given out twice, since readers may keep
+//! their loans after its pool has ended.
+
+use std::{
+    collections::HashMap,
+    os::fd::{AsFd, OwnedFd},
+    sync::{
+        Arc, Weak,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
+};
+
+use crate::{
+    DomainId, Result,
+    domain::{PoolSpec, Reservation, Segment},
+    error::During,
+    os::{Lock, fork::PerProcess},
+};
+
+/// For each memory and length of segment, the one that parts are being taken from.
+type Latest = HashMap<(DomainId, usize), Weak<Shared>>;
+
+static LATEST: PerProcess<Lock<Latest>> = PerProcess::new();
+
+struct Shared {
+    fd: OwnedFd,
+    /// Where the next part starts. Relaxed: it only hands out numbers.
+    next: AtomicUsize,
+}
+
+/// One pool's mapping of the segment. The last of these closes the way to further parts.
+struct Part {
+    segment: Box<dyn Segment>,
+    _shared: Arc<Shared>,
+}
+
+impl Segment for Part {
+    fn address(&self) -> u64 {
+        self.segment.address()
+    }
+}
+
+/// Maps a segment that fills `pool`, and returns it with the start of `len` unused bytes in it.
+pub(super) fn take(
+    reservation: &dyn Reservation,
+    pool: PoolSpec,
+    len: usize,
+) -> Result<(Box<dyn Segment>, OwnedFd, usize)> {
+    let key = (pool.memory, pool.len);
+    let latest = LATEST.get().lock().get(&key).and_then(Weak::upgrade);
+    let latest = latest.map(|shared| (shared.next.fetch_add(len, Relaxed), shared));
+    let (segment, shared, start) = match latest.filter(|(start, _)| start + len <= pool.len) {
+        Some((start, shared)) => (reservation.open(0, pool.len, shared.fd.as_fd())?, shared, start),
+        None => {
+            let (segment, fd) = reservation.create(0, pool.len)?;
+            let shared = Arc::new(Shared { fd, next: len.into() });
+            LATEST.get().lock().insert(key, Arc::downgrade(&shared));
+            (segment, shared, 0)
+        }
+    };
+    let fd = shared.fd.try_clone().during("copy a descriptor")?;
+    Ok((Box::new(Part { segment, _shared: shared }), fd, start))
+}
