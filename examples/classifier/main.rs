@@ -5,7 +5,8 @@
 //! ```
 //!
 //! After `pip install . torch`, run it with `cargo run --release --example classifier`. It uses a GPU
-//! if PyTorch finds one. `compare.py` does the same work in other ways, and compares.
+//! if PyTorch finds one. `compare.py` does the same work in other ways, and `stages.py` in three
+//! Python processes.
 
 #[path = "../launch.rs"]
 mod launch;

@@ -39,6 +39,13 @@ class Block(nn.Module):
         return torch.relu(self.second(torch.relu(self.first(x))) + self.skip(x))
 
 
+def prepare(frame: Tensor, out: Tensor) -> Tensor:
+    """Resizes and normalises a frame, into the network's input."""
+    planes = frame.float().permute(2, 0, 1)[None]
+    small = nn.functional.interpolate(planes, (SIDE, SIDE), mode="bilinear")
+    return torch.sub(small / 127.5, 1, out=out)
+
+
 class Classifier:
     """Gives a score for each class to a frame on its device."""
 
@@ -66,9 +73,12 @@ class Classifier:
 
     @torch.inference_mode()
     def __call__(self, frame: Tensor) -> list[float]:
-        planes = frame.float().permute(2, 0, 1)[None]
-        small = nn.functional.interpolate(planes, (SIDE, SIDE), mode="bilinear")
-        torch.sub(small / 127.5, 1, out=self.input)
+        prepare(frame, self.input)
+        return self.run()
+
+    @torch.inference_mode()
+    def run(self) -> list[float]:
+        """The scores for what is in `input`."""
         if self.graph:
             self.graph.replay()
         else:

@@ -43,6 +43,7 @@ use anyhow::{Context, Result};
 use clap::{Parser, Subcommand, value_parser};
 
 use crate::bench::{autoware, calls, chains, control, matrices, served, sweeps, together};
+use crate::bench::{busy, clients, priorities, waiting};
 use crate::bench::{
     fanout, graphs, handoff, latency, pipeline, real_time, recovery, scale, throughput, topology,
 };
@@ -79,6 +80,8 @@ enum Command {
     Fanout(fanout::Args),
     /// A SCHED_FIFO publisher, with and without subscribers that join, stop and die
     RealTime(real_time::Args),
+    /// A device's messages under each order of SCHED_FIFO priorities, on one core
+    Priorities(priorities::Args),
     /// A robot's node graph from a file, such as iRobot's Mont Blanc
     Topology(topology::Args),
     /// How soon a killed subscriber's holds come back
@@ -93,6 +96,10 @@ enum Command {
     Paced(pipeline::Paced),
     /// GPU: a tiny kernel on each side of a hand-off, beside PyTorch
     Handoff(handoff::Args),
+    /// GPU: the latency and CPU time of sleeping stages, from 30 Hz to 1 kHz
+    Waiting(waiting::Args),
+    /// GPU: a hand-off on four cores, idle and busy
+    Busy(busy::Args),
     /// GPU: seeded random graphs of CPU and GPU nodes
     Graphs(graphs::Args),
     /// GPU: the control loop through a resident kernel, beside copy, launch, copy
@@ -103,6 +110,8 @@ enum Command {
     Together(together::Args),
     /// The share of random chain sets that the accelerator server would admit
     Sweeps(sweeps::Args),
+    /// The accelerator server's throughput with 16, 32 and 48 clients, on the simulated device
+    Clients(clients::Args),
     /// GPU: what the accelerator server adds to the two filters, and to a tiny request
     Served(served::Args),
     /// GPU: six chains beside best-effort work, with their bounds
@@ -138,6 +147,10 @@ fn run(cli: Cli) -> Result<()> {
         Command::Pipeline(args) => args.run(timeout),
         Command::Paced(args) => args.run(timeout),
         Command::Handoff(args) => args.run(timeout),
+        Command::Waiting(args) => args.run(timeout),
+        Command::Busy(args) => args.run(timeout),
+        Command::Priorities(args) => args.run(timeout),
+        Command::Clients(args) => args.run(timeout),
         Command::Graphs(args) => args.run(timeout),
         Command::Calls(args) => args.run(timeout),
         Command::Control(args) => args.run(timeout),

@@ -72,16 +72,16 @@ pub fn pinned<R>(cpu: usize, work: impl FnOnce() -> Result<R>) -> Result<R> {
     result
 }
 
-/// Keeps every thread of this process on `cpu` from now on, with those that they start.
-pub fn confine_process(cpu: usize) -> Result<()> {
+/// Keeps every thread of this process on these CPUs from now on, with all that they start.
+pub fn confine_process(cpus: &[usize]) -> Result<()> {
     let mut only = CpuSet::new();
-    only.set(cpu);
+    cpus.iter().for_each(|&cpu| only.set(cpu));
     for entry in fs::read_dir("/proc/self/task")? {
         let thread = Pid::from_raw(entry?.file_name().to_string_lossy().parse()?);
         match sched_setaffinity(thread, &only) {
             // That thread has ended meanwhile.
             Err(Errno::SRCH) => {}
-            result => result.with_context(|| format!("cannot pin to CPU {cpu}"))?,
+            result => result.with_context(|| format!("cannot pin to the CPUs {cpus:?}"))?,
         }
     }
     Ok(())

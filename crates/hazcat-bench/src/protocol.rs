@@ -67,7 +67,7 @@ impl Outcome {
 }
 
 /// The checksum of what a sink made of a scene.
-#[derive(Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Digest {
     pub node: usize,
     pub scene: usize,

@@ -14,8 +14,8 @@ use anyhow::{Context, Result};
 use serde::de::DeserializeOwned;
 
 use crate::bench::{
-    autoware, calls, control, load, matrices, real_time, recovery, scale, served, together,
-    topology,
+    autoware, calls, clients, control, load, matrices, priorities, real_time, recovery, scale,
+    served, together, topology,
 };
 use crate::env::Env;
 use crate::executor::server;
@@ -41,9 +41,11 @@ fn open(part: &AnyPart, env: &Env) -> Opened {
         .or_else(|| open_as(part, env, server::Part::open))
         .or_else(|| open_as(part, env, autoware::Part::open))
         .or_else(|| open_as(part, env, calls::Part::open))
+        .or_else(|| open_as(part, env, clients::Part::open))
         .or_else(|| open_as(part, env, control::Part::open))
         .or_else(|| open_as(part, env, load::Part::open))
         .or_else(|| open_as(part, env, matrices::Part::open))
+        .or_else(|| open_as(part, env, priorities::Part::open))
         .or_else(|| open_as(part, env, real_time::PublisherPart::open))
         .or_else(|| open_as(part, env, real_time::SubscriberPart::open))
         .or_else(|| open_as(part, env, recovery::Part::open))

@@ -34,7 +34,7 @@ const GRAPH: &str = r#"digraph {
 }"#;
 
 /// Parts of the ids of tables whose figures can be zero.
-const MAY_BE_ZERO: [&str; 6] = ["messages", "cpu", "sweeps", "added", "counts", "drops"];
+const MAY_BE_ZERO: [&str; 7] = ["clients", "messages", "cpu", "sweeps", "added", "counts", "drops"];
 
 /// A working directory, and the temporary directory that the benchmarks are given.
 struct Bench {
@@ -351,6 +351,39 @@ fn gpu_benchmarks() {
     Bench::new().measure(&format!("paced {frame}"), &PACED);
     Bench::new().measure("handoff --no-torch --count 2", &[("handoff", 1, 3)]);
     Bench::new().measure("graphs --graphs 5 --largest 256 --count 2", &[("graphs", 5, 2)]);
+}
+
+/// `device` is empty, or ends with a space.
+fn measure_waiting(device: &str) {
+    let ids = ["steady-latency", "steady-cpu", "varying-latency", "varying-cpu"];
+    let ids = ids.map(|id| format!("waiting-{id}"));
+    let tables = ids.each_ref().map(|id| (id.as_str(), 4, 3));
+    Bench::new().measure_rounds(&format!("waiting {device}--millis 1 --rounds 1"), &tables, 1);
+    let printed = Bench::new().print(&format!("busy {device}--count 3 --rounds 1"));
+    assert!(printed.contains("| busy | Hazcat") && printed.contains("1.5 × idle"), "{printed}");
+}
+
+#[test]
+fn waiting() {
+    measure_waiting("--cpu-only ");
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn gpu_waiting() {
+    measure_waiting("");
+}
+
+#[test]
+#[ignore = "needs root"]
+fn root_priorities() {
+    let tables = ["priorities-p50", "priorities-p99", "priorities-counts"].map(|id| (id, 4, 1));
+    Bench::new().measure("priorities --count 3", &tables);
+}
+
+#[test]
+fn clients() {
+    Bench::new().measure("clients --clients 1 --millis 50", &[("clients", 1, 3)]);
 }
 
 #[test]

@@ -139,8 +139,7 @@ impl Node {
         topic: &str,
         kind: Option<&Bound<'_, PyAny>>,
         settings: Settings,
-        is_lossless: bool,
-        skips_history: bool,
+        (is_lossless, skips_history, is_stream_ordered): (bool, bool, bool),
     ) -> Result<Subscriber> {
         let (kind, message_type) = kind.map(Kind::of).transpose()?.unzip();
         let (node, device) = self.with_device(&settings.device)?;
@@ -154,6 +153,10 @@ impl Node {
         }
         if skips_history {
             builder = builder.skip_history();
+        }
+        // The simulated device's tensors are the CPU's, which no stream orders.
+        if is_stream_ordered && device.gpu.is_some() {
+            builder = builder.stream_ordered();
         }
         let spin = duration(settings.spin)?;
         let subscriber = py.detach(|| builder.build())?;

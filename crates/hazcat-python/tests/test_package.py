@@ -101,3 +101,10 @@ def test_the_example_gives_the_scores_of_one_process(device):
         "--rounds=1",
     ]
     assert b"all scores are equal" in subprocess.check_output([*compare, *flags])
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_three_python_stages_give_the_scores_of_plain_shared_memory(device):
+    stages = [sys.executable, "-B", ROOT / "examples/classifier/stages.py"]
+    flags = [f"--device={device}", "--height=90", "--rounds=1", "--rate=1000"]
+    assert b"all scores are equal" in subprocess.check_output([*stages, *flags])

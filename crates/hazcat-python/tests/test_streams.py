@@ -113,7 +113,7 @@ def test_cupy_reads_on_a_stream_that_it_then_drops(topic, cupy, stall, how):
             stall(cycles)
             if how == "wrapped by torch":
                 with torch.cuda.stream(torch.cuda.ExternalStream(stream.ptr)):
-                    torch.from_dlpack(result.toDlpack()).copy_(message.torch())
+                    torch.from_dlpack(result).copy_(message.torch())
             else:
                 result[...] = cupy.from_dlpack(message)
         del stream
@@ -290,3 +290,24 @@ def test_a_copy_of_a_loan_waits_for_a_library_that_writes_it_on_any_stream(topic
             torch.cuda._sleep(cycles)
             raw.fill_(value)
         assert set(loan.read()) == {value}
+
+
+@pytest.mark.parametrize("how", ["guarded", "DLPack", "copy", "unordered"])
+def test_work_on_any_stream_follows_the_upload(node, how):
+    size, side = 64 * SIZE, torch.cuda.Stream()
+    output = node.publisher("/t", bytes)
+    source = node.subscriber("/t", bytes, device="cuda", stream_ordered=how != "unordered")
+    for value in range(1, 6):
+        with output.loan(size) as loan:
+            loan.numpy()[...] = value
+        message = take(source)
+        # The upload takes a millisecond, and comes to the last bytes last.
+        early = torch.from_dlpack(message) if how == "unordered" else None
+        with torch.cuda.stream(side):
+            last = {
+                "guarded": message.torch,
+                "DLPack": lambda: torch.from_dlpack(message),  # noqa: B023
+                "copy": lambda: message.copy().torch(),  # noqa: B023
+                "unordered": lambda: early,  # noqa: B023
+            }[how]()[-1]
+            assert last.item() == value

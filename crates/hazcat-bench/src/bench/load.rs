@@ -77,19 +77,25 @@ pub fn part(prefix: &str, at: usize, kind: ExecutorKind, task: Task) -> (usize, 
     (at, AnyPart::new(Part { kind, task, topic: format!("{prefix}/load{at}") }))
 }
 
-/// Finds a millisecond of work with worker `at`, and then starts a server there.
+/// Finds a millisecond of work with worker `at`.
+pub fn millisecond(workers: &mut Workers, at: usize, place: Place) -> Result<Load> {
+    let trial = workers
+        .open("calibration", |it| [part(it, at, ExecutorKind::Direct(place), Task::Calibrate)])?;
+    let found = workers.run(&trial, 0, false)?.remove(0).samples;
+    Ok(Load { blocks: found[0] as u32, steps: found[1] as u32 })
+}
+
+/// The same, and then starts a server there.
 pub fn serve(
     workers: &mut Workers,
     at: usize,
     place: Place,
     chains: (Assumed, Vec<Chain>),
 ) -> Result<(Load, Session)> {
-    let trial = workers
-        .open("calibration", |it| [part(it, at, ExecutorKind::Direct(place), Task::Calibrate)])?;
-    let found = workers.run(&trial, 0, false)?.remove(0).samples;
+    let load = millisecond(workers, at, place)?;
     let server = AnyPart::new(server::Part { place, chains: Some(chains) });
     let server = workers.open("the server", |_| [(at, server)])?;
-    Ok((Load { blocks: found[0] as u32, steps: found[1] as u32 }, server))
+    Ok((load, server))
 }
 
 /// What the server has counted against its chains.

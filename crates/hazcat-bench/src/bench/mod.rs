@@ -1,8 +1,10 @@
 //! The subcommands: what each one runs, and the targets that it is held to.
 
 pub mod autoware;
+pub mod busy;
 pub mod calls;
 pub mod chains;
+pub mod clients;
 pub mod control;
 pub mod fanout;
 pub mod graphs;
@@ -11,6 +13,7 @@ pub mod latency;
 pub mod load;
 pub mod matrices;
 pub mod pipeline;
+pub mod priorities;
 pub mod real_time;
 pub mod recovery;
 mod released;
@@ -20,6 +23,7 @@ pub mod sweeps;
 pub mod throughput;
 pub mod together;
 pub mod topology;
+pub mod waiting;
 
 use std::path::Path;
 use std::time::Duration;
@@ -35,7 +39,7 @@ use crate::place::{Place, gpu_name};
 use crate::protocol::{AnyPart, Digest, Outcome};
 use crate::report::Target;
 use crate::stats::median;
-use crate::transport::Wait;
+use crate::transport::{Contender, Wait};
 
 /// Parses a number from 1 to `most`.
 fn up_to<T: TryFrom<u64>>(most: u64) -> RangedU64ValueParser<T> {
@@ -129,6 +133,12 @@ impl CheckedGraph {
         let reference = workers.open("the reference", |_| [part])?;
         let expected = workers.run(&reference, 0, true)?.remove(0).digests;
         Ok(Self { graph, first, expected })
+    }
+
+    /// The same graph on the workers that have this contender's library.
+    fn for_contender(&self, workers: &Workers, contender: Contender) -> Self {
+        let first = workers.index_for(contender, self.first);
+        Self { graph: self.graph.clone(), first, expected: self.expected.clone() }
     }
 
     /// Opens a contender and warms up its pools, mappings and kernels.

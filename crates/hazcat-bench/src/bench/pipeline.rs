@@ -51,7 +51,7 @@ impl Frame {
 }
 
 /// A statistic of each round's latencies, in microseconds.
-fn latencies(rounds: &[Vec<Outcome>], statistic: fn(&[f64]) -> f64) -> Vec<f64> {
+pub(super) fn latencies(rounds: &[Vec<Outcome>], statistic: fn(&[f64]) -> f64) -> Vec<f64> {
     rounds.iter().map(|outcomes| statistic(&outcomes[0].samples) / 1e3).collect()
 }
 
@@ -78,7 +78,7 @@ impl Pipeline {
         let targets = [None, Some(Target::AtMost(1.03)), None, None];
         let device = self.race(&mut workers, &checked, targets)?;
         let checked = CheckedGraph::new(&mut workers, self.frame.chain(place, 2, true), 0)?;
-        let targets = [Target::AtMost(1.05), Target::TimesFaster(1.35), Target::TimesFaster(5.0)];
+        let targets = [Target::AtMost(1.01), Target::TimesFaster(1.35), Target::TimesFaster(5.0)];
         let [by_hand, registered, plain] = targets.map(Some);
         let host = self.race(&mut workers, &checked, [None, by_hand, registered, plain])?;
 

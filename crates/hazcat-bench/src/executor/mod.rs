@@ -18,7 +18,7 @@ use crate::place::Place;
 use crate::raw_cuda::kernel::blocks;
 use crate::role::PATIENCE;
 
-const PTX: &str = include_str!("busy.ptx");
+pub const PTX: &str = include_str!("busy.ptx");
 const THREADS: u32 = 256;
 /// The size of a message, as in the Autoware reference system.
 pub const BYTES: usize = 4096;
@@ -38,7 +38,7 @@ impl Load {
     }
 }
 
-fn busy(Load { blocks, steps }: Load) {
+pub fn busy(Load { blocks, steps }: Load) {
     for _ in 0..blocks {
         black_box((0..steps).fold(black_box(1u32), |x, _| {
             let x = x ^ x << 13;

@@ -13,7 +13,7 @@ use cudarc::driver::sys;
 
 use super::Processor;
 use super::gpu::{Buffer, Gpu, Span};
-use super::ports::{InputPort, OutputPort, Read, Write};
+use super::ports::{InputPort, OutputPort, Read, Route, Write};
 use crate::env::Env;
 use crate::os;
 use crate::transport::{Receiver, Sender, Topic, bare::Bare, socket};
@@ -54,14 +54,16 @@ pub struct Copying<P> {
     registered: Option<Vec<Registered>>,
     port: P,
     buffer: Buffer,
+    blocks: bool,
     gpu: Rc<Gpu>,
 }
 
 impl<P> Copying<P> {
-    pub fn new(env: &Env, topic: &Topic, port: P, register: bool) -> Result<Box<Self>> {
+    pub fn new(env: &Env, topic: &Topic, port: P, route: Route) -> Result<Box<Self>> {
         let gpu = Gpu::shared(env)?;
         let buffer = gpu.store(vec![0; topic.bytes])?;
-        Ok(Box::new(Self { registered: register.then(Vec::new), port, buffer, gpu }))
+        let registered = (route != Route::IceoryxPlain).then(Vec::new);
+        Ok(Box::new(Self { registered, port, buffer, blocks: route == Route::Blocking, gpu }))
     }
 }
 
@@ -87,7 +89,7 @@ impl<S: Sender> OutputPort<Span> for Copying<S> {
             if let Some(done) = &mut self.registered {
                 Registered::cover(done, bytes)?;
             }
-            self.gpu.download(self.buffer.borrow(), bytes)
+            self.gpu.download(self.buffer.borrow(), bytes, self.blocks)
         })
     }
 }
@@ -127,11 +129,12 @@ pub struct Shared {
     span: Span,
     address: u64,
     size: usize,
+    blocks: bool,
     gpu: Rc<Gpu>,
 }
 
 impl Shared {
-    pub fn create(env: &Env, topic: &Topic) -> Result<Self> {
+    pub fn create(env: &Env, topic: &Topic, route: Route) -> Result<Self> {
         let (gpu, peer) = (&Gpu::shared(env)?, socket::accept(env, topic)?);
         let (properties, size) = allocation(gpu, topic.bytes)?;
         let (mut handle, mut fd): (_, c_int) = (0, -1);
@@ -144,7 +147,10 @@ impl Shared {
             OwnedFd::from_raw_fd(fd)
         };
         os::send_fd(&peer, fd.as_fd())?;
-        Self::map(gpu, handle, topic, Bare::create(&peer, &Topic { bytes: 0, ..topic.clone() })?)
+        let flag = Bare::create(&peer, &Topic { bytes: 0, ..topic.clone() })?;
+        let mut shared = Self::map(gpu, handle, topic, flag)?;
+        shared.blocks = route == Route::Blocking;
+        Ok(shared)
     }
 
     pub fn join(env: &Env, topic: &Topic) -> Result<Self> {
@@ -170,7 +176,7 @@ impl Shared {
             sys::cuMemRelease(handle).result()?;
             Span::new(address, topic.bytes)
         };
-        Ok(Self { flag, span, address, size, gpu: gpu.clone() })
+        Ok(Self { flag, span, address, size, blocks: false, gpu: gpu.clone() })
     }
 }
 
@@ -194,7 +200,7 @@ impl InputPort<Span> for Shared {
 impl OutputPort<Span> for Shared {
     fn give(&mut self, write: Write<'_, Span>) -> Result<()> {
         write(&mut self.span)?;
-        self.gpu.finish()?;
+        self.gpu.wait(self.blocks)?;
         self.flag.send(|_| Ok(()))
     }
 }

@@ -5,6 +5,7 @@ use hazcat_examples::{Shape, filter};
 
 use super::Processor;
 use super::graph::Work;
+use crate::executor::{Load, busy};
 use crate::pattern;
 
 pub struct Cpu;
@@ -24,6 +25,10 @@ impl Processor for Cpu {
                 filter::cpu(inputs[0], output, &Shape::packed(width, height));
             }
             Work::Mix => mix(inputs, output),
+            Work::Busy { steps, .. } => {
+                mix(inputs, output);
+                busy(Load { blocks: 1, steps });
+            }
         }
         Ok(())
     }

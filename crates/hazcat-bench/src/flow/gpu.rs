@@ -7,8 +7,8 @@ use std::sync::Arc;
 
 use anyhow::{Result, ensure};
 use cudarc::driver::{
-    CudaContext, CudaFunction, CudaSlice, CudaStream, DevicePtr, DeviceRepr, LaunchConfig,
-    PushKernelArg, result,
+    CudaContext, CudaEvent, CudaFunction, CudaSlice, CudaStream, DevicePtr, DeviceRepr,
+    LaunchConfig, PushKernelArg, result, sys,
 };
 use cudarc::nvrtc::Ptx;
 use hazcat::cuda::Cuda;
@@ -17,8 +17,9 @@ use hazcat_examples::{Shape, filter};
 use super::Processor;
 use super::graph::{MAX_INPUTS, Work};
 use crate::env::Env;
-use crate::pattern;
 use crate::place::gpu_name;
+use crate::raw_cuda::kernel::blocks;
+use crate::{executor, pattern};
 
 /// Device memory that is valid for the work that is queued while the span is borrowed.
 pub struct Span {
@@ -68,6 +69,8 @@ pub struct Gpu {
     pub domain: Cuda,
     filter: filter::Gpu,
     mix: CudaFunction,
+    busy: CudaFunction,
+    blocking: CudaEvent,
     /// For checksums.
     scratch: RefCell<Vec<u8>>,
 }
@@ -83,7 +86,11 @@ impl Gpu {
         let context = CudaContext::new(0)?;
         let stream = context.new_stream()?;
         let module = context.load_module(Ptx::from_src(include_str!("mix.ptx")))?;
+        let busy = context.load_module(Ptx::from_src(executor::PTX))?.load_function("busy")?;
+        let flags = sys::CUevent_flags::CU_EVENT_BLOCKING_SYNC;
         Ok(Self {
+            busy,
+            blocking: context.new_event(Some(flags))?,
             domain: Cuda::new(stream.clone())?,
             filter: filter::Gpu::new(&stream)?,
             mix: module.load_function("mix")?,
@@ -102,12 +109,22 @@ impl Gpu {
         Ok(unsafe { result::memcpy_htod_async(to.address, from, self.stream.cu_stream()) }?)
     }
 
-    /// Copies to the host, after the work that is queued, and waits for that.
-    pub fn download(&self, from: &Span, to: &mut [u8]) -> Result<()> {
+    /// Waits for all that is queued: asleep on an event if it `blocks`, and else as the driver
+    /// does, by spinning.
+    pub fn wait(&self, blocks: bool) -> Result<()> {
+        if !blocks {
+            return Ok(self.stream.synchronize()?);
+        }
+        self.blocking.record(&self.stream)?;
+        Ok(self.blocking.synchronize()?)
+    }
+
+    /// Copies to the host, after the work that is queued, and [waits](Self::wait) for that.
+    pub fn download(&self, from: &Span, to: &mut [u8], blocks: bool) -> Result<()> {
         ensure!(from.len == to.len(), "got {} bytes instead of {}", from.len, to.len());
         // SAFETY: the lengths agree, and both sides stay borrowed until the copy is over.
         unsafe { result::memcpy_dtoh_async(to, from.address, self.stream.cu_stream()) }?;
-        self.finish()
+        self.wait(blocks)
     }
 
     fn mix(&self, inputs: &[&Span], output: &mut Span) -> Result<()> {
@@ -156,18 +173,24 @@ impl Processor for Gpu {
                 unsafe { self.filter.launch(&from.address, &to, &shape) }?;
             }
             Work::Mix => self.mix(inputs, output)?,
+            Work::Busy { steps, .. } => {
+                self.mix(inputs, output)?;
+                let mut launch = self.stream.launch_builder(&self.busy);
+                // SAFETY: these are the kernel's parameters, and it writes at most one byte.
+                unsafe { launch.arg(&to).arg(&steps).launch(blocks(1, 32)) }?;
+            }
         }
         Ok(())
     }
 
     fn finish(&self) -> Result<()> {
-        Ok(self.stream.synchronize()?)
+        self.wait(false)
     }
 
     fn digest(&self, buffer: &Span) -> Result<u64> {
         let mut bytes = self.scratch.borrow_mut();
         bytes.resize(buffer.len, 0);
-        self.download(buffer, &mut bytes)?;
+        self.download(buffer, &mut bytes, false)?;
         Ok(pattern::digest(&bytes))
     }
 }

@@ -17,6 +17,18 @@ pub enum Work {
     /// One pass over 32-bit words, each the hashed sum of a word from every input. Inputs that
     /// are shorter than the output repeat.
     Mix,
+    /// The same, and then so many steps of arithmetic in one thread block. If it `varies`, each frame
+    /// takes from half to one and a half times as many.
+    Busy { steps: u32, varies: bool },
+}
+
+impl Work {
+    /// What a node does with one frame, which is the same for every contender.
+    pub fn for_frame(self, node: usize, frame: usize) -> Self {
+        let Self::Busy { steps, varies: true } = self else { return self };
+        let mut random = fastrand::Rng::with_seed((frame << 8 | node) as u64);
+        Self::Busy { steps: steps / 2 + random.u32(..=steps), varies: false }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -182,7 +182,8 @@ fn uncounted<R>(spent: &mut u64, uncounted: impl FnOnce() -> R) -> R {
 impl<P: Processor> Stage<P> {
     /// Does this node's share of one frame. A frame that is not `timed` is always checked.
     fn step(&mut self, timed: bool, outcome: &mut Outcome) -> Result<()> {
-        let Self { input_ports, processor, work, sinks, uncounted_cpu, .. } = self;
+        let Self { input_ports, processor, sinks, uncounted_cpu, .. } = self;
+        let work = &self.work.for_frame(self.part.index, self.frame);
         let scene = self.frame % SCENES;
         self.frame += 1;
         match &mut self.position {

@@ -23,6 +23,8 @@ pub enum Route {
     Hazcat,
     /// Shared device memory between two GPU nodes, else registered shared memory. Chains only.
     ByHand,
+    /// The same, but it sleeps on a blocking event while the GPU works.
+    Blocking,
     /// iceoryx2, with each GPU node copying straight from and to the samples.
     IceoryxPlain,
     /// The same, with iceoryx2's segments registered with the driver.
@@ -34,6 +36,7 @@ impl Route {
         match self {
             Self::Hazcat => "Hazcat",
             Self::ByHand => "hand-written",
+            Self::Blocking => "hand-written, blocking event",
             Self::IceoryxPlain => "iceoryx2, plain copies",
             Self::IceoryxRegistered => "iceoryx2, registered copies",
         }
@@ -96,7 +99,7 @@ pub fn host_input(env: &Env, part: &Part, from: usize) -> Result<Box<dyn InputPo
     let topic = &part.topic(from);
     Ok(match part.route {
         Route::Hazcat => Box::new(Hazcat::<[u8]>::receiver(env, topic)?),
-        Route::ByHand => Box::new(Bare::receiver(env, topic)?),
+        Route::ByHand | Route::Blocking => Box::new(Bare::receiver(env, topic)?),
         Route::IceoryxPlain | Route::IceoryxRegistered => {
             Box::new(Iceoryx::<[u8]>::receiver(env, topic)?)
         }
@@ -107,7 +110,7 @@ pub fn host_output(env: &Env, part: &Part) -> Result<Box<dyn OutputPort<[u8]>>> 
     let topic = &part.topic(part.index);
     Ok(match part.route {
         Route::Hazcat => Box::new(Hazcat::<[u8]>::sender(env, topic)?),
-        Route::ByHand => Box::new(Bare::sender(env, topic)?),
+        Route::ByHand | Route::Blocking => Box::new(Bare::sender(env, topic)?),
         Route::IceoryxPlain | Route::IceoryxRegistered => {
             Box::new(Iceoryx::<[u8]>::sender(env, topic)?)
         }
@@ -121,13 +124,15 @@ pub fn gpu_input(env: &Env, part: &Part, from: usize) -> Result<Box<dyn InputPor
             let port = subscriber::<[u8], _>(env, topic, &gpu.domain)?;
             Box::new(OnDevice { port, stream: gpu.stream.clone(), bytes: topic.bytes })
         }
-        Route::ByHand if part.graph.nodes[from].place == Place::Gpu => {
+        Route::ByHand | Route::Blocking if part.graph.nodes[from].place == Place::Gpu => {
             Box::new(Shared::join(env, topic)?)
         }
-        Route::ByHand => Copying::new(env, topic, Bare::receiver(env, topic)?, true)?,
+        Route::ByHand | Route::Blocking => {
+            Copying::new(env, topic, Bare::receiver(env, topic)?, part.route)?
+        }
         Route::IceoryxPlain | Route::IceoryxRegistered => {
             let port = Iceoryx::<[u8]>::receiver(env, topic)?;
-            Copying::new(env, topic, port, part.route == Route::IceoryxRegistered)?
+            Copying::new(env, topic, port, part.route)?
         }
     })
 }
@@ -139,13 +144,17 @@ pub fn gpu_output(env: &Env, part: &Part) -> Result<Box<dyn OutputPort<Span>>> {
             let port = publisher::<[u8], _>(env, topic, &gpu.domain)?;
             Box::new(OnDevice { port, stream: gpu.stream.clone(), bytes: topic.bytes })
         }
-        Route::ByHand if part.graph.readers(part.index).all(|node| node.place == Place::Gpu) => {
-            Box::new(Shared::create(env, topic)?)
+        Route::ByHand | Route::Blocking
+            if part.graph.readers(part.index).all(|node| node.place == Place::Gpu) =>
+        {
+            Box::new(Shared::create(env, topic, part.route)?)
         }
-        Route::ByHand => Copying::new(env, topic, Bare::sender(env, topic)?, true)?,
+        Route::ByHand | Route::Blocking => {
+            Copying::new(env, topic, Bare::sender(env, topic)?, part.route)?
+        }
         Route::IceoryxPlain | Route::IceoryxRegistered => {
             let port = Iceoryx::<[u8]>::sender(env, topic)?;
-            Copying::new(env, topic, port, part.route == Route::IceoryxRegistered)?
+            Copying::new(env, topic, port, part.route)?
         }
     })
 }

@@ -114,7 +114,7 @@ impl Part {
             }
             Task::Listen => {
                 let (mut input, mut receipts) = (reader(&topic)?, Receipts::open(env, &topic)?);
-                os::confine_process(cpu)?;
+                os::confine_process(&[cpu])?;
                 pinned(cpu, move |round| listen(&mut input, &mut receipts, round))
             }
             Task::Drain => {

@@ -1,10 +1,14 @@
-//! Hazcat, through its public API and with its defaults, but for what a [`Topic`] asks.
+//! Hazcat, through its public API and with its defaults, but for what a [`Topic`] asks. Subscribers
+//! on a GPU are stream-ordered, as the peers' uploads are.
 
 use std::marker::PhantomData;
 use std::time::Duration;
 
 use anyhow::Result;
-use hazcat::{Domain, Host, Kind, LoanMut, Publisher, PublisherBuilder, Subscriber, WaitSet};
+use hazcat::{
+    Domain, Host, Kind, LoanMut, Publisher, PublisherBuilder, Subscriber, SubscriberBuilder,
+    WaitSet,
+};
 
 use super::{Handler, Multiplex, Receiver, Sender, Topic, Transport, Wait};
 use crate::env::Env;
@@ -28,6 +32,16 @@ where
     Ok(publisher_builder(env, topic)?.domain(domain).build()?)
 }
 
+/// Lets this build with the released library too, which lacks the setting.
+#[allow(dead_code, reason = "the builder's own method comes first, where it has one")]
+trait Unordered: Sized {
+    fn stream_ordered(self) -> Self {
+        self
+    }
+}
+
+impl<P: Kind + ?Sized, D> Unordered for SubscriberBuilder<P, D> {}
+
 pub fn subscriber<P, D>(env: &Env, topic: &Topic, domain: &D) -> Result<Subscriber<P, D>>
 where
     P: Kind + ?Sized,
@@ -35,7 +49,7 @@ where
 {
     let spin = if topic.wait == Wait::Spin { Duration::MAX } else { Duration::ZERO };
     let builder = env.hazcat()?.subscriber::<P>(&topic.name).domain(domain);
-    let builder = builder.depth(topic.depth).spin(spin);
+    let builder = builder.depth(topic.depth).spin(spin).stream_ordered();
     Ok(if topic.lossless { builder.lossless() } else { builder }.build()?)
 }
 

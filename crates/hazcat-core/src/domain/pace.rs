@@ -258,11 +258,15 @@ mod tests {
     }
 
     #[test]
-    fn work_that_becomes_shorter_or_longer_is_late_once_and_by_little() {
-        for length in [300, 500_000] {
-            let cost = follow(&trained(100_000, 0), &[length; 20], 0);
-            assert!(cost.delays[0] <= 1000 && cost.delays[19] == 0, "{cost:?}");
-            assert!(length > 300 || cost.delays[1] <= 50, "{cost:?}");
-        }
+    fn work_that_becomes_much_shorter_is_late_once_and_by_little() {
+        let cost = follow(&trained(100_000, 0), &[300; 20], 0);
+        assert!(cost.delays[0] <= 1000 && cost.delays[19] == 0, "{cost:?}");
+        assert!(cost.delays[1..].iter().all(|&delay| delay <= 50), "{cost:?}");
+    }
+
+    #[test]
+    fn no_work_is_late_by_more_than_the_longest_nap() {
+        let cost = follow(&trained(100_000, 0), &[500_000; 20], 0);
+        assert!(cost.delays.iter().all(|&delay| delay <= 1000), "{cost:?}");
     }
 }

@@ -160,8 +160,7 @@ class Node:
         topic: str,
         kind: object,
         settings: _Fields,
-        is_lossless: bool,
-        skips_history: bool,
+        flags: tuple[bool, bool, bool],
     ) -> Subscriber: ...
     def server(
         self, service: str, request: object, response: object, settings: _Fields

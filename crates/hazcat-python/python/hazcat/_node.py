@@ -108,6 +108,7 @@ class Node(Closable):
         depth: int = 10,
         lossless: bool = False,
         skip_history: bool = False,
+        stream_ordered: bool = True,
         hold_limit: int = 64,
         spin: float = 0.0,
         pool_limit: int | None = None,
@@ -122,6 +123,8 @@ class Node(Closable):
             depth: How many unread messages of each publisher are kept. With 1, it gets the newest.
             lossless: Asks publishers to wait rather than overtake it, if they agree to that.
             skip_history: Starts with the next message.
+            stream_ordered: On a GPU, gives a message as soon as its upload is queued, like a tensor
+                that a kernel is still writing. If false, a message is ready on every stream.
             hold_limit: How many messages it may keep at once.
             spin: Polls for so many seconds before it sleeps, which trades a core for latency.
             pool_limit: The most bytes that its uploads to a device may take.
@@ -136,8 +139,8 @@ class Node(Closable):
             pool_limit=pool_limit,
             reserve=reserve,
         )
-        native = self._native.subscriber(topic, kind, settings, lossless, skip_history)
-        return self._own(Subscriber(native))
+        flags = lossless, skip_history, stream_ordered
+        return self._own(Subscriber(self._native.subscriber(topic, kind, settings, flags)))
 
     def server(
         self,

@@ -86,7 +86,7 @@ impl<T: Velocity> Ends<T> {
     /// The mean time one way, in nanoseconds.
     fn time(&mut self) -> Result<f64> {
         while self.0.subscriber_count() == 0 || self.1.publisher_count() == 0 {
-            std::thread::yield_now();
+            std::thread::sleep(std::time::Duration::from_millis(1));
         }
         let (mut sent, mut back, start) = (T::default(), T::default(), Instant::now());
         for trip in 0..TRIPS {

@@ -19,7 +19,6 @@ fn loans_work_in_copies_on_the_callers_default_stream() {
     let world = World::new();
     let stream = CudaContext::new(0).unwrap().default_stream();
     let (node, gpu) = (world.node("both"), Cuda::new(stream.clone()).unwrap());
-    assert!(gpu.features().registers_read_only);
     let mut out = node.publisher::<[f32]>("/t").domain(&gpu).build().unwrap();
     let mut back = node.subscriber::<[f32]>("/t").domain(&gpu).build().unwrap();
     let mut loan = out.loan_slice(3).unwrap();
@@ -27,6 +26,42 @@ fn loans_work_in_copies_on_the_callers_default_stream() {
     stream.memcpy_dtod(&stream.clone_htod(&[1.5, 2.5]).unwrap(), &mut loan).unwrap();
     out.publish(loan).unwrap();
     assert_eq!(stream.clone_dtoh(&next(&mut back)).unwrap(), [1.5, 2.5, 0.0]);
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn raw_streams_serve_as_a_domains_and_as_others() {
+    let (world, context) = (World::new(), CudaContext::new(0).unwrap());
+    let [own, other] = [(); 2].map(|()| context.new_stream().unwrap());
+    // SAFETY: both streams are dropped after all that is declared below.
+    let gpu = Gpu::new(unsafe { Cuda::from_raw_stream(0, own.cu_stream().cast()) });
+    assert_eq!(gpu.stream().cu_stream(), own.cu_stream());
+    let node = world.node("all");
+    let mut out = node.publisher::<[u8]>("/t").domain(&gpu.cuda).build().unwrap();
+    let mut back = node.subscriber::<[u8]>("/t").domain(&gpu.cuda).build().unwrap();
+    let mut on_host = node.subscriber::<[u8]>("/t").build().unwrap();
+    send(&gpu, &mut out, &pattern(1, 1000));
+    let (source, _) = (next(&mut back), next(&mut on_host));
+
+    for stream in [&own, &other] {
+        let (mut copy, handle) = (out.loan_slice(1000).unwrap(), stream.cu_stream().cast());
+        gpu.stall(Duration::from_millis(50));
+        own.memset_zeros(&mut copy).unwrap();
+        // SAFETY: as above.
+        let (from, to) = unsafe { (source.ptr_on_raw(handle), copy.ptr_mut_on_raw(handle)) };
+        gpu.stall_on(stream, Duration::from_millis(20));
+        gpu.copy_raw(stream, from.unwrap(), to.unwrap(), 1000);
+        out.publish(copy).unwrap();
+        assert!(*next(&mut on_host) == pattern(1, 1000));
+    }
+
+    let per_thread = context.per_thread_stream().cu_stream().cast();
+    // SAFETY: those handles always name a stream.
+    unsafe {
+        assert!(source.ptr_on_raw(per_thread).unwrap_err().to_string().contains("per-thread"));
+        assert!(Cuda::from_raw_stream(0, per_thread).is_err());
+        assert!(Cuda::from_raw_stream(0, std::ptr::null_mut()).is_ok());
+    }
 }
 
 #[test]

@@ -42,7 +42,7 @@ pub struct Part {
 
 impl Part {
     pub fn open(self, env: &Env) -> Result<Box<dyn Role>> {
-        os::confine_process(self.cpu)?;
+        os::confine_process(&[self.cpu])?;
         let publisher =
             env.hazcat()?.publisher::<Image>(TOPIC).reserve(RESERVED * BYTES).build()?;
         let mut camera =

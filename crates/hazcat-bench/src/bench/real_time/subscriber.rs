@@ -33,7 +33,7 @@ impl Part {
     pub fn open(self, env: &Env) -> Result<Box<dyn Role>> {
         match self {
             Self::Steady { cpu } => {
-                os::confine_process(cpu)?;
+                os::confine_process(&[cpu])?;
                 let mut viewer = Viewer::new(env)?;
                 Ok(role(move |round| {
                     let sent = messages(round.count);
