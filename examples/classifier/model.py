@@ -76,9 +76,8 @@ class Classifier:
         prepare(frame, self.input)
         return self.run()
 
-    @torch.inference_mode()
     def run(self) -> list[float]:
-        """The scores for what is in `input`."""
+        """The scores for what is in `input`, in inference mode."""
         if self.graph:
             self.graph.replay()
         else:

@@ -21,18 +21,20 @@ from model import PICTURES, SIDE, Classifier, picture, prepare
 
 SHAPE = (1, 3, SIDE, SIDE)
 TUNED = "tuned shared memory"
-# How each of Hazcat's ways takes a tensor from a message or a loan.
-VIEWS: dict[str, Callable[[Any], torch.Tensor]] = {
-    "Hazcat, through DLPack": lambda it: named(it),
-    "Hazcat, with the guard": lambda it: it.torch(),
-}
-WAYS = [TUNED, *VIEWS]
 
 
 def named(message: Any) -> torch.Tensor:
     if message.device != "host":
         message.use_on(torch.cuda.default_stream())
     return torch.from_dlpack(message)
+
+
+# How each of Hazcat's ways takes a tensor from a message or a loan.
+VIEWS: dict[str, Callable[[Any], torch.Tensor]] = {
+    "Hazcat, through DLPack": named,
+    "Hazcat, with the guard": lambda it: it.torch(),
+}
+WAYS = [TUNED, *VIEWS]
 
 
 class Shared:
@@ -65,7 +67,6 @@ class Shared:
         return hazcat.Node(name, directory=self.directory), device
 
 
-@torch.inference_mode()
 def resize(shared: Shared) -> None:
     node, device = shared.join("resize")
     frames = node.subscriber("/frames", hazcat.Image, device=device, depth=1)
@@ -86,7 +87,6 @@ def resize(shared: Shared) -> None:
             del frame
 
 
-@torch.inference_mode()
 def classify(shared: Shared) -> None:
     node, device = shared.join("classify")
     inputs = node.subscriber("/inputs", hazcat.Tensor, device=device, depth=1)
@@ -102,6 +102,11 @@ def classify(shared: Shared) -> None:
         classifier.input.copy_(source, non_blocking=True)
         shared.scored[1].send((classifier.run(), time.monotonic_ns()))
         del source
+
+
+def play(stage: Callable[[Shared], None], shared: Shared) -> None:
+    with torch.inference_mode():
+        stage(shared)
 
 
 def film(shared: Shared) -> dict[str, list[float]]:
@@ -154,7 +159,7 @@ def main() -> None:
         shared = Shared(args, directory)
         context = torch.multiprocessing.get_context("spawn")
         stages = [
-            context.Process(target=stage, args=(shared,), daemon=True)
+            context.Process(target=play, args=(stage, shared), daemon=True)
             for stage in (resize, classify)
         ]
         for stage in stages:

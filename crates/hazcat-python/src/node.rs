@@ -139,8 +139,9 @@ impl Node {
         topic: &str,
         kind: Option<&Bound<'_, PyAny>>,
         settings: Settings,
-        (is_lossless, skips_history, is_stream_ordered): (bool, bool, bool),
+        flags: (bool, bool, bool),
     ) -> Result<Subscriber> {
+        let (is_lossless, skips_history, is_stream_ordered) = flags;
         let (kind, message_type) = kind.map(Kind::of).transpose()?.unzip();
         let (node, device) = self.with_device(&settings.device)?;
         let builder = node.subscriber::<Untyped>(topic).any_domain(&device.domain);

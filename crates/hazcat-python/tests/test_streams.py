@@ -296,7 +296,9 @@ def test_a_copy_of_a_loan_waits_for_a_library_that_writes_it_on_any_stream(topic
 def test_work_on_any_stream_follows_the_upload(node, how):
     size, side = 64 * SIZE, torch.cuda.Stream()
     output = node.publisher("/t", bytes)
-    source = node.subscriber("/t", bytes, device="cuda", stream_ordered=how != "unordered")
+    source = node.subscriber(
+        "/t", bytes, device="cuda", stream_ordered=how != "unordered"
+    )
     for value in range(1, 6):
         with output.loan(size) as loan:
             loan.numpy()[...] = value

@@ -9,7 +9,7 @@ import hazcat
 import numpy as np
 import pytest
 import torch
-import torch.nn.functional as F  # noqa: F401
+import torch.nn.functional as F
 
 from helpers import take
 

@@ -140,7 +140,9 @@ class Node(Closable):
             reserve=reserve,
         )
         flags = lossless, skip_history, stream_ordered
-        return self._own(Subscriber(self._native.subscriber(topic, kind, settings, flags)))
+        return self._own(
+            Subscriber(self._native.subscriber(topic, kind, settings, flags))
+        )
 
     def server(
         self,
