@@ -81,9 +81,12 @@ def resize(shared: Shared) -> None:
             shared.input.copy_(own)
             shared.prepared[1].send_bytes(b"")
         else:
-            frame = VIEWS[way](frames.recv())
+            # The loan is taken while there is nothing else to do.
             with inputs.loan(SHAPE, "float32") as loan:
-                prepare(frame, VIEWS[way](loan))
+                out = VIEWS[way](loan)
+                frame = VIEWS[way](frames.recv())
+                prepare(frame, out)
+                del out
             del frame
 
 

@@ -1,6 +1,7 @@
 //! The domain of one GPU and one stream.
 
 use std::{
+    any::Any,
     ffi::c_void,
     fmt,
     sync::{Arc, atomic::Ordering::Relaxed},
@@ -16,7 +17,7 @@ use crate::{
     Features,
     driver::{self, Gpu},
     external,
-    fence::{self, Use},
+    fence::{self, Owner, Use},
     memory, raw,
     registered::Registered,
 };
@@ -37,7 +38,7 @@ const SUMMON_FROM: usize = 4 << 20;
 /// | In a kernel, which **must** be launched on [`stream`](Self::stream) | `.arg(&loan)`, `.arg(&mut loan)` |
 /// | In cudarc's copies and libraries, on any stream | the loan, as a `DevicePtr` |
 /// | As a raw pointer, on any stream of the context | `loan.ptr_on(&stream)`, `ptr_mut_on` |
-/// | The same, on a raw `CUstream` | `loan.ptr_on_raw(stream)`, `ptr_mut_on_raw` |
+/// | The same, on a raw `CUstream` | `loan.ptr_on_raw(stream, owner)`, `ptr_mut_on_raw` |
 ///
 /// ```no_run
 /// use hazcat::{Node, cuda::Cuda};
@@ -54,6 +55,8 @@ const SUMMON_FROM: usize = 4 << 20;
 pub struct Cuda {
     pub(crate) gpu: Arc<Gpu>,
     stream: Arc<CudaStream>,
+    /// Keeps the stream alive.
+    owner: Owner,
     memory: Memory,
 }
 
@@ -100,7 +103,7 @@ impl Cuda {
     ) -> Result<Self> {
         let gpu = Arc::new(Gpu::probe(stream.context().clone())?);
         gpu.check_stream(&stream)?;
-        Ok(Self { memory: choose(&gpu)?, gpu, stream })
+        Ok(Self { memory: choose(&gpu)?, gpu, owner: stream.clone(), stream })
     }
 
     /// The domain of a new stream, in the primary context of the GPU with this ordinal.
@@ -115,16 +118,28 @@ impl Cuda {
     /// The domain of a `CUstream` or `cudaStream_t` that other code has made, in the primary context
     /// of the GPU with this ordinal. Null is the legacy default stream.
     ///
+    /// `owner` is dropped, on any thread, when Hazcat no longer needs the stream. That can be after
+    /// the domain and its endpoints have been. For a stream that is never destroyed, give `()`.
+    ///
     /// # Errors
     ///
     /// If the stream is of another context, and as for [`open`](Self::open).
     ///
     /// # Safety
     ///
-    /// The stream is not destroyed while this domain, or any endpoint or loan of it, exists.
-    pub unsafe fn from_raw_stream(ordinal: usize, stream: *mut c_void) -> Result<Self> {
-        // SAFETY: the caller's promise is passed on.
-        Self::new(unsafe { raw::borrow_stream(ordinal, stream as usize) }?)
+    /// The stream lives as long as `owner`, and as any clone that the caller makes of
+    /// [`stream`](Self::stream) or gives to another domain or its loans.
+    pub unsafe fn from_raw_stream(
+        ordinal: usize,
+        stream: *mut c_void,
+        owner: impl Any + Send + Sync,
+    ) -> Result<Self> {
+        // SAFETY: the domain and its fences keep the owner.
+        Ok(Self::new(unsafe { raw::borrow_stream(ordinal, stream as usize) }?)?.owned_by(owner))
+    }
+
+    pub(crate) fn owned_by(self, owner: impl Any + Send + Sync) -> Self {
+        Self { owner: Arc::new((self.owner, owner)), ..self }
     }
 
     /// Keeps messages in device memory even on an integrated GPU, which then copies those of the host.
@@ -152,8 +167,9 @@ impl Cuda {
 
     /// Has a body's fences cover all that is queued on `stream`, which is of the GPU's context.
     pub(crate) fn record(&self, body: &Body, stream: &Arc<CudaStream>) {
-        // SAFETY: the stream is its own owner, and callers have checked which it is.
-        unsafe { raw::record(self, body, stream.cu_stream() as usize, stream.clone()) }
+        let owner = if *stream == self.stream { self.owner.clone() } else { stream.clone() };
+        // SAFETY: that is the stream's owner, and callers have checked which stream it is.
+        unsafe { raw::record(self, body, stream.cu_stream() as usize, owner) }
     }
 
     /// Orders `stream` after the domain's and, if it `writes`, after the body's other users.
@@ -247,10 +263,7 @@ unsafe impl Domain for Cuda {
     }
 
     fn order_after_copies(&self) -> bool {
-        let (gpu, stream) = (&self.gpu, self.stream.cu_stream());
-        // A stream that is being captured can wait for nothing outside its graph.
-        !fence::is_capturing(gpu, stream)
-            && fence::follow_raw(gpu, stream, gpu.uploads.handle()).is_ok()
+        fence::follow_uploads(&self.gpu, &self.stream).is_ok()
     }
 
     fn shares_segments(&self) -> bool {
@@ -258,7 +271,7 @@ unsafe impl Domain for Cuda {
     }
 
     fn fence(&self) -> Box<dyn Fence> {
-        fence::behind(&self.gpu, &self.stream)
+        fence::behind(&self.gpu, self.stream.cu_stream(), self.owner.clone())
     }
 }
 
@@ -300,16 +313,20 @@ unsafe impl CudaDomain for Cuda {
         Ok(())
     }
 
-    unsafe fn adopt_raw(&self, body: &Body, stream: usize, writes: bool) -> Result<()> {
+    unsafe fn adopt_raw(
+        &self,
+        body: &Body,
+        (stream, owner): (usize, Owner),
+        writes: bool,
+    ) -> Result<()> {
         if raw::is_per_thread_stream(stream) {
             return Err(Error::device(self.gpu.id, driver::PER_THREAD_STREAM));
         }
-        // SAFETY: the caller keeps the stream alive until the body's fences have been made, and
-        // `order` checks its context.
+        // SAFETY: `owner` keeps the stream alive, and `order` checks its context.
         unsafe {
             raw::order(self, body, stream, writes)?;
             if !raw::is_own(self, stream) {
-                raw::record(self, body, stream, Arc::new(()));
+                raw::record(self, body, stream, owner);
             }
         }
         Ok(())

@@ -14,7 +14,7 @@ use hazcat_core::domain::{Fence, Stream};
 use crate::driver::{self, CopyStream, Gpu, Result, fetch};
 
 /// What keeps a stream alive.
-type Owner = Arc<dyn Any + Send + Sync>;
+pub(crate) type Owner = Arc<dyn Any + Send + Sync>;
 
 /// An event from the GPU's stock, to which it returns.
 struct Event {
@@ -133,21 +133,13 @@ pub(crate) fn behind_copy(gpu: &Arc<Gpu>, stream: &CopyStream) -> Box<dyn Fence>
 }
 
 /// A fence behind all that is queued on a user's stream.
-pub(crate) fn behind(gpu: &Arc<Gpu>, stream: &Arc<CudaStream>) -> Box<dyn Fence> {
-    behind_raw(gpu, stream.cu_stream(), stream.clone())
-}
-
-fn behind_raw(gpu: &Arc<Gpu>, handle: sys::CUstream, owner: Owner) -> Box<dyn Fence> {
+pub(crate) fn behind(gpu: &Arc<Gpu>, handle: sys::CUstream, owner: Owner) -> Box<dyn Fence> {
     // An event is work too: on an idle stream it can cost the GPU a switch of contexts.
     // SAFETY: its owner keeps the stream alive.
     let query = || unsafe { sys::cuStreamQuery(handle) }.result();
-    if gpu.within(|| check_not_capturing(handle).and_then(|()| query())).is_ok() {
-        return Box::new(Passed);
-    }
-    match Behind::boxed(gpu, handle, Some(owner)) {
-        behind if behind.event.is_some() || is_capturing(gpu, handle) => behind,
-        // A raw stream may be destroyed before a second try.
-        _ => Box::new(BehindAll { gpu: gpu.clone(), event: None }),
+    match gpu.within(|| check_not_capturing(handle).and_then(|()| query())) {
+        Ok(()) => Box::new(Passed),
+        Err(_) => Behind::boxed(gpu, handle, Some(owner)),
     }
 }
 
@@ -187,6 +179,13 @@ pub(crate) fn follow(gpu: &Arc<Gpu>, stream: &CudaStream, other: &CudaStream) ->
 /// Makes later downloads wait for all that is queued on `stream`, of the GPU's context.
 pub(crate) fn order_downloads(gpu: &Arc<Gpu>, stream: &CudaStream) -> Result<()> {
     follow_raw(gpu, gpu.downloads.handle(), stream.cu_stream())
+}
+
+/// Makes later work on `stream`, of the GPU's context, wait for the uploads. A stream that takes part
+/// in a capture can wait for nothing outside its graph, so that is an error.
+pub(crate) fn follow_uploads(gpu: &Arc<Gpu>, stream: &CudaStream) -> Result<()> {
+    gpu.within(|| check_not_capturing(stream.cu_stream()))?;
+    follow_raw(gpu, stream.cu_stream(), gpu.uploads.handle())
 }
 
 /// Like `follow`, for two living streams of the GPU's context.
@@ -277,7 +276,7 @@ impl Stream for Use {
     fn fence(&self) -> Box<dyn Fence> {
         match self {
             Self::Marked { gpu, event, .. } => Box::new(Marker(gpu.clone(), event.clone())),
-            Self::Adopted { gpu, stream, owner } => behind_raw(gpu, *stream as _, owner.clone()),
+            Self::Adopted { gpu, stream, owner } => behind(gpu, *stream as _, owner.clone()),
             Self::All { gpu } => {
                 Box::new(BehindAll { gpu: gpu.clone(), event: Event::record_all(gpu).ok() })
             }

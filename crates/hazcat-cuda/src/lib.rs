@@ -86,7 +86,7 @@ macro_rules! same_domain {
             unsafe fn adopt_raw(
                 &self,
                 body: &domain::Body,
-                stream: usize,
+                stream: (usize, crate::fence::Owner),
                 writes: bool,
             ) -> Result<()> {
                 // SAFETY: the caller's promise is passed on.

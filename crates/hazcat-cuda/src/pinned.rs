@@ -1,6 +1,6 @@
 //! Host memory that kernels use in place.
 
-use std::{ffi::c_void, sync::Arc};
+use std::{any::Any, ffi::c_void, sync::Arc};
 
 use cudarc::driver::CudaStream;
 use hazcat_core::{
@@ -69,9 +69,14 @@ impl Pinned {
     /// # Safety
     ///
     /// As for that.
-    pub unsafe fn from_raw_stream(ordinal: usize, stream: *mut c_void) -> Result<Self> {
-        // SAFETY: the caller's promise is passed on.
-        Self::new(unsafe { raw::borrow_stream(ordinal, stream as usize) }?)
+    pub unsafe fn from_raw_stream(
+        ordinal: usize,
+        stream: *mut c_void,
+        owner: impl Any + Send + Sync,
+    ) -> Result<Self> {
+        // SAFETY: the domain and its fences keep the owner.
+        let Self(cuda) = Self::new(unsafe { raw::borrow_stream(ordinal, stream as usize) }?)?;
+        Ok(Self(cuda.owned_by(owner)))
     }
 
     /// The stream that this domain's loans belong to.

@@ -109,8 +109,8 @@ pub unsafe fn order(domain: &Cuda, body: &Body, stream: usize, writes: bool) -> 
 ///
 /// # Safety
 ///
-/// `stream` is a `CUstream` of the domain's context, not the per-thread one. It lives until the body's
-/// fences have been made and, if it is being captured then, as long as `owner` does.
+/// `stream` is a `CUstream` of the domain's context, not the per-thread one, and lives as long as
+/// `owner` does.
 pub unsafe fn record(domain: &Cuda, body: &Body, stream: usize, owner: Arc<dyn Any + Send + Sync>) {
     let adopted = || Ok(Use::Adopted { gpu: domain.gpu.clone(), stream, owner });
     let Ok::<_, Infallible>(_) = body.record(|known: &Use| known.has_adopted(stream), adopted);

@@ -279,7 +279,7 @@ impl<T: Kind + ?Sized> Receiver<T> {
     /// For a thread that spins anyway: looks whether its node's work on the device has ended.
     #[inline]
     pub(crate) fn poll_fences(&self) {
-        if let Some(device) = &self.links.device {
+        if let Some(device) = self.links.device.as_ref().filter(|it| it.fence_thread.is_awaited()) {
             device.fence_thread.help();
         }
     }

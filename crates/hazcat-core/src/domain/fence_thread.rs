@@ -5,8 +5,9 @@
 
 use std::{
     hint, mem,
+    path::Path,
     sync::{
-        Arc, Mutex,
+        Arc,
         atomic::{
             AtomicBool, AtomicU8, AtomicUsize,
             Ordering::{Acquire, Relaxed, Release, SeqCst},
@@ -25,11 +26,10 @@ use crate::{
     Result,
     handoff::{Combiner, Mailbox, Worker},
     os::{
-        self,
+        self, Lock,
         event::{Deadline, Epoll, Poller},
-        exit, lock,
+        exit,
         thread::{MustFinish, Purpose},
-        try_lock,
     },
 };
 
@@ -38,6 +38,8 @@ use crate::{
 pub(crate) struct Device {
     pub(crate) domain: Arc<dyn Domain>,
     pub(crate) fence_thread: Arc<FenceThread>,
+    /// That of its node.
+    pub(crate) directory: Arc<Path>,
 }
 
 /// The thread ends once this is dropped and its jobs are done.
@@ -50,8 +52,9 @@ pub(crate) struct FenceThread {
 #[derive(Default)]
 pub(crate) struct Jobs {
     added: Mailbox<Job>,
-    /// Locked by whoever polls. Only the fence thread ever waits for that.
-    polled: Mutex<Vec<Job>>,
+    /// Locked by whoever polls. Only the fence thread ever waits for that, and lends its priority
+    /// meanwhile to the thread that helps.
+    polled: Lock<Vec<Job>>,
     /// How many jobs somebody waits for. Relaxed: it only tells whether helping is worth a try.
     awaited: AtomicUsize,
     /// Set with each new job, and cleared by the thread before it looks at the jobs. An empty `added`
@@ -117,7 +120,8 @@ impl FenceThread {
         then: impl FnOnce(Result<()>) + Send + 'static,
     ) {
         let pace = awaited.as_ref().map_or_else(Pace::unhurried, |it| Pace::new(&it.forecast));
-        let too_deep = if awaited.is_some() { NAPPING } else { ASLEEP };
+        // Work that only frees memory can wait for the end of a nap.
+        let wakes_from = if awaited.is_some() { NAPPING } else { ASLEEP };
         self.jobs.awaited.fetch_add(awaited.is_some().into(), Relaxed);
         let (outcome, then) = (Ok(()), Box::new(then));
         self.jobs.added.push(Job { fences, outcome, then, awaited, pace, will_wake: false });
@@ -129,7 +133,7 @@ impl FenceThread {
         if self.jobs.has_stopped.load(SeqCst) {
             self.jobs.finish_all();
         } else if let Some(poller) = &self.poller
-            && self.jobs.rest.load(Relaxed) >= too_deep
+            && self.jobs.rest.load(Relaxed) >= wakes_from
         {
             poller.notify();
         }
@@ -148,13 +152,17 @@ impl FenceThread {
     /// Does the thread's work once, unless it is at it: waking it takes longer than a small copy.
     /// The caller holds no lock.
     pub(crate) fn help(&self) {
-        if self.jobs.awaited.load(Relaxed) > 0
-            && self.poller.is_some()
-            && let Some(mut polled) = try_lock(&self.jobs.polled)
+        if self.poller.is_some()
+            && let Some(mut polled) = self.jobs.polled.try_lock()
             && !self.jobs.must_stop.load(SeqCst)
         {
             self.jobs.poll(&mut polled, None);
         }
+    }
+
+    /// Whether somebody waits for any of its work.
+    pub(crate) fn is_awaited(&self) -> bool {
+        self.jobs.awaited.load(Relaxed) > 0
     }
 }
 
@@ -225,7 +233,7 @@ impl Jobs {
                 self.awaited.fetch_sub(1, Relaxed);
             }
         }
-        // The looks at awaited work will do for the rest.
+        // Awaited work sorts first, and so sets the pause. Other work is looked at along with it.
         let pauses =
             polled.iter_mut().filter_map(|job| Some((job.awaited.is_none(), job.pause()?)));
         let pause = pauses.min().map(|(_, pause)| pause);
@@ -236,7 +244,7 @@ impl Jobs {
     /// `None` if the process is exiting.
     pub(crate) fn round(&self, epoll: Option<&Epoll>) -> Option<Round> {
         let _entered = exit::enter_driver()?;
-        Some(self.poll(&mut lock(&self.polled), epoll))
+        Some(self.poll(&mut self.polled.lock(), epoll))
     }
 
     fn run(self: Arc<Self>, poller: &Poller) {
@@ -253,7 +261,7 @@ impl Jobs {
             }
         }
         // Under the lock, or a job that `help` is running could wait for that very lock in `after`.
-        let polled = lock(&self.polled);
+        let polled = self.polled.lock();
         self.has_stopped.store(true, SeqCst);
         drop(polled);
         // SeqCst: pairs with the fence in `FenceThread::after`.

@@ -111,7 +111,7 @@ pub unsafe trait Domain: Any + Send + Sync {
         false
     }
 
-    /// Whether small pools of one process may each have a part of one segment. That segment is made
+    /// Whether small pools of one process and directory may each have a part of one segment. That segment is made
     /// for a [writable](PoolSpec::writable) pool, and the others open it at offsets of their own.
     fn shares_segments(&self) -> bool {
         false
@@ -217,8 +217,8 @@ pub trait Fence: Send {
     /// unfinished.
     fn poll(&mut self) -> Result<bool>;
 
-    /// An eventfd that will be written to when `poll` has something new to tell. It is asked for
-    /// before each sleep, and is never read, so many fences may share one.
+    /// An eventfd or an epoll instance that gets an event when `poll` has something new to tell. It is
+    /// asked for before each sleep, and is never read, so many fences may share one.
     ///
     /// Without one, the fence is polled when its work is nearly due, and between naps after that.
     fn descriptor(&mut self) -> Option<BorrowedFd<'_>> {

@@ -1,7 +1,7 @@
 //! Loans as arguments of cudarc's launches and copies. The orphan rule puts these impls beside the
 //! loans; all that calls CUDA is behind [`CudaDomain`].
 
-use std::{ffi::c_void, sync::Arc};
+use std::{any::Any, ffi::c_void, sync::Arc};
 
 use cudarc::driver::{
     CudaStream, DevicePtr, DevicePtrMut, DeviceSlice, LaunchArgs, PushKernelArg, SyncOnDrop,
@@ -30,9 +30,14 @@ pub unsafe trait CudaDomain: Domain {
     #[doc(hidden)]
     fn adopt(&self, body: &Body, stream: &Arc<CudaStream>, writes: bool) -> Result<()>;
 
-    /// Like `adopt`, for a `CUstream` of which [`Loan::ptr_on_raw`]'s promise is made.
+    /// Like `adopt`, for a `CUstream` that lives as long as the owner that is given with it.
     #[doc(hidden)]
-    unsafe fn adopt_raw(&self, body: &Body, stream: usize, writes: bool) -> Result<()>;
+    unsafe fn adopt_raw(
+        &self,
+        body: &Body,
+        stream: (usize, Arc<dyn Any + Send + Sync>),
+        writes: bool,
+    ) -> Result<()>;
 }
 
 impl<T: Kind + ?Sized, D: CudaDomain> Loan<T, D> {
@@ -46,17 +51,23 @@ impl<T: Kind + ?Sized, D: CudaDomain> Loan<T, D> {
 
     /// Like [`ptr_on`](Self::ptr_on), for a `CUstream` or `cudaStream_t` that other code has made.
     ///
+    /// `owner` is dropped, on any thread, when Hazcat no longer needs the stream for this loan. That
+    /// can be after the loan has been. For a stream that is never destroyed, give `()`.
+    ///
     /// # Errors
     ///
     /// If the stream is of another context, is the per-thread one, or is being captured into a graph.
     ///
     /// # Safety
     ///
-    /// The stream is not destroyed until the loan and its clones have been dropped. If it is being
-    /// captured at that time, it is not destroyed while the loan's domain exists.
-    pub unsafe fn ptr_on_raw(&self, stream: *mut c_void) -> Result<u64> {
+    /// The stream lives as long as `owner`.
+    pub unsafe fn ptr_on_raw(
+        &self,
+        stream: *mut c_void,
+        owner: impl Any + Send + Sync,
+    ) -> Result<u64> {
         // SAFETY: the caller's promise is passed on.
-        unsafe { self.domain().adopt_raw(self.body(), stream as usize, false) }?;
+        unsafe { self.domain().adopt_raw(self.body(), (stream as usize, Arc::new(owner)), false) }?;
         Ok(self.body().address())
     }
 }
@@ -78,10 +89,14 @@ impl<T: Kind + ?Sized, D: CudaDomain> LoanMut<T, D> {
     ///
     /// # Safety
     ///
-    /// As for that, until the loan has been published or dropped.
-    pub unsafe fn ptr_mut_on_raw(&mut self, stream: *mut c_void) -> Result<u64> {
+    /// The stream lives as long as `owner`.
+    pub unsafe fn ptr_mut_on_raw(
+        &mut self,
+        stream: *mut c_void,
+        owner: impl Any + Send + Sync,
+    ) -> Result<u64> {
         // SAFETY: the caller's promise is passed on.
-        unsafe { self.domain().adopt_raw(self.body(), stream as usize, true) }?;
+        unsafe { self.domain().adopt_raw(self.body(), (stream as usize, Arc::new(owner)), true) }?;
         Ok(self.body().address())
     }
 }

@@ -195,7 +195,11 @@ impl Node {
         let fence_thread =
             known.upgrade().map_or_else(|| FenceThread::start().map(Arc::new), Ok)?;
         *known = Arc::downgrade(&fence_thread);
-        Ok(Some(Device { domain: domain.clone(), fence_thread }))
+        Ok(Some(Device {
+            domain: domain.clone(),
+            fence_thread,
+            directory: self.directory().into(),
+        }))
     }
 }
 

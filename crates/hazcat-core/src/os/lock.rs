@@ -27,8 +27,9 @@ thread_local! {
 
 /// A mutex with priority inheritance, for sections that only touch memory.
 ///
-/// **Never hold it across a system call, a driver call or user code.** A thread then waits only for
-/// a few instructions of another. If the holder has been preempted, the kernel runs it at the
+/// **If the data path waits for it, never hold it across a system call, a driver call or user code.**
+/// A thread then waits only for a few instructions of another.
+/// If the holder has been preempted, the kernel runs it at the
 /// waiter's priority, so a busy thread of lower priority delays neither.
 #[derive(Default)]
 pub(crate) struct Lock<T> {
@@ -58,19 +59,29 @@ impl<T> Lock<T> {
 
     #[inline(always)]
     pub(crate) fn lock(&self) -> Guard<'_, T> {
-        let thread = match THREAD_ID.get() {
-            0 => learn_thread_id(),
-            known => known,
-        };
+        let thread = thread_id();
         if !try_take(&self.holder, thread) {
             wait_and_take(&self.holder, thread);
         }
         Guard { lock: self, thread, _not_send: PhantomData }
     }
 
+    pub(crate) fn try_lock(&self) -> Option<Guard<'_, T>> {
+        let thread = thread_id();
+        try_take(&self.holder, thread).then(|| Guard { lock: self, thread, _not_send: PhantomData })
+    }
+
     #[inline(always)]
     pub(crate) fn get_mut(&mut self) -> &mut T {
         self.value.get_mut()
+    }
+}
+
+#[inline(always)]
+fn thread_id() -> u32 {
+    match THREAD_ID.get() {
+        0 => learn_thread_id(),
+        known => known,
     }
 }
 

@@ -4,6 +4,7 @@ use std::{
     any::Any,
     mem,
     os::fd::{BorrowedFd, OwnedFd},
+    path::Path,
     sync::{Arc, Weak},
 };
 
@@ -56,21 +57,21 @@ impl Mapper {
         Ok((self.keep(extent, segment, reservation), fd))
     }
 
-    /// Like `create`, and says what the pool may use. That is only `part` bytes, if that is given and
-    /// the domain lets other pools of this process have the rest.
+    /// Like `create`, and says what the pool may use. That is only the bytes of `part`, if that is
+    /// given and the domain lets other pools of its directory have the rest.
     pub(crate) fn create_part(
         &self,
         (extent, generation): (Extent, u64),
-        part: Option<usize>,
+        part: Option<(&Arc<Path>, usize)>,
     ) -> Result<(Mapped, OwnedFd, Extent)> {
         let PoolSpec { memory, writable, .. } = self.pool;
         let may_share = !writable && !memory.is_host() && self.domain.shares_segments();
-        let Some(len) = part.filter(|_| may_share) else {
+        let Some((directory, len)) = part.filter(|_| may_share) else {
             return self.create(extent, generation).map(|(mapped, fd)| (mapped, fd, extent));
         };
         let pool = PoolSpec { writable: true, ..PoolSpec::new(memory, extent.len as usize) };
         let reservation = self.reserve(pool)?;
-        let (segment, fd, start) = parts::take(&*reservation, pool, len)?;
+        let (segment, fd, start) = parts::take(&*reservation, pool, (directory, len))?;
         let part = Extent { offset: extent.offset + start as u64, len: len as u64 };
         Ok((self.keep(extent, segment, reservation), fd, part))
     }

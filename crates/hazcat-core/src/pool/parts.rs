@@ -2,11 +2,13 @@
 //!
 //! Each pool maps the whole segment, and sends the whole to its readers, who so need not know of
 //! this. It allocates only from its own part. No part is given out twice, since readers may keep
-//! their loans after its pool has ended.
+//! their loans after its pool has ended. Nodes of different directories share none, since a reader
+//! can see all parts.
 
 use std::{
     collections::HashMap,
     os::fd::{AsFd, OwnedFd},
+    path::Path,
     sync::{
         Arc, Weak,
         atomic::{AtomicUsize, Ordering::Relaxed},
@@ -20,8 +22,8 @@ use crate::{
     os::{Lock, fork::PerProcess},
 };
 
-/// For each memory and length of segment, the one that parts are being taken from.
-type Latest = HashMap<(DomainId, usize), Weak<Shared>>;
+/// For each directory, memory and length of segment, the one that parts are being taken from.
+type Latest = HashMap<(Arc<Path>, DomainId, usize), Weak<Shared>>;
 
 static LATEST: PerProcess<Lock<Latest>> = PerProcess::new();
 
@@ -47,9 +49,9 @@ impl Segment for Part {
 pub(super) fn take(
     reservation: &dyn Reservation,
     pool: PoolSpec,
-    len: usize,
+    (directory, len): (&Arc<Path>, usize),
 ) -> Result<(Box<dyn Segment>, OwnedFd, usize)> {
-    let key = (pool.memory, pool.len);
+    let key = (directory.clone(), pool.memory, pool.len);
     let latest = LATEST.get().lock().get(&key).and_then(Weak::upgrade);
     let latest = latest.map(|shared| (shared.next.fetch_add(len, Relaxed), shared));
     let (segment, shared, start) = match latest.filter(|(start, _)| start + len <= pool.len) {
@@ -57,7 +59,9 @@ pub(super) fn take(
         None => {
             let (segment, fd) = reservation.create(0, pool.len)?;
             let shared = Arc::new(Shared { fd, next: len.into() });
-            LATEST.get().lock().insert(key, Arc::downgrade(&shared));
+            let all = &mut *LATEST.get().lock();
+            all.retain(|_, other| other.strong_count() > 0);
+            all.insert(key, Arc::downgrade(&shared));
             (segment, shared, 0)
         }
     };

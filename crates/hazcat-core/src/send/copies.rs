@@ -63,10 +63,10 @@ impl Sender {
         self.state.lock().main.writer.claimed()
     }
 
-    /// The position of the first offer whose copy has not ended, if there is one.
-    pub(crate) fn first_pending_offer(&self) -> Option<u64> {
-        let main = &self.state.lock().main;
-        (!main.is_settled()).then(|| main.writer.head())
+    /// The positions of the offers whose copies have not ended.
+    pub(crate) fn pending_offers(&self) -> std::ops::Range<u64> {
+        let writer = &self.state.lock().main.writer;
+        writer.head()..writer.claimed()
     }
 
     /// Copies a body into `room`, and offers it under the origin and sequence of `entry`. If that
@@ -113,7 +113,7 @@ impl Sender {
         Ok(is_ordered.then_some(entry))
     }
 
-    /// Finishes the pending offer now, if its copy is done.
+    /// Finishes the pending offers now, if their copies are done.
     pub(crate) fn poll_fences(&self) {
         if let Some(device) = &self.device {
             device.fence_thread.help();

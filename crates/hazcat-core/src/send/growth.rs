@@ -141,6 +141,7 @@ impl Sender {
         let plan = setup.table.lock().plan(kind, lens, (limit, mapper.pool.len));
         match plan {
             Plan::Make(extent, generation) => {
+                let part = self.device.as_ref().map(|device| &device.directory).zip(part);
                 let made = mapper.create_part((extent, generation), part);
                 self.finish_plan(id, (kind, extent), limit, made)?;
             }

@@ -24,7 +24,7 @@ pub struct Client<Q: Kind + ?Sized, R: Kind + ?Sized, D = Host> {
     shared: Arc<Calls<R, D>>,
 }
 
-/// A descriptor that has an event when this call of the client may have news, unless it has some now.
+/// A descriptor that has an event when this call of the client may have news. `None` if it has some now.
 pub fn descriptor_of<'a, Q: Kind + ?Sized, R: Kind + ?Sized, D>(
     client: &'a Client<Q, R, D>,
     call: &Call<R, D>,

@@ -33,13 +33,17 @@ use crate::{
     send::{CopyRoom, Sender},
 };
 
+/// The most copies that a stream-ordered subscriber has queued. Two keep the device busy. More would
+/// only hold the publisher's memory, and keep newer messages from overtaking.
+const PENDING_COPIES: usize = 2;
+
 pub(crate) struct Uploader<T: Kind + ?Sized> {
     sender: Arc<Sender>,
     patience: Duration,
     is_stream_ordered: bool,
     peers: Peers<T>,
     offers: Offers,
-    /// It waits for one copy at a time, since they share one engine anyway.
+    /// The one message that it waits for. Copies share one engine anyway.
     upload: Option<Upload<T::Info>>,
     /// How often it has begun to wait for some claimer.
     waits: u64,
@@ -65,7 +69,7 @@ struct Upload<I: Info> {
 enum Claimer {
     /// Nobody that can be relied on: at most one whose claim proved empty.
     Nobody(Option<Claim>),
-    /// This subscriber, at this position of its ring. With the entry, if it need not wait for that.
+    /// This subscriber, at this position of its ring. With the entry, if the copy is stream-ordered.
     Us(u64, Option<Entry>),
     Peer(Claim, Deadline),
 }
@@ -251,7 +255,15 @@ impl<T: Kind + ?Sized> Uploader<T> {
     }
 
     fn find_room(&mut self, upload: &Upload<T::Info>) -> Result<CopyRoom, Take<T::Info>> {
-        let has_pending = self.sender.first_pending_offer().is_some();
+        let pending = || self.sender.pending_offers().count();
+        if pending() >= PENDING_COPIES {
+            self.sender.poll_fences();
+            if pending() >= PENDING_COPIES {
+                // The end of a copy wakes the subscriber.
+                return Err(Take::Later);
+            }
+        }
+        let has_pending = pending() > 0;
         self.withdraw_passed();
         let (original, link) = (&upload.original, &upload.original.link);
         let align = original.message_type.as_ref().map_or(1, |known| known.element_align());
@@ -264,7 +276,8 @@ impl<T: Kind + ?Sized> Uploader<T> {
             // The end of an earlier copy may free its block, and wakes the subscriber.
             return Err(Take::Later);
         }
-        if link.offer.lossless && matches!(room, Err(Error::PoolFull { .. })) {
+        let may_wait = link.offer.lossless || self.is_stream_ordered;
+        if may_wait && matches!(room, Err(Error::PoolFull { .. })) {
             // A loan that the user has dropped may still be in use on the device.
             let will_come_free = link.subscriber.await_release();
             room = poll();

@@ -50,7 +50,7 @@ impl Offers {
         sender: &Arc<Sender>,
         is_alive: impl Fn(u64) -> Option<bool>,
     ) {
-        let pending = sender.first_pending_offer().unwrap_or(u64::MAX);
+        let pending = sender.pending_offers().start;
         let mut passed = Vec::from_iter(self.private.extract_if(.., |offer| *offer < pending));
         for Offered { link, ring, board, offers } in &mut self.shared {
             // One that has not been heard of is a newcomer, as long as the publisher clears the

@@ -156,8 +156,8 @@ impl Dispatcher {
         !self.copies.is_empty() || self.accelerators.iter().any(|state| !state.running.is_empty())
     }
 
-    /// How long it may sleep, once it has polled again. A request ends that sleep, and so does the
-    /// end of any work whose fence can tell.
+    /// How long it may sleep. A request ends that sleep, and so does the end of any work whose fence
+    /// can tell. Poll once more before sleeping.
     fn watch(&mut self) -> Duration {
         let launches = self.accelerators.iter_mut().flat_map(|state| &mut state.running);
         let work =

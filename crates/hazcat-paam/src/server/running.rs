@@ -34,7 +34,7 @@ impl Running {
         Ok(has_passed)
     }
 
-    /// How long the dispatcher may sleep for its sake, once it has polled again.
+    /// How long the dispatcher may sleep for its sake. Poll once more before sleeping.
     pub(super) fn watch(&mut self, alarm: &Alarm) -> Duration {
         let pause = if alarm.watch(&mut *self.fence) { Duration::MAX } else { self.pause };
         if self.is_of_chain { pause.min(SPIN / 2) } else { pause }

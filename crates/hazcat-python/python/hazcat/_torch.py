@@ -121,9 +121,13 @@ class Origin:
             return
         # This takes a tenth of the time of `current_stream`.
         stream = torch._C._cuda_getCurrentRawStream(self.gpu)
-        if stream != self.stream:
+        if stream == self.stream:
+            return
+        if stream:
             use_on(self.message, torch.cuda.current_stream(self.gpu), is_named=False)
-            self.stream = stream
+        else:
+            self.message._use_on(stream, None, False)
+        self.stream = stream
 
     def adopt(self, tensor: torch.Tensor) -> None:
         tensor.__class__ = LoanTensor if self.is_writable else ReceivedTensor

@@ -33,8 +33,8 @@ fn loans_work_in_copies_on_the_callers_default_stream() {
 fn raw_streams_serve_as_a_domains_and_as_others() {
     let (world, context) = (World::new(), CudaContext::new(0).unwrap());
     let [own, other] = [(); 2].map(|()| context.new_stream().unwrap());
-    // SAFETY: both streams are dropped after all that is declared below.
-    let gpu = Gpu::new(unsafe { Cuda::from_raw_stream(0, own.cu_stream().cast()) });
+    // SAFETY: each stream is given as its own owner.
+    let gpu = Gpu::new(unsafe { Cuda::from_raw_stream(0, own.cu_stream().cast(), own.clone()) });
     assert_eq!(gpu.stream().cu_stream(), own.cu_stream());
     let node = world.node("all");
     let mut out = node.publisher::<[u8]>("/t").domain(&gpu.cuda).build().unwrap();
@@ -48,7 +48,9 @@ fn raw_streams_serve_as_a_domains_and_as_others() {
         gpu.stall(Duration::from_millis(50));
         own.memset_zeros(&mut copy).unwrap();
         // SAFETY: as above.
-        let (from, to) = unsafe { (source.ptr_on_raw(handle), copy.ptr_mut_on_raw(handle)) };
+        let (from, to) = unsafe {
+            (source.ptr_on_raw(handle, stream.clone()), copy.ptr_mut_on_raw(handle, stream.clone()))
+        };
         gpu.stall_on(stream, Duration::from_millis(20));
         gpu.copy_raw(stream, from.unwrap(), to.unwrap(), 1000);
         out.publish(copy).unwrap();
@@ -58,9 +60,9 @@ fn raw_streams_serve_as_a_domains_and_as_others() {
     let per_thread = context.per_thread_stream().cu_stream().cast();
     // SAFETY: those handles always name a stream.
     unsafe {
-        assert!(source.ptr_on_raw(per_thread).unwrap_err().to_string().contains("per-thread"));
-        assert!(Cuda::from_raw_stream(0, per_thread).is_err());
-        assert!(Cuda::from_raw_stream(0, std::ptr::null_mut()).is_ok());
+        assert!(source.ptr_on_raw(per_thread, ()).unwrap_err().to_string().contains("per-thread"));
+        assert!(Cuda::from_raw_stream(0, per_thread, ()).is_err());
+        assert!(Cuda::from_raw_stream(0, std::ptr::null_mut(), ()).is_ok());
     }
 }
 

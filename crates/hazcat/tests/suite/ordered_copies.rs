@@ -1,5 +1,7 @@
 //! Stream-ordered subscribers, which have a message while it is still being copied.
 
+use std::time::Duration;
+
 use hazcat::{Error, Host, Publisher, SubscriberBuilder, conformance::Subject, sim::Sim};
 
 use crate::{
@@ -71,19 +73,35 @@ fn a_subscriber_that_has_not_asked_for_it_waits_for_its_copy() {
 }
 
 #[test]
-fn originals_are_kept_until_their_copies_have_run() {
+fn two_copies_are_queued_at_most_and_their_originals_are_kept() {
     let (world, device) = (World::new(), Sim::open());
     let mut camera = publisher(&world);
     let mut input = subscriber(&world, &device).stream_ordered().depth(1).build().unwrap();
     let kept = while_copies_wait(&device, || {
-        let kept = [0, 1, 2].map(|seed| {
+        let kept = [0, 1].map(|seed| {
             send(&Host, &mut camera, &pattern(seed, LEN));
             next(&mut input)
         });
-        (3..50).for_each(|seed| send(&Host, &mut camera, &pattern(seed, LEN)));
+        for seed in 2..50 {
+            send(&Host, &mut camera, &pattern(seed, LEN));
+            assert!(input.try_recv().unwrap().is_none());
+        }
+        assert_eq!(input.status().copies.total(), 2);
         kept
     });
-    assert!((0..3).all(|seed| device.read(&kept[seed]) == pattern(seed, LEN)));
+    assert!((0..2).all(|seed| device.read(&kept[seed]) == pattern(seed, LEN)));
+    assert!([2, 49].iter().all(|&seed| device.read(&next(&mut input)) == pattern(seed, LEN)));
+}
+
+#[test]
+fn a_subscriber_that_keeps_nothing_needs_room_for_one_message() {
+    let (world, device) =
+        (World::new(), Sim::builder(0).delay(Duration::from_millis(1)).build().unwrap());
+    let mut camera = world.node("camera").publisher("/t").build().unwrap();
+    let input = subscriber(&world, &device).stream_ordered().depth(50).pool_limit(LEN);
+    let mut input = input.build().unwrap();
+    (0..50).for_each(|seed| send(&Host, &mut camera, &pattern(seed, LEN)));
+    assert!((0..50).all(|sequence| next(&mut input).header().sequence() == sequence));
 }
 
 #[test]

@@ -22,16 +22,14 @@ fn small_topics<D: Domain + Clone>(world: &World, domain: &D) -> impl Sized + us
 }
 
 #[test]
-fn many_small_topics_fit_in_a_few_segments() {
-    let world = World::new();
-    // Alone in its process, since other tests' pools would take parts too.
-    let alone = world.role(|line| {
-        let segment = Sim::new(0).unwrap().granularity();
-        let device = Sim::builder(0).memory(TOPICS / 4 * segment).build().unwrap();
-        let _topics = small_topics(&world, &device);
-        line.say("they fit");
-    });
-    alone.spawn().line.expect("they fit");
+fn many_small_topics_fit_in_a_few_segments_which_other_directories_do_not_share() {
+    let (world, other, segment) = (World::new(), World::new(), Sim::open().granularity());
+    let device = Sim::builder(0).memory(TOPICS / 4 * segment).build().unwrap();
+    let _topics = small_topics(&world, &device);
+
+    let full = Sim::builder(0).memory(0).build().unwrap();
+    let mut output = other.node("elsewhere").publisher::<[u8]>("/t").domain(&full).build().unwrap();
+    assert!(output.loan_slice(64).unwrap_err().to_string().contains("out of memory"));
 }
 
 #[test]
