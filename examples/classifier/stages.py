@@ -21,20 +21,9 @@ from model import PICTURES, SIDE, Classifier, picture, prepare
 
 SHAPE = (1, 3, SIDE, SIDE)
 TUNED = "tuned shared memory"
-
-
-def named(message: Any) -> torch.Tensor:
-    if message.device != "host":
-        message.use_on(torch.cuda.default_stream())
-    return torch.from_dlpack(message)
-
-
-# How each of Hazcat's ways takes a tensor from a message or a loan.
-VIEWS: dict[str, Callable[[Any], torch.Tensor]] = {
-    "Hazcat, through DLPack": named,
-    "Hazcat, with the guard": lambda it: it.torch(),
-}
-WAYS = [TUNED, *VIEWS]
+# Hazcat's ways, and whether their tensors are guarded.
+GUARDS = {"Hazcat": False, "Hazcat, with the guard": True}
+WAYS = [TUNED, *GUARDS]
 
 
 class Shared:
@@ -83,8 +72,8 @@ def resize(shared: Shared) -> None:
         else:
             # The loan is taken while there is nothing else to do.
             with inputs.loan(SHAPE, "float32") as loan:
-                out = VIEWS[way](loan)
-                frame = VIEWS[way](frames.recv())
+                out = loan.torch(guard=GUARDS[way])
+                frame = frames.recv().torch(guard=GUARDS[way])
                 prepare(frame, out)
                 del out
             del frame
@@ -101,7 +90,7 @@ def classify(shared: Shared) -> None:
             shared.prepared[0].recv_bytes()
             source = shared.input
         else:
-            source = VIEWS[way](inputs.recv())
+            source = inputs.recv().torch(guard=GUARDS[way])
         classifier.input.copy_(source, non_blocking=True)
         shared.scored[1].send((classifier.run(), time.monotonic_ns()))
         del source

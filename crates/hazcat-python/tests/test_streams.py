@@ -292,7 +292,7 @@ def test_a_copy_of_a_loan_waits_for_a_library_that_writes_it_on_any_stream(topic
         assert set(loan.read()) == {value}
 
 
-@pytest.mark.parametrize("how", ["guarded", "DLPack", "copy", "unordered"])
+@pytest.mark.parametrize("how", ["guarded", "plain", "DLPack", "copy", "unordered"])
 def test_work_on_any_stream_follows_the_upload(node, how):
     size, side = 64 * SIZE, torch.cuda.Stream()
     output = node.publisher("/t", bytes)
@@ -308,6 +308,7 @@ def test_work_on_any_stream_follows_the_upload(node, how):
         with torch.cuda.stream(side):
             last = {
                 "guarded": message.torch,
+                "plain": lambda: message.torch(guard=False),  # noqa: B023
                 "DLPack": lambda: torch.from_dlpack(message),  # noqa: B023
                 "copy": lambda: message.copy().torch(),  # noqa: B023
                 "unordered": lambda: early,  # noqa: B023

@@ -272,3 +272,18 @@ def test_an_empty_tensor_is_sent(pair, device):
     output, source = pair(hazcat.Tensor, device)
     output.send(torch.zeros(0, 4))
     assert take(source).torch().shape == (0, 4)
+
+
+def test_without_the_guard_a_tensor_is_plain_and_holds_its_loan_back(pair, device):
+    output, source = pair(hazcat.Tensor, device)
+    loan = output.loan(VALUES.shape, "float32")
+    tensor = loan.torch(guard=False).copy_(VALUES)
+    with pytest.raises(BufferError):
+        output.publish(loan)
+    del tensor
+    output.publish(loan)
+    received = take(source).torch(guard=False)
+    for _ in range(5):
+        output.send(-VALUES)
+        take(source)
+    assert type(received) is torch.Tensor and received.cpu().equal(VALUES)

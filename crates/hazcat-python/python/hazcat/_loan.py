@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 from ._arrays import NDArray, shape_of, unshared
 from ._header import Header, checked
-from ._message import Message
+from ._message import Message, torch_support
 
 if TYPE_CHECKING:
     from typing_extensions import Self
@@ -94,9 +94,7 @@ class Loan(Message):
         while handed_out.arrays:
             handed_out.arrays.pop().freeze()
         if handed_out.tensors:
-            from . import _torch
-
-            _torch.revoke(living(handed_out.tensors))
+            torch_support().revoke(living(handed_out.tensors))
             handed_out.tensors = None
 
 

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from . import _native
-from ._arrays import Array, DType, NDArray, unshared
+from ._arrays import Array, DLPackArray, DType, NDArray, unshared
 from ._errors import InvalidError
 from ._header import Header
 
@@ -16,6 +17,22 @@ if TYPE_CHECKING:
 
 # DLPack's types of device.
 CPU, CUDA = 1, 2
+
+
+@functools.cache
+def torch_support() -> Any:
+    """The module `_torch`, which loads PyTorch. An import statement would cost each call more."""
+    from . import _torch
+
+    return _torch
+
+
+@functools.lru_cache(maxsize=256)
+def _for_dlpack(
+    kind: Kind, extent: tuple[bytes, int], field: str | None
+) -> DLPackArray:
+    array = kind.array(*extent)
+    return (array if field is None else array.field(field)).for_dlpack()
 
 
 class Message(_native.Body):
@@ -105,17 +122,19 @@ class Message(_native.Body):
         self._check_host()
         return self._numpy()
 
-    def torch(self, field: str | None = None) -> torch.Tensor:
+    def torch(self, field: str | None = None, *, guard: bool = True) -> torch.Tensor:
         """Its tensor, without a copy, on the CPU or on its GPU.
 
         The tensor, and its slices and other views, refuse to write to a received message. They may be
         used on any stream. PyTorch has no structs, so name a `field` of a cloud or a struct; without
         one, each is a row of bytes.
-        """
-        from . import _torch
 
-        array = self._array()
-        return _torch.tensor_of(self, array if field is None else array.field(field))
+        Without the `guard` it is a plain tensor, which is faster. You then vouch that a received one
+        is not written to, and that it is used only on the current stream, the default one and those
+        that you name with `use_on`.
+        """
+        support, array = torch_support(), self._dlpack_array(field)
+        return (support.guarded if guard else support.unguarded)(self, array)
 
     def read(self) -> Any:
         """Its value, as a copy on the host: a record, a number, `bytes` or NumPy's array."""
@@ -143,9 +162,8 @@ class Message(_native.Body):
         if self._gpu is None:
             return
         if hasattr(stream, "stream_id"):
-            from . import _torch
-
-            return _torch.use_on(self, stream, is_named=True)
+            torch_support().use_on(self, stream, is_named=True)
+            return
         if hasattr(stream, "ptr") and hasattr(stream, "synchronize"):
             handle = stream.ptr
         elif hasattr(stream, "__cuda_stream__"):
@@ -176,7 +194,7 @@ class Message(_native.Body):
             source = self.copy("host")
         elif copy:
             source = self.copy()
-        array = source._array().for_dlpack()
+        array = source._dlpack_array()
         # None is the default stream, and -1 asks for no ordering.
         source._export_to(None if stream == -1 else stream or 1)
         is_versioned = max_version is not None and max_version[0] >= 1
@@ -203,6 +221,9 @@ class Message(_native.Body):
 
     def _array(self) -> Array:
         return self._kind.array(*self._extent)
+
+    def _dlpack_array(self, field: str | None = None) -> DLPackArray:
+        return _for_dlpack(self._kind, self._extent, field)
 
     def _detail(self, name: str) -> Any:
         details = self._kind.details(*self._extent)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, overload
 
 from . import _native
 from ._errors import InvalidError
@@ -61,6 +61,10 @@ class Subscriber(Receiver[Message]):
 
     _native: _native.Subscriber
 
+    @overload
+    def recv(self, timeout: None = None) -> Message: ...
+    @overload
+    def recv(self, timeout: float) -> Message | None: ...
     def recv(self, timeout: float | None = None) -> Message | None:
         """Waits for a message, or returns None after `timeout` seconds. Ctrl-C ends the wait."""
         return self._native.recv(timeout)

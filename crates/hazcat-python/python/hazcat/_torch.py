@@ -16,7 +16,7 @@ import torch
 from torch._C import DisableTorchFunctionSubclass
 from torch.utils._pytree import tree_map_only
 
-from ._arrays import Array, number_of
+from ._arrays import DLPackArray, number_of
 from ._errors import ClosedError, InvalidError
 
 if TYPE_CHECKING:
@@ -121,13 +121,9 @@ class Origin:
             return
         # This takes a tenth of the time of `current_stream`.
         stream = torch._C._cuda_getCurrentRawStream(self.gpu)
-        if stream == self.stream:
-            return
-        if stream:
-            use_on(self.message, torch.cuda.current_stream(self.gpu), is_named=False)
-        else:
-            self.message._use_on(stream, None, False)
-        self.stream = stream
+        if stream != self.stream:
+            _use_on_current(self.message, stream)
+            self.stream = stream
 
     def adopt(self, tensor: torch.Tensor) -> None:
         tensor.__class__ = LoanTensor if self.is_writable else ReceivedTensor
@@ -390,18 +386,29 @@ def use_on(message: Message, stream: Any, is_named: bool) -> None:
         message._use_on(handle, None, is_named)
 
 
-def _plain_tensor(message: Message, array: Array) -> tuple[torch.Tensor, Origin]:
-    capsule, start, is_writable = message._capsule(array.for_dlpack(), False, False)
+def _use_on_current(message: Message, handle: int) -> None:
+    """For the current stream, whose handle this is."""
+    if handle:
+        use_on(message, torch.cuda.current_stream(message._gpu), is_named=False)
+    else:
+        message._use_on(handle, None, False)
+
+
+def guarded(message: Message, array: DLPackArray) -> torch.Tensor:
+    """As `Message.torch`."""
+    capsule, start, is_writable = message._capsule(array, False, False)
     origin = Origin(message, start, is_writable)
     origin.note_stream()
-    return torch.from_dlpack(capsule), origin
-
-
-def tensor_of(message: Message, array: Array) -> torch.Tensor:
-    """As `Message.torch`."""
-    tensor, origin = _plain_tensor(message, array)
+    tensor = torch.from_dlpack(capsule)
     origin.adopt(tensor)
     return tensor
+
+
+def unguarded(message: Message, array: DLPackArray) -> torch.Tensor:
+    """As `Message.torch` without the guard."""
+    if (gpu := message._gpu) is not None:
+        _use_on_current(message, torch._C._cuda_getCurrentRawStream(gpu))
+    return torch.from_dlpack(message._capsule(array, False, False)[0])
 
 
 def describe(tensor: torch.Tensor) -> tuple[str, tuple[int, ...]]:
@@ -411,7 +418,7 @@ def describe(tensor: torch.Tensor) -> tuple[str, tuple[int, ...]]:
 
 def fill(loan: Message, source: torch.Tensor) -> None:
     """Copies on the current stream, so that later work on the source cannot overtake that."""
-    _plain_tensor(loan, loan._array())[0].copy_(source.detach())
+    unguarded(loan, loan._dlpack_array()).copy_(source.detach())
 
 
 def revoke(tensors: Iterable[torch.Tensor]) -> None:

@@ -6,7 +6,7 @@ import itertools
 import time
 import weakref
 from collections.abc import AsyncIterator, Iterable, Iterator
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeVar, overload
 
 from . import _native
 from ._errors import ClosedError, InvalidError
@@ -152,6 +152,10 @@ class Stream(Waitable[Item]):
 class Receiver(Stream[Item]):
     """It receives by blocking, by polling, in asyncio, or in a loop."""
 
+    @overload
+    def recv(self, timeout: None = None) -> Item: ...
+    @overload
+    def recv(self, timeout: float) -> Item | None: ...
     def recv(self, timeout: float | None = None) -> Item | None:
         """Waits for the next, or returns None after `timeout` seconds. Ctrl-C ends the wait."""
         return self._next(timeout)
@@ -160,6 +164,10 @@ class Receiver(Stream[Item]):
         """The next, if it is there now."""
         return self._next(0)
 
+    @overload
+    async def recv_async(self, timeout: None = None) -> Item: ...
+    @overload
+    async def recv_async(self, timeout: float) -> Item | None: ...
     async def recv_async(self, timeout: float | None = None) -> Item | None:
         """Like `recv`, without blocking the event loop. Cancelling it loses nothing."""
         return await self._next_async(timeout)
