@@ -27,6 +27,7 @@ def main() -> None:
         "--device", default="cuda" if torch.cuda.is_available() else "host"
     )
     parser.add_argument("--frames", type=int, help="stop after so many")
+    parser.add_argument("--no-guard", action="store_true", help="take plain tensors")
     args = parser.parse_args()
     classify = Classifier("cuda" if args.device == "cuda" else "cpu")
 
@@ -38,10 +39,11 @@ def main() -> None:
         "image", hazcat.Image, device=args.device, depth=2, lossless=True
     )
     for image in itertools.islice(images, args.frames):
-        scores = classify(image.torch())
+        classify.start(image.torch(guard=not args.no_guard))
+        header, uploads = image.header, np.uint64(images.status().uploads)
+        scores = classify.scores()
         label = f"class {scores.index(max(scores))}"
-        uploads = np.uint64(images.status().uploads)
-        results.send(Classification(image.header, label, scores, uploads))
+        results.send(Classification(header, label, scores, uploads))
 
 
 if __name__ == "__main__":

@@ -56,11 +56,11 @@ def one_process(args: argparse.Namespace) -> Results:
     ]
 
 
-def with_hazcat(args: argparse.Namespace) -> Results:
+def with_hazcat(args: argparse.Namespace, *options: str) -> Results:
     device = "cuda" if args.device == "cuda" else "host"
     flags = [f"--{name}={getattr(args, name)}" for name in ("height", "frames", "rate")]
     command = ["env", f"HAZCAT_PYTHON={sys.executable}", args.example, "--json", *flags]
-    output = subprocess.check_output([*command, f"--device={device}"])
+    output = subprocess.check_output([*command, f"--device={device}", *options])
     lines = [json.loads(line) for line in output.splitlines()]
     if lines[-1]["uploads"] != args.frames * (device == "cuda"):
         sys.exit(f"{args.frames} frames took {lines[-1]['uploads']} uploads")
@@ -125,6 +125,7 @@ def with_multiprocessing(args: argparse.Namespace, tuned: bool = False) -> Resul
 WAYS: dict[str, Callable[[argparse.Namespace], Results]] = {
     "one process": one_process,
     "Hazcat": with_hazcat,
+    "the same, unguarded": lambda args: with_hazcat(args, "--no-guard"),
     "torch.multiprocessing": with_multiprocessing,
     "the same, tuned": lambda args: with_multiprocessing(args, tuned=True),
 }

@@ -49,6 +49,10 @@ struct Args {
     #[arg(long)]
     device: Option<String>,
 
+    /// Give the model plain tensors, which are faster but do not refuse a write to the frame
+    #[arg(long)]
+    no_guard: bool,
+
     /// The rows of a frame, whose sides are as 16 to 9
     #[arg(long, default_value = "1080", value_parser = clap::value_parser!(u32).range(9..=8640))]
     height: u32,
@@ -79,6 +83,7 @@ fn main() -> Result<()> {
                 .arg(concat!(env!("CARGO_MANIFEST_DIR"), "/classifier/classifier.py"))
                 .arg(format!("--frames={}", args.frames))
                 .args(args.device.map(|device| format!("--device={device}")))
+                .args(args.no_guard.then_some("--no-guard"))
                 .env("HAZCAT_NAMESPACE", args.namespace)
                 .exec();
             Err(error).with_context(|| format!("cannot run {python:?}"))

@@ -71,15 +71,20 @@ class Classifier:
             with torch.cuda.graph(self.graph):
                 self.output = self.network(self.input)
 
-    @torch.inference_mode()
     def __call__(self, frame: Tensor) -> list[float]:
-        prepare(frame, self.input)
-        return self.run()
+        self.start(frame)
+        return self.scores()
 
-    def run(self) -> list[float]:
-        """The scores for what is in `input`, in inference mode."""
+    @torch.inference_mode()
+    def start(self, frame: Tensor | None = None) -> None:
+        """Queues the work on a frame, or else on what is in `input`."""
+        if frame is not None:
+            prepare(frame, self.input)
         if self.graph:
             self.graph.replay()
         else:
             self.output = self.network(self.input)
+
+    def scores(self) -> list[float]:
+        """Waits for that work."""
         return list(self.output[0].tolist())

@@ -92,7 +92,8 @@ def classify(shared: Shared) -> None:
         else:
             source = inputs.recv().torch(guard=GUARDS[way])
         classifier.input.copy_(source, non_blocking=True)
-        shared.scored[1].send((classifier.run(), time.monotonic_ns()))
+        classifier.start()
+        shared.scored[1].send((classifier.scores(), time.monotonic_ns()))
         del source
 
 

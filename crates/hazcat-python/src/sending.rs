@@ -30,10 +30,12 @@ enum Endpoint {
 #[pyclass(module = "hazcat._native", subclass, frozen)]
 pub struct Sender {
     endpoint: Endpoint,
-    /// The arguments of the last `loan`, with the info and the length that they stand for. It is
-    /// locked only with the GIL, so never at a `fork`.
-    last_loan: Mutex<Option<(Py<PyTuple>, Py<PyBytes>, usize)>>,
+    /// It is locked only with the GIL, so never at a `fork`.
+    last_loan: Mutex<Option<LastLoan>>,
 }
+
+/// The arguments of the last `loan`, with the info and the length that they stand for.
+type LastLoan = (Py<PyTuple>, Py<PyBytes>, usize);
 
 #[pymethods]
 impl Sender {

@@ -51,8 +51,8 @@ impl Selector {
                 Member::Selector(it) => it.get().0.with(|it| selector.add(key, it.as_fd())),
                 Member::Guard(it) => Ok(selector.add(key, it.get().local()?)?),
                 Member::Descriptor(..0) => Err(Failure::invalid("this file is closed")),
-                // SAFETY: it is not -1. It is only copied, which fails if it is not open.
                 Member::Descriptor(fd) => {
+                    // SAFETY: it is not -1. It is only copied, which fails if it is not open.
                     Ok(selector.add(key, unsafe { BorrowedFd::borrow_raw(*fd) })?)
                 }
             })

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 
+use super::released::Released;
 use super::{CheckedGraph, Device, up_to};
 use crate::driver::{Workers, alternate};
 use crate::flow::Route;
@@ -13,7 +14,7 @@ use crate::place::Place;
 use crate::protocol::Command;
 use crate::report::{Case, Chart, Report, Table, Target};
 use crate::stats::mean;
-use crate::transport::Wait;
+use crate::transport::{Contender, Wait};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -39,6 +40,8 @@ pub struct Args {
     #[arg(long)]
     control: bool,
     #[command(flatten)]
+    released: Released,
+    #[command(flatten)]
     device: Device,
 }
 
@@ -50,7 +53,7 @@ impl Args {
             seeds.map(|seed| (seed, Graph::random(seed, self.largest << 10))).collect();
         let most_nodes = graphs.iter().map(|(_, graph)| graph.nodes.len()).max().unwrap_or(0);
         let mut workers =
-            Workers::start((0..most_nodes).map(|index| format!("node {index}")), timeout)?;
+            self.released.start((0..most_nodes).map(|index| format!("node {index}")), timeout)?;
         let mut cases = Vec::new();
         for (seed, graph) in graphs {
             if std::io::stderr().is_terminal() {
@@ -66,7 +69,7 @@ impl Args {
             start to the end of the last sink's work. Each round's first frame is not timed, and \
             its results must equal those of the whole graph on one CPU. The target is below 1 \
             where a longest path has two GPU nodes in a row.";
-        Ok(Report::new(gpu, method, vec![table.drawn_as(Chart::Ratios)]))
+        Ok(Report::new(gpu, self.released.describe(method), vec![table.drawn_as(Chart::Ratios)]))
     }
 
     fn race(&self, workers: &mut Workers, seed: u64, graph: Graph) -> Result<Case> {
@@ -78,19 +81,24 @@ impl Args {
         let target = if pair { Target::Below(1.0) } else { Target::AtMost(1.03) };
 
         let checked = CheckedGraph::new(workers, graph, 0)?;
-        let routes = [
-            if self.control { Route::IceoryxRegistered } else { Route::Hazcat },
-            Route::IceoryxRegistered,
+        let first = if self.control { Route::IceoryxRegistered } else { Route::Hazcat };
+        let target = (!self.device.cpu_only && !self.control).then_some(target);
+        let mut entries = vec![
+            (first.name(), Contender::Hazcat, first, None),
+            (Route::IceoryxRegistered.name(), Contender::Iceoryx, Route::IceoryxRegistered, target),
         ];
-        let wait = if self.spin { Wait::Spin } else { Wait::Sleep };
-        let mut enter = |route| checked.open_warm(workers, route, wait, Duration::ZERO);
-        let sessions = [enter(routes[0])?, enter(routes[1])?];
+        let released = self.released.contenders(&[]).into_iter().skip(1);
+        entries.extend(released.map(|it| (it.name(), it, Route::Hazcat, None)));
+        let (wait, mut sessions) = (if self.spin { Wait::Spin } else { Wait::Sleep }, Vec::new());
+        for &(_, contender, route, _) in &entries {
+            let checked = checked.for_contender(workers, contender);
+            sessions.push(checked.open_warm(workers, route, wait, Duration::ZERO)?);
+        }
         let means = alternate(&sessions, self.rounds, |session| {
             Ok(mean(&checked.run(workers, session, self.count)?[0].samples) / 1e3)
         })?;
         workers.ask_all(|| Command::CloseAll)?;
-        let targets = [None, (!self.device.cpu_only && !self.control).then_some(target)];
-        let figures = routes.iter().zip(means).zip(targets);
-        Ok(Case::new(label, figures.map(|((route, means), target)| (route.name(), means, target))))
+        let figures = entries.into_iter().zip(means);
+        Ok(Case::new(label, figures.map(|((name, .., target), means)| (name, means, target))))
     }
 }
