@@ -60,6 +60,10 @@ pub struct Cuda {
     memory: Memory,
 }
 
+// The stream's owner is only ever dropped, so a panic can leave nothing half done in it.
+impl std::panic::RefUnwindSafe for Cuda {}
+impl std::panic::UnwindSafe for Cuda {}
+
 /// Where a domain's own pools are.
 #[derive(Clone)]
 pub(crate) enum Memory {
