@@ -168,7 +168,7 @@ impl EndpointStatus {
 pub struct Missed {
     /// Newer messages filled the subscriber's depth first.
     pub overtaken: u64,
-    /// Evicted from a full pool, or lost to a device's fault.
+    /// Evicted from a full pool, past its lifespan, or lost to a device's fault.
     pub withdrawn: u64,
     /// Damaged, or in memory that could not be reached.
     pub unreadable: u64,

@@ -122,13 +122,16 @@ impl<T: Kind + ?Sized> Receiver<T> {
         self.ready.take().map_or_else(|| self.find(), |share| Ok(Some(share)))
     }
 
-    /// Lets go of the message that was set aside, if newer ones have filled the depth since. If
+    /// Lets go of the message that was set aside, if it has expired or newer ones have filled the depth. If
     /// those have to be copied first, it does so only for a caller that `may_wait` for that.
     #[inline]
     pub(crate) fn drop_overtaken(&mut self, may_wait: bool) {
-        let Some(publisher) = self.ready.as_ref().map(|share| share.header.publisher()) else {
-            return;
-        };
+        let Some(header) = self.ready.as_ref().map(|share| &share.header) else { return };
+        let (publisher, published) = (header.publisher(), header.published_ns());
+        if self.reader(publisher).is_some_and(|reader| reader.is_expired(published)) {
+            self.ready = None;
+            return self.links.counters.withdrawn.add(1);
+        }
         let reader = self.reader(publisher).filter(|reader| may_wait || !reader.must_copy());
         if reader.is_some_and(|reader| reader.is_last_overtaken()) {
             self.ready = None;
@@ -305,9 +308,9 @@ impl<T: Kind + ?Sized> Receiver<T> {
             return Ok(Some(Taken::here(copy)));
         }
         self.skipped.clear();
-        // A take is repeated only if a publisher has just acted on its entry. One that keeps doing
-        // so is still pushing, and will wake us.
-        for _ in 0..limits::DEPTH {
+        // A take is repeated only if a publisher has just acted on its entry, or that has expired.
+        // Past every full queue, some publisher is still pushing, and will wake us.
+        for _ in 0..limits::DEPTH * (self.readers.len() + 1) {
             let Some((index, found)) = self.choose(copying)? else { break };
             if !self.has_room() && !self.wait_for_hold()? {
                 return Ok(None);

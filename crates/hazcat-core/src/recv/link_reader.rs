@@ -20,9 +20,10 @@ use super::{
 };
 use crate::{
     Error, Header, Info, Kind, MessageType, Result, Untyped,
+    attributes::LIFESPAN,
     domain::{Access, Body, host::pointer},
     limits,
-    os::{cache, current_core},
+    os::{cache, current_core, now_ns},
     queue::{Changed, Entry, Found, Look, Losses, Reader, Sleepers},
     record::cdr::PREAMBLE,
     wire::PoolKind,
@@ -48,6 +49,8 @@ pub(crate) struct LinkReader<T: Kind + ?Sized> {
     sender_sleep: Option<Sleepers>,
     /// Messages found since the ring was last seen empty.
     streak: u8,
+    /// In nanoseconds, the age past which the sender's messages are passed over.
+    lifespan: Option<u64>,
 }
 
 pub(crate) enum Take<I: Info> {
@@ -85,6 +88,7 @@ impl<T: Kind + ?Sized> LinkReader<T> {
                 .has_room_event()
                 .then(|| Sleepers::new(link.ring.sleep_count())),
             streak: 0,
+            lifespan: link.offer.extensions.attributes.get(LIFESPAN).and_then(|it| it.parse().ok()),
             link,
         }
     }
@@ -182,6 +186,9 @@ impl<T: Kind + ?Sized> LinkReader<T> {
         if !self.reader.ring.take(found, &self.reader.page, index) {
             return Take::Retry;
         }
+        if self.is_expired(entry.published) {
+            return self.pass_expired(index);
+        }
         match self.lend(index, entry, address) {
             Ok(share) => {
                 self.reader.advance();
@@ -190,6 +197,20 @@ impl<T: Kind + ?Sized> LinkReader<T> {
             }
             Err(reason) => self.give_up(index, reason),
         }
+    }
+
+    #[inline(always)]
+    pub(crate) fn is_expired(&self, published: u64) -> bool {
+        self.lifespan.is_some_and(|most| now_ns().saturating_sub(published) > most)
+    }
+
+    #[cold]
+    fn pass_expired(&mut self, index: usize) -> Take<T::Info> {
+        self.reader.page.release(index);
+        self.reader.advance();
+        self.link.subscriber.counters.withdrawn.add(1);
+        self.wake_sender();
+        Take::Retry
     }
 
     /// Takes in a row mean a backlog, whose cache lines can be fetched well before they are needed.

@@ -15,6 +15,7 @@ use std::{
 use super::Link;
 use crate::{
     Domain, Error, LinkChange, Result,
+    attributes::LIFESPAN,
     counters::Counters,
     domain::fence_thread::Device,
     handoff::{NodeThread, Worker},
@@ -198,6 +199,9 @@ impl Links {
             return Ok(false);
         }
         let attributes = mem::take(&mut offer.0.extensions.attributes);
+        // The link keeps only the one that its reader needs.
+        let lifespan = attributes.get_key_value(LIFESPAN);
+        offer.0.extensions.attributes.extend(lifespan.map(|(key, it)| (key.clone(), it.clone())));
         let link = Arc::new(Link::attach(self, connection, offer)?);
         let mut shared = self.shared.lock();
         if !shared.has_left {

@@ -107,6 +107,32 @@ fn a_busy_publisher_starves_no_other() {
 }
 
 #[test]
+fn a_message_past_its_lifespan_is_missed_and_takes_no_hold() {
+    const LIFESPAN: Duration = Duration::from_millis(20);
+    let world = World::new();
+    let node = world.node("both");
+    let mut input = node.subscriber::<u64>("/n").depth(4096).hold_limit(1).build().unwrap();
+    let [mut first, mut second, mut lasting] = [LIFESPAN, LIFESPAN, Duration::MAX]
+        .map(|it| node.publisher("/n").lifespan(it).build().unwrap());
+    let expire = || {
+        let end = hazcat::monotonic_now() + LIFESPAN;
+        eventually("they have expired", || hazcat::monotonic_now() > end);
+    };
+    for brief in [&mut first, &mut second] {
+        (0..4096).for_each(|number| send_number(brief, number));
+    }
+    send_number(&mut lasting, 7);
+    expire();
+    assert_eq!((*input.try_recv().unwrap().unwrap(), input.missed()), (7, 8192));
+
+    // A wait may set it aside while it is fresh.
+    send_number(&mut first, 8);
+    hazcat::WaitSet::new().wait(&mut [&mut input], Some(Duration::ZERO)).unwrap();
+    expire();
+    assert_eq!((drain(&mut input), input.missed()), (vec![], 8193));
+}
+
+#[test]
 fn history_is_for_latecomers_that_want_it() {
     let world = World::new();
     let late = world.role(|_| {
