@@ -70,19 +70,25 @@ impl<'a> Array<'a> {
         Ok(Self { dimensions, values })
     }
 
-    pub(crate) fn tensor_info(&self, data_type: DataType) -> Result<TensorInfo> {
+    /// Also tells whether its strides had to be set aside.
+    pub(crate) fn tensor_info(&self, data_type: DataType) -> Result<(TensorInfo, bool)> {
         let (mut shape, mut strides): (Vec<_>, Vec<_>) = self.dimensions.iter().copied().unzip();
         if shape.is_empty() {
             shape.push(self.values.len() / data_type.size());
         }
         strides.push(1);
-        let mut info = TensorInfo::new(data_type, &shape)?;
+        let (packed, len) = (TensorInfo::new(data_type, &shape)?, self.values.len());
         // Many programs leave strides at zero, or give a tensor's. Those too small to hold their own
         // dimension are taken to mean no gaps.
         let holds = |axis: usize| strides[axis] >= shape[axis].saturating_mul(strides[axis + 1]);
-        if shape.len() > 1 && (1..shape.len()).all(holds) {
-            info = info.with_strides(&strides[1..])?;
+        if shape.len() == 1 || !(1..shape.len()).all(holds) {
+            return Tensor::check(&packed, len).map(|()| (packed, false));
         }
-        Tensor::check(&info, self.values.len()).map(|()| info)
+        let given = packed.clone().with_strides(&strides[1..]);
+        match given.and_then(|info| Tensor::check(&info, len).map(|()| info)) {
+            // There is no room for gaps, so the strides are wrong. Some programs count bytes.
+            Err(_) if Tensor::len(&packed).is_ok_and(|whole| whole == len) => Ok((packed, true)),
+            given => given.map(|info| (info, false)),
+        }
     }
 }

@@ -1,7 +1,7 @@
 //! `sensor_msgs/PointCloud2`, after its header.
 
 use hazcat_core::{
-    __internal::{point_field_code, point_field_type},
+    __internal::{mend_cloud, point_field_code, point_field_type},
     Kind, PointCloud2, PointCloud2Info, PointField, Result,
 };
 
@@ -26,7 +26,8 @@ pub(crate) fn write(info: &PointCloud2Info, body: &[u8], out: &mut Writer<'_>) -
     Ok(())
 }
 
-pub(crate) fn read<'a>(from: &mut Reader<'a>) -> Result<(PointCloud2Info, &'a [u8])> {
+/// Also tells whether the step of its rows had to be corrected.
+pub(crate) fn read<'a>(from: &mut Reader<'a>) -> Result<(PointCloud2Info, &'a [u8], bool)> {
     let (height, width) = (from.number::<u32>()?, from.number::<u32>()?);
     let fields = (0..from.count()?).map(|_| read_field(from)).collect::<Result<Vec<_>>>()?;
     let mut info = PointCloud2Info::new(width, 0, fields);
@@ -35,7 +36,8 @@ pub(crate) fn read<'a>(from: &mut Reader<'a>) -> Result<(PointCloud2Info, &'a [u
     (info.point_step, info.row_step) = (from.number::<u32>()?, from.number::<u32>()?);
     let body = from.bytes()?;
     info.dense = from.number::<u8>()? != 0;
-    PointCloud2::check(&info, body.len()).map(|()| (info, body))
+    let is_mended = mend_cloud(&mut info, body.len());
+    PointCloud2::check(&info, body.len()).map(|()| (info, body, is_mended))
 }
 
 fn read_field(from: &mut Reader<'_>) -> Result<PointField> {

@@ -106,8 +106,8 @@ impl DynamicType {
         match (&self.ros, &self.layout) {
             (Some((schema, mapping)), _) if has_info || matches!(value, Value::Record(_)) => {
                 let cdr = encode::record(schema, value)?;
-                let Parts { header, info, body } = mapping.read(&cdr)?;
-                Ok(Parts { header, info, body: body.into_owned().into() })
+                let Parts { header, info, body, mended } = mapping.read(&cdr)?;
+                Ok(Parts { header, info, body: body.into_owned().into(), mended })
             }
             (_, Some(layout)) if !has_info => {
                 let mut body = Vec::new();
@@ -115,7 +115,12 @@ impl DynamicType {
                     true => layout.encode(Some(value), &mut body)?,
                     false => layout.encode_list(value, &mut body)?,
                 }
-                Ok(Parts { header: Header::default(), info: Vec::new(), body: body.into() })
+                Ok(Parts {
+                    header: Header::default(),
+                    info: Vec::new(),
+                    body: body.into(),
+                    mended: None,
+                })
             }
             _ => Err(Error::invalid(format!(
                 "no definition tells how to make a {}",

@@ -14,11 +14,13 @@ pub(crate) fn write(info: &ImageInfo, body: &[u8], out: &mut Writer<'_>) -> Resu
     out.bytes(&__internal::packed_pixels(info, body)?)
 }
 
-pub(crate) fn read<'a>(from: &mut Reader<'a>) -> Result<(ImageInfo, &'a [u8])> {
+/// Also tells whether the step had to be corrected.
+pub(crate) fn read<'a>(from: &mut Reader<'a>) -> Result<(ImageInfo, &'a [u8], bool)> {
     let (height, width) = (from.number::<u32>()?, from.number::<u32>()?);
     let mut info = ImageInfo::new(width, height, from.text()?.parse()?);
     info.big_endian = from.number::<u8>()? != 0;
     info.step = from.number::<u32>()?;
     let body = from.bytes()?;
-    Image::check(&info, body.len()).map(|()| (info, body))
+    let is_mended = __internal::mend_image(&mut info, body.len());
+    Image::check(&info, body.len()).map(|()| (info, body, is_mended))
 }

@@ -85,6 +85,22 @@ pub struct Parts<'a> {
     pub info: Vec<u8>,
     /// Its body.
     pub body: Cow<'a, [u8]>,
+    /// What was wrong with the message and has been corrected, to tell the user once.
+    pub mended: Option<&'static str>,
+}
+
+impl Parts<'_> {
+    /// Copies it into a loan of `publisher`, which has the mapping's Hazcat type.
+    ///
+    /// # Errors
+    ///
+    /// If the loan fails.
+    pub fn into_loan(self, publisher: &mut Publisher<Untyped>) -> Result<LoanMut<Untyped>> {
+        let mut loan = publisher.loan_sized(self.info, self.body.len())?;
+        *loan.header_mut() = self.header;
+        loan.data_mut().copy_from_slice(&self.body);
+        Ok(loan)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -322,44 +338,46 @@ impl Mapping {
         cdr: &[u8],
         publisher: &mut Publisher<Untyped>,
     ) -> Result<LoanMut<Untyped>> {
-        let Parts { header, info, body } = self.read(cdr)?;
-        let mut loan = publisher.loan_sized(info, body.len())?;
-        *loan.header_mut() = header;
-        loan.data_mut().copy_from_slice(&body);
-        Ok(loan)
+        self.read(cdr)?.into_loan(publisher)
     }
 
-    /// Reads a CDR message.
+    /// Reads a CDR message. A wrong step or stride is corrected if the size of the data leaves no doubt.
     ///
     /// # Errors
     ///
     /// If it is not valid.
     pub fn read<'a>(&self, cdr: &'a [u8]) -> Result<Parts<'a>> {
-        let (mut header, mut info) = (Header::default(), Vec::new());
+        let (mut header, mut info, mut mended) = (Header::default(), Vec::new(), None);
         if let Form::Serialized { has_header } = self.form {
             if has_header {
                 Reader::copy_header(cdr, &mut header);
             }
-            return Ok(Parts { header, info, body: cdr.into() });
+            return Ok(Parts { header, info, body: cdr.into(), mended });
         }
         let mut from = Reader::new(cdr)?;
         // The body, and the size of the values in it that have the message's byte order.
         let (body, size) = match self.form {
             Form::Image => {
                 from.header(&mut header)?;
-                let (image, body) = image::read(&mut from)?;
+                let (image, body, is_mended) = image::read(&mut from)?;
+                mended = is_mended
+                    .then_some("its `step` is wrong, and is taken from the size of its data");
                 image.encode(&mut info);
                 (body, 1)
             }
             Form::Cloud => {
                 from.header(&mut header)?;
-                let (cloud, body) = cloud::read(&mut from)?;
+                let (cloud, body, is_mended) = cloud::read(&mut from)?;
+                mended = is_mended
+                    .then_some("its `row_step` is wrong, and is taken from the size of its data");
                 cloud.encode(&mut info);
                 (body, 1)
             }
             Form::Tensor(data_type) => {
                 let array = Array::read(&mut from, data_type.size())?;
-                array.tensor_info(data_type)?.encode(&mut info);
+                let (tensor, is_mended) = array.tensor_info(data_type)?;
+                mended = is_mended.then_some("its strides are wrong, and are taken from its shape");
+                tensor.encode(&mut info);
                 (array.values, data_type.size())
             }
             Form::Slice(data_type) => {
@@ -378,9 +396,9 @@ impl Mapping {
             Form::Generated(ref generated) => {
                 from.header(&mut header)?;
                 let (info, body) = generated.read(&mut from)?;
-                return Ok(Parts { header, info, body: body.into() });
+                return Ok(Parts { header, info, body: body.into(), mended });
             }
         };
-        Ok(Parts { header, info, body: from.native(body, size) })
+        Ok(Parts { header, info, body: from.native(body, size), mended })
     }
 }

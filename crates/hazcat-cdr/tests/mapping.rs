@@ -141,9 +141,9 @@ fn what_ros_cannot_hold_is_refused_with_the_cause() {
     });
     assert!(refusal(late).contains("stamp"));
 
-    let info = PointCloud2Info::new(1, 8, [PointField::new("time", 0, DataType::U64)]);
+    let info = PointCloud2Info::new(1, 8, [PointField::new("time", 0, DataType::F16)]);
     let wide = to_cdr::<PointCloud2>(&cloud(), |output| output.loan_with(info).unwrap());
-    assert!(refusal(wide).contains(r#""time" is U64"#));
+    assert!(refusal(wide).contains(r#""time" is F16"#));
 
     let floats = Mapping::of_tensor(DataType::F32).unwrap();
     let info = TensorInfo::new(DataType::I32, &[1]).unwrap();
@@ -203,4 +203,63 @@ proptest! {
             prop_assert!(!matches!(refusal, hazcat::Error::Peer { .. }), "{refusal}");
         }
     }
+}
+
+/// An image of 4 by 2 with an empty header, whose encoding has four letters.
+fn image_cdr(encoding: &[u8; 4], step: u32, len: u32) -> Vec<u8> {
+    let encoding = u32::from_le_bytes(*encoding);
+    [words(&[0, 0, 1, 0, 2, 4, 5, encoding, 0, step, len]), vec![7; len as usize]].concat()
+}
+
+#[test]
+fn a_wrong_step_is_corrected_where_the_data_leave_no_doubt() {
+    for (encoding, given, len, step) in [
+        (b"bgr8", 0, 24, Some(12)),
+        (b"bgr8", 4, 24, Some(12)),
+        (b"bgr8", 96, 24, Some(12)),
+        (b"bgr8", 4, 32, Some(16)),
+        (b"nv21", 8, 12, Some(4)),
+        (b"nv21", 8, 16, Some(4)),
+        (b"bgr8", 0, 23, None),
+        (b"bgr8", 0, 27, None),
+        (b"bgr8", 16, 28, None),
+        (b"bgr8", 13, 25, None),
+        (b"nv21", 8, 14, None),
+    ] {
+        let cdr = image_cdr(encoding, given, len);
+        assert_eq!(from_cdr::<Image>(&image(), &cdr).ok().map(|it| it.info().step), step, "{len}");
+        assert!(image().read(&cdr).is_ok_and(|it| it.mended.is_some()) == step.is_some());
+    }
+    assert_eq!(image().read(&image_cdr(b"bgr8", 16, 32)).unwrap().mended, None);
+}
+
+/// Rows of two points with an empty header, each of which is one field `t` in eight bytes.
+fn cloud_cdr(rows: u32, code: u32, row_step: u32, len: u32) -> Vec<u8> {
+    let head = words(&[0, 0, 1, 0, rows, 2, 1, 2, b't'.into(), 0, code, 1, 0, 8, row_step, len]);
+    [head, vec![1; len as usize], vec![1]].concat()
+}
+
+#[test]
+fn clouds_with_a_wrong_row_step_or_wide_fields_are_carried() {
+    for (rows, given, len) in [(1, 0, 16), (1, 2, 20), (1, 999, 16), (3, 8, 48)] {
+        let loan = from_cdr::<PointCloud2>(&cloud(), &cloud_cdr(rows, 8, given, len)).unwrap();
+        assert_eq!(loan.info().row_step, 16);
+    }
+    assert!(cloud().read(&cloud_cdr(1, 8, 0, 15)).is_err());
+
+    let [signed, unsigned, flag] = [9, 10, 11]
+        .map(|code| from_cdr::<PointCloud2>(&cloud(), &cloud_cdr(1, code, 16, 16)).unwrap());
+    let ones = 0x0101_0101_0101_0101;
+    assert!(signed.info().values::<i64>("t", signed.data()).unwrap().eq([ones; 2]));
+    assert!(unsigned.info().values::<u64>("t", unsigned.data()).unwrap().eq([ones as u64; 2]));
+    assert!(flag.info().values::<u8>("t", flag.data()).unwrap().eq([1; 2]));
+}
+
+#[test]
+fn strides_that_count_bytes_are_set_aside() {
+    let floats = Mapping::of_tensor(DataType::F32).unwrap();
+    let cdr = words(&[2, 1, 0, 2, 8, 1, 0, 3, 12, 0, 6, 0, 0, 0, 0, 0, 0]);
+    assert!(floats.read(&cdr).unwrap().mended.is_some());
+    let tensor = from_cdr::<Tensor>(&floats, &cdr).unwrap();
+    assert_eq!((tensor.info().shape(), tensor.info().strides()), (&[2, 3][..], &[3, 1][..]));
 }

@@ -126,7 +126,9 @@ pub mod internal {
     pub use super::{copy_for_view, fill, message_type, read, view, widest};
     pub use crate::api::bindings::{KeptBlock, PrivatePool};
     pub use crate::domain::pace::{Alarm, Forecast, Pace, SPIN, make_naps_exact};
-    pub use crate::message::ros::{packed_pixels, point_field_code, point_field_type};
+    pub use crate::message::ros::{
+        mend_cloud, mend_image, packed_pixels, point_field_code, point_field_type,
+    };
     pub use crate::os::interrupt::uninterrupted;
     pub use crate::service::descriptor_of;
 }

@@ -122,7 +122,7 @@ impl Codec {
             // SAFETY: the caller's promise.
             let data = unsafe { self.plan.write(message.cast(), &mut cdr) }?;
             let (fields, _) = Fields::read(sensor, &mut Reader::new(&cdr))?;
-            return fill(lend, fields.to_native()?, data);
+            return fill(lend, fields.to_native(data.len())?, data);
         }
         let mut measure = Measure::default();
         // SAFETY: the caller's promise.
@@ -167,7 +167,7 @@ impl Codec {
     ) -> Result<LoanMut<Untyped>> {
         if let Form::Sensor(sensor) = self.form {
             let (fields, data) = Fields::read(sensor, &mut Reader::after_preamble(cdr)?)?;
-            return fill(lend, fields.to_native()?, data);
+            return fill(lend, fields.to_native(data.len())?, data);
         }
         let parts = self.mapping.read(cdr)?;
         fill(lend, (parts.header, parts.info), &parts.body)

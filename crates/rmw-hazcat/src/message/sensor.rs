@@ -7,7 +7,7 @@
 use std::borrow::Cow;
 
 use hazcat::{
-    __internal::{packed_pixels, point_field_code, point_field_type},
+    __internal::{mend_cloud, mend_image, packed_pixels, point_field_code, point_field_type},
     Encoding, Header, Image, ImageInfo, Info, Kind, PointCloud2Info, PointField,
 };
 
@@ -110,8 +110,8 @@ impl Fields {
         Ok(())
     }
 
-    /// The header and the info that stand for it.
-    pub(super) fn to_native(&self) -> Result<(Header, Vec<u8>)> {
+    /// The header and the info that stand for it, with a body of `len` bytes.
+    pub(super) fn to_native(&self, len: usize) -> Result<(Header, Vec<u8>)> {
         let (mut header, mut info) = (Header::default(), Vec::new());
         header.set_stamp(i64::from(self.sec) * SECOND + i64::from(self.nanosec));
         let frame_id = String::from_utf8_lossy(&self.frame_id);
@@ -122,6 +122,7 @@ impl Fields {
                 let encoding = encoding.or_else(|_| "unknown".parse())?;
                 let mut image = ImageInfo::new(self.width, self.height, encoding).with_step(step);
                 image.big_endian = big_endian != 0;
+                mend_image(&mut image, len);
                 image.encode(&mut info);
                 Shape::of_image(&image)
             }
@@ -130,6 +131,7 @@ impl Fields {
                 let mut cloud = PointCloud2Info::new(self.width, point_step, fields);
                 (cloud.height, cloud.row_step) = (self.height, row_step);
                 (cloud.big_endian, cloud.dense) = (big_endian, dense);
+                mend_cloud(&mut cloud, len);
                 cloud.encode(&mut info);
                 Shape::of_cloud(&cloud)?
             }
