@@ -184,7 +184,8 @@ fn base(node: &Node, most_steps: u32, stop: &Guard) -> Result<()> {
 /// Works out where each thing is from the camera.
 fn tracker(node: &Node) -> Result<()> {
     let mut out = node.publisher::<Tracks>(TRACKS).history(1).build()?;
-    let mut odometry = node.subscriber::<Odometry>(ODOMETRY).build()?;
+    // A replay waits for it, however fast that is asked to go.
+    let mut odometry = node.subscriber::<Odometry>(ODOMETRY).lossless().build()?;
     let mut mounts = node.subscriber::<TFMessage>(TRANSFORMS).build()?;
     let mounts = mounts.recv_timeout(PATIENCE)?.context("nobody says where the camera is")?;
     let camera = mounts.view()?.transforms().find(|it| it.child_frame_id() == "camera");

@@ -1,6 +1,7 @@
 //! `hazcat admit`.
 
 use std::{
+    collections::{BTreeMap, BTreeSet},
     fs,
     path::{Path, PathBuf},
     time::Duration,
@@ -40,7 +41,18 @@ pub struct Args {
 
 pub fn read(file: &Path) -> Result<System> {
     let text = fs::read_to_string(file).with_context(|| format!("cannot read {file:?}"))?;
-    text.parse().with_context(|| format!("in {file:?}"))
+    let system: System = text.parse().with_context(|| format!("in {file:?}"))?;
+    let mut spellings = BTreeMap::<String, BTreeSet<_>>::new();
+    for name in system.chains.iter().filter_map(|chain| chain.executor.as_ref()) {
+        let letters = name.to_lowercase().replace(|c: char| !c.is_alphanumeric(), "");
+        spellings.entry(letters).or_default().insert(name);
+    }
+    for names in spellings.values().filter(|names| names.len() > 1) {
+        output::notice(format_args!(
+            "the executors {names:?} count as separate threads; if they are one, spell them alike"
+        ));
+    }
+    Ok(system)
 }
 
 /// A whole number if it is one.

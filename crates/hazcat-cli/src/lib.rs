@@ -17,12 +17,14 @@ mod nodes;
 mod options;
 mod outlet;
 mod output;
+mod pattern;
 mod picture;
 mod play;
 mod publish;
 mod record;
 mod serve;
 mod services;
+mod summary;
 mod top;
 mod topics;
 mod values;
@@ -30,6 +32,7 @@ mod values;
 use std::{ffi::OsString, process::ExitCode};
 
 use clap::Parser;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 /// See, diagnose, record and replay Hazcat's topics.
 ///
@@ -58,6 +61,7 @@ enum Command {
     Doctor(doctor::Args),
     Record(record::Args),
     Play(play::Args),
+    Summary(summary::Args),
     Serve(serve::Args),
     Admit(admit::Args),
     Completions(completions::Args),
@@ -71,6 +75,9 @@ fn node(name: &str) -> hazcat::Result<hazcat::Node> {
 /// Runs the command line that `arguments` is, with the program's name first. It may end the process.
 #[doc(hidden)]
 pub fn run(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
+    // Each topic takes a few descriptors. If this is refused, running out of them says what to do.
+    let most = getrlimit(Resource::Nofile).maximum;
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most });
     let outcome = match Command::parse_from(arguments) {
         Command::List(args) => args.run(),
         Command::Nodes(args) => args.run(),
@@ -86,6 +93,7 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
         Command::Doctor(args) => args.run(),
         Command::Record(args) => args.run(),
         Command::Play(args) => args.run(),
+        Command::Summary(args) => args.run(),
         Command::Serve(args) => args.run(),
         Command::Admit(args) => args.run(),
         Command::Completions(args) => args.run(),

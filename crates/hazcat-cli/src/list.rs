@@ -40,7 +40,7 @@ impl Args {
         let row = |topic: &Topic<'_>| {
             [
                 topic.name.into(),
-                topic.message_type().map_or("-", |it| it.name()).into(),
+                topic.message_type().map(|it| it.name()).or(topic.offered()).unwrap_or("-").into(),
                 topic.publishers.len().to_string(),
                 topic.subscribers.len().to_string(),
                 total(&topic.publishers, |it| it.messages).to_string(),

@@ -11,9 +11,13 @@ use hazcat::{
     AnyDomain, EndpointStatus, Error, Header, InfoOnly, MessageType, Node, Publisher, Role,
     Subscriber, Survey, Untyped, Watcher,
     any::{self, DomainName},
+    ros::rosgraph_msgs::Clock,
 };
 
-use crate::{interrupt::Interrupt, topics::MONITOR};
+use crate::{
+    interrupt::Interrupt,
+    topics::{MONITOR, OFFERED},
+};
 
 /// How long a wait goes on before it looks for Ctrl-C, or for a link that makes no sound.
 const BEAT: Duration = Duration::from_millis(20);
@@ -52,10 +56,20 @@ impl Stage {
         self.node.watch()?.survey()
     }
 
+    /// Whether a topic can have this very name.
+    pub fn accepts(&self, topic: &str) -> bool {
+        self.node.resolve(topic).is_ok_and(|full| full == topic)
+    }
+
     /// It waits for subscribers that ask for lossless delivery.
-    pub fn outlet(&self, topic: &str, message_type: &MessageType) -> hazcat::Result<Outlet> {
-        let builder = self.node.publisher(topic).message_type(message_type.clone()).lossless(BEAT);
-        builder.any_domain(&self.domain).build().map(Outlet)
+    pub fn outlet(&self, topic: &str, of: &MessageType, history: usize) -> hazcat::Result<Outlet> {
+        let builder = self.node.publisher(topic).message_type(of.clone()).lossless(BEAT);
+        builder.history(history).any_domain(&self.domain).build().map(Outlet)
+    }
+
+    /// A publisher of `/clock`, on the host.
+    pub fn clock(&self) -> hazcat::Result<Publisher<Clock>> {
+        self.node.publisher("/clock").history(1).build()
     }
 
     /// Returns when each outlet has a subscriber, if the user asked for that.
@@ -85,8 +99,11 @@ impl Stage {
         let placeholders: Vec<_> = topics.iter().filter_map(join).collect();
         self.await_topics(interrupt, |watcher| {
             let survey = watcher.survey()?;
-            let listens =
-                |it: &EndpointStatus| it.role == Role::Subscriber && !it.tags.has(MONITOR);
+            let listens = |it: &EndpointStatus| {
+                it.role == Role::Subscriber
+                    && !it.tags.has(MONITOR)
+                    && !it.attributes.contains_key(OFFERED)
+            };
             let is_alone =
                 |topic: &&str| survey.endpoints(topic).filter(|(_, it)| listens(it)).count() < 2;
             Ok(placeholders

@@ -5,9 +5,11 @@ use std::{fs, io::Cursor, path::Path};
 use anyhow::{Context, Result, bail, ensure};
 use hazcat::{Image, ImageInfo, Kind};
 use image::{
-    ColorType, DynamicImage, ImageDecoder, ImageEncoder, ImageReader, Limits,
+    ColorType, DynamicImage, ImageDecoder, ImageEncoder, ImageFormat, ImageReader, Limits,
     codecs::png::PngEncoder,
 };
+
+use crate::output::notice;
 
 /// What both a PNG and an `Image` can hold.
 const ENCODINGS: [(&str, ColorType); 6] = [
@@ -21,7 +23,12 @@ const ENCODINGS: [(&str, ColorType); 6] = [
 
 /// Goes by the contents rather than the name, and turns photographs upright.
 pub fn load(file: &Path) -> Result<(ImageInfo, Vec<u8>)> {
-    let mut decoder = ImageReader::open(file)?.with_guessed_format()?.into_decoder()?;
+    let bytes = fs::read(file)?;
+    let reader = ImageReader::new(Cursor::new(&bytes)).with_guessed_format()?;
+    // The decoder would make up the pixels that are missing.
+    let is_cut = reader.format() == Some(ImageFormat::Jpeg) && !is_whole_jpeg(&bytes);
+    ensure!(!is_cut, "it is cut short; copy it again");
+    let mut decoder = reader.into_decoder()?;
     Limits::default().reserve(decoder.total_bytes()).context("it has too many pixels")?;
     let orientation = decoder.orientation()?;
     let mut image = DynamicImage::from_decoder(decoder)?;
@@ -31,6 +38,25 @@ pub fn load(file: &Path) -> Result<(ImageInfo, Vec<u8>)> {
         None => ("rgba8", image.into_rgba8().into()),
     };
     Ok((ImageInfo::new(image.width(), image.height(), encoding.parse()?), image.into_bytes()))
+}
+
+/// Whether the pixels are followed by the marker that ends a JPEG. A thumbnail before them has one
+/// of its own, so the segments up to there are stepped over by their lengths.
+fn is_whole_jpeg(mut bytes: &[u8]) -> bool {
+    const START_OF_IMAGE: u8 = 0xd8;
+    const START_OF_SCAN: u8 = 0xda;
+    const END_OF_IMAGE: [u8; 2] = [0xff, 0xd9];
+    loop {
+        let step = match *bytes {
+            [0xff, START_OF_SCAN, ..] => return bytes.windows(2).any(|it| it == END_OF_IMAGE),
+            [0xff, START_OF_IMAGE, ..] => 2,
+            [0xff, 1..=0xfe, high, low, ..] => 2 + usize::from(u16::from_be_bytes([high, low])),
+            // Padding.
+            [_, ..] => 1,
+            [] => return false,
+        };
+        bytes = bytes.get(step..).unwrap_or_default();
+    }
 }
 
 pub fn save(info: &ImageInfo, body: &[u8], file: &Path) -> Result<()> {
@@ -48,12 +74,32 @@ pub fn save(info: &ImageInfo, body: &[u8], file: &Path) -> Result<()> {
     let ordered = name.replace("bgr", "rgb");
     let colour = ENCODINGS.iter().find(|(known, _)| *known == ordered);
     let (pixels, colour) = match (colour, info.planes().len()) {
+        _ if ["32FC1", "64FC1"].contains(&name) => (millimetres(info, body), ColorType::L16),
         (Some(&(_, colour)), 1) => (packed(info, body, colour, name != ordered)?, colour),
         _ => (from_yuv(info, body)?, ColorType::Rgb8),
     };
     let mut png = Cursor::new(Vec::new());
     PngEncoder::new(&mut png).write_image(&pixels, info.width, info.height, colour.into())?;
     Ok(fs::write(file, png.into_inner())?)
+}
+
+/// Depths in metres, as ROS has them in 16 bits: zero where there is none, or it is out of range.
+fn millimetres(info: &ImageInfo, body: &[u8]) -> Vec<u8> {
+    notice("saving depths as 16-bit millimetres, with 0 for none or for over 65 m");
+    let size = if info.encoding.name() == "32FC1" { 4 } else { 8 };
+    let metres = |bytes: &[u8]| {
+        let append = |bits: u64, byte: &u8| bits << 8 | u64::from(*byte);
+        let bits = match info.big_endian {
+            true => bytes.iter().fold(0, append),
+            false => bytes.iter().rev().fold(0, append),
+        };
+        if size == 4 { f32::from_bits(bits as u32).into() } else { f64::from_bits(bits) }
+    };
+    let first = info.planes().next().map_or(0, |plane| plane.offset as usize);
+    let rows = body[first..].chunks(info.step as usize).take(info.height as usize);
+    let depths = rows.flat_map(|row| row.chunks(size).take(info.width as usize)).map(metres);
+    let rounded = depths.map(|metres| u16::try_from((metres * 1e3).round() as i64).unwrap_or(0));
+    rounded.flat_map(u16::to_ne_bytes).collect()
 }
 
 /// Without padding, red first, and in this machine's byte order.

@@ -76,7 +76,7 @@ impl Args {
         };
 
         let interrupt = Interrupt::catch()?;
-        let mut outlet = stage.outlet(&self.topic, message_type)?;
+        let mut outlet = stage.outlet(&self.topic, message_type, 0)?;
         stage.await_subscribers(vec![&outlet], &interrupt)?;
         let (mut start, mut since) = (Instant::now(), 0.0);
         for _ in 0..self.count.unwrap_or(u64::MAX) {

@@ -12,11 +12,12 @@ use hazcat::{Node, Role, Subscriber, Survey, Untyped, monotonic_now};
 use serde_json::json;
 
 use crate::{
-    bag::writer::Writer,
+    bag::writer::{Splits, Writer},
     interrupt::Interrupt,
     options,
     output::{self, notice, plural},
-    topics::topics,
+    pattern::Pattern,
+    topics::{is_hidden, topics},
 };
 
 /// The longest that a message stays in this process, and so what a kill can lose.
@@ -28,18 +29,33 @@ const START: Duration = Duration::from_millis(200);
 /// How many messages of one topic are written before the others get a turn.
 const TURN: usize = 16;
 
-/// Record topics to an MCAP file, which ROS 2's tools and Foxglove can open
+/// Record topics to an MCAP file or a ROS 2 bag, which ROS 2's tools and Foxglove can open
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   hazcat record -o run.mcap
-  hazcat record -o frames.mcap /camera/image /pose --count 300")]
+  hazcat record -o frames.mcap /camera/image /pose --count 300
+  hazcat record -d run '/camera/**' --exclude '/camera/*/raw' --max-size 2G
+
+In a pattern, * stands for any part of a name between slashes, and ** for any number of parts.")]
 pub struct Args {
     /// The file to write
-    #[arg(short, long, value_name = "FILE")]
-    output: PathBuf,
-    /// They may appear later. The default is all
-    #[arg(value_name = "TOPIC", value_parser = options::topic)]
-    topics: Vec<String>,
+    #[arg(short, long, value_name = "FILE", required_unless_present = "directory")]
+    output: Option<PathBuf>,
+    /// Write a directory instead, as `ros2 bag record` does
+    #[arg(short, long, value_name = "DIR", conflicts_with = "output")]
+    directory: Option<PathBuf>,
+    /// Names or patterns of topics, which may appear later. The default is all
+    #[arg(value_name = "TOPIC", value_parser = Pattern::parse)]
+    topics: Vec<Pattern>,
+    /// Leave out a topic, or those that fit a pattern. It may be repeated
+    #[arg(short = 'x', long, value_name = "TOPIC", value_parser = Pattern::parse)]
+    exclude: Vec<Pattern>,
+    /// Begin the directory's next file before one has more messages than this, such as 500M
+    #[arg(long, value_name = "SIZE", value_parser = options::size, conflicts_with = "output")]
+    max_size: Option<u64>,
+    /// Begin the directory's next file after so long
+    #[arg(long, value_name = "SECONDS", value_parser = options::positive, conflicts_with = "output")]
+    max_duration: Option<f64>,
     /// Stop after so many messages in all
     #[arg(short = 'n', long, value_name = "N", value_parser = options::count)]
     count: Option<u64>,
@@ -55,7 +71,7 @@ pub struct Args {
     /// Compress the file, which takes more of the processor
     #[arg(long, value_enum)]
     compression: Option<Compression>,
-    /// Replace the file if it exists
+    /// Replace the recording if it exists
     #[arg(short, long)]
     force: bool,
     /// Print the report as JSON
@@ -83,6 +99,7 @@ struct Tap {
 }
 
 struct Recorder {
+    node: Node,
     writer: Writer,
     /// The time since 1970 at which the monotonic clock was zero. Taken once, so that setting the
     /// clock does not disturb a recording's timing.
@@ -100,15 +117,27 @@ impl Args {
         signal_hook::flag::register(signal_hook::consts::SIGXFSZ, <_>::default())?;
         let (node, mut taps) = (crate::node("hazcat_record")?, Taps::new());
         let linked = Instant::now() + START;
-        for topic in &self.topics {
-            taps.insert(topic.clone(), self.tap(&node, topic, Some(linked))?);
+        for Pattern { text, .. } in
+            self.topics.iter().filter(|it| it.is_name() && self.selects(&it.text))
+        {
+            taps.insert(text.clone(), self.tap(&node, text, Some(linked))?);
         }
         let compression = self.compression.map(|choice| match choice {
             Compression::Zstd => mcap::Compression::Zstd,
             Compression::Lz4 => mcap::Compression::Lz4,
         });
+        let splits = Splits {
+            size: self.max_size.unwrap_or(u64::MAX),
+            duration: self.max_duration.map_or(u64::MAX, |seconds| (seconds * 1e9) as u64),
+        };
+        let path =
+            self.output.as_ref().or(self.directory.as_ref()).context("name a file with -o")?;
         let mut recorder = Recorder {
-            writer: Writer::create(&self.output, self.force, compression)?,
+            node: node.clone(),
+            writer: match self.directory {
+                Some(_) => Writer::directory(path, splits, self.force, compression)?,
+                None => Writer::file(path, self.force, compression)?,
+            },
             epoch: SystemTime::UNIX_EPOCH.elapsed()?.saturating_sub(monotonic_now()),
             left: self.count.unwrap_or(u64::MAX),
             flush_at: None,
@@ -130,9 +159,9 @@ impl Args {
                     &mut taps,
                     &mut refused,
                 );
-                recorder.announce(&survey, &taps)?;
+                recorder.announce(&survey, |topic| taps.contains_key(topic))?;
                 if !std::mem::replace(&mut is_late, true) && !self.json {
-                    notice(format_args!("recording to {:?}; Ctrl-C ends it", self.output));
+                    notice(format_args!("recording to {path:?}; Ctrl-C ends it"));
                 }
             }
             if recorder.flush_at.take_if(|at| *at <= Instant::now()).is_some() {
@@ -165,7 +194,15 @@ impl Args {
         Ok(Tap { input, since, published, written: 0, unfit: 0, has_complained: false })
     }
 
-    /// Subscribes to new topics, if none were named. One that fails does not end the recording.
+    fn selects(&self, topic: &str) -> bool {
+        let is_chosen = match self.topics.is_empty() {
+            true => self.all || !is_hidden(topic),
+            false => self.topics.iter().any(|pattern| pattern.selects(topic)),
+        };
+        is_chosen && !self.exclude.iter().any(|pattern| pattern.fits(topic))
+    }
+
+    /// Subscribes to new topics. One that fails does not end the recording.
     fn discover(
         &self,
         node: &Node,
@@ -174,7 +211,7 @@ impl Args {
         taps: &mut Taps,
         refused: &mut Vec<String>,
     ) {
-        for topic in topics(survey, self.all).iter().filter(|_| self.topics.is_empty()) {
+        for topic in topics(survey, true).iter().filter(|it| self.selects(it.name)) {
             let name = topic.name.to_owned();
             if !taps.contains_key(&name) && !refused.contains(&name) {
                 match self.tap(node, &name, linked) {
@@ -215,10 +252,11 @@ impl Args {
 }
 
 impl Recorder {
-    fn announce(&mut self, survey: &Survey, taps: &Taps) -> Result<()> {
-        for topic in topics(survey, true).iter().filter(|topic| taps.contains_key(topic.name)) {
+    fn announce(&mut self, survey: &Survey, is_recorded: impl Fn(&str) -> bool) -> Result<()> {
+        for topic in topics(survey, true).iter().filter(|topic| is_recorded(topic.name)) {
+            let histories = Vec::from_iter(topic.publishers.iter().map(|(_, it)| it.depth));
             for of in topic.publishers.iter().filter_map(|(_, it)| it.message_type.as_ref()) {
-                self.writer.announce(topic.name, of)?;
+                self.writer.announce(topic.name, of, &histories)?;
             }
         }
         Ok(())
@@ -241,6 +279,11 @@ impl Recorder {
             let (header, at) = (message.header(), message.header().published());
             if let Some(published) = &mut tap.published {
                 published.insert(header.publisher(), header.sequence().saturating_add(1));
+            }
+            if !self.writer.knows(tap.input.topic()) {
+                // Its publisher, which may be about to end, tells whether it is latched.
+                let survey = self.node.watch()?.survey()?;
+                self.announce(&survey, |topic| topic == tap.input.topic())?;
             }
             // History is logged as of now, or a replay would start with a long silence.
             let times = [at.max(tap.since), at].map(|time| (self.epoch + time).as_nanos() as u64);

@@ -12,6 +12,9 @@ use serde_json::{Value, json};
 /// Marks the subscribers that `top` makes on every topic, which are nobody's audience.
 pub const MONITOR: &str = "hazcat/top";
 
+/// The attribute of the subscriber by which a bridge shows a topic that ROS has. It names the type.
+pub const OFFERED: &str = "hazcat.ros_type";
+
 pub type Peer<'a> = (&'a NodeStatus, &'a EndpointStatus);
 
 pub struct Topic<'a> {
@@ -79,6 +82,12 @@ pub fn type_of(survey: &Survey, topic: &str) -> Option<MessageType> {
     types.max_by_key(|it| it.schema().is_some()).cloned()
 }
 
+/// Whether it is one of those by which a bridge only marks a topic, and which link with nothing.
+pub fn is_sign(endpoint: &EndpointStatus) -> bool {
+    endpoint.attributes.contains_key(OFFERED)
+        || ["ros2-bridged-in", "ros2-bridged-out"].iter().any(|tag| endpoint.tags.has(tag))
+}
+
 /// Whether it is the inner workings of a service or a bridge.
 pub fn is_hidden(topic: &str) -> bool {
     topic.contains("/_")
@@ -109,6 +118,11 @@ impl<'a> Topic<'a> {
 
     pub fn message_type(&self) -> Option<&'a MessageType> {
         self.peers().find_map(|(_, endpoint)| endpoint.message_type.as_ref())
+    }
+
+    /// Its type in ROS, if a bridge would carry it in from there.
+    pub fn offered(&self) -> Option<&'a str> {
+        self.peers().find_map(|(_, endpoint)| endpoint.attributes.get(OFFERED)).map(|it| &**it)
     }
 
     /// Where its bodies are.
@@ -145,6 +159,7 @@ impl<'a> Topic<'a> {
         json!({
             "topic": self.name,
             "type": message_type,
+            "ros_type": self.offered(),
             "publishers": list(&self.publishers),
             "subscribers": list(&self.subscribers),
         })

@@ -1,22 +1,97 @@
-//! How a Hazcat type is kept in an MCAP channel, and comes back from one.
+//! How a Hazcat type is kept in a channel, and comes back from one.
 
-use std::collections::BTreeMap;
+use std::{borrow::Cow, collections::BTreeMap};
 
 use anyhow::{Context, Result, ensure};
-use hazcat::{Image, Kind, MessageType, PointCloud2};
-use hazcat_cdr::{Mapping, serialized_type};
-use mcap::records::Channel;
+use hazcat::{Image, Kind, MessageType, PointCloud2, limits::DEPTH};
+use hazcat_cdr::{Catalog, Mapping, serialized_type};
 
-use super::contents::Schema;
+use super::{qos, unpack};
 use crate::output::notice;
 
 const FORMAT_KEY: &str = "hazcat.format";
 const FORMAT: &str = "1";
 const TYPE_KEY: &str = "hazcat.type";
+/// The topic of a channel that has another name in the file.
+pub const TOPIC_KEY: &str = "hazcat.topic";
 
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Schema {
+    pub name: String,
+    pub encoding: String,
+    pub data: Vec<u8>,
+}
+
+/// A topic's messages of one type.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Channel {
+    pub topic: String,
+    /// That of its messages.
+    pub encoding: String,
+    pub schema: Option<Schema>,
+    pub metadata: BTreeMap<String, String>,
+    /// Whether `hazcat record` wrote it, and so meant exactly what it says.
+    pub is_ours: bool,
+}
+
+impl Channel {
+    /// With its topic's own name and, if another program wrote it, its type as ROS 2 spells and
+    /// defines it.
+    pub(super) fn completed(mut self) -> Self {
+        let topic = self.metadata.get(TOPIC_KEY).unwrap_or(&self.topic);
+        self.topic = format!("/{}", topic.strip_prefix('/').unwrap_or(topic));
+        let is_exact = self.is_ours || self.metadata.contains_key(FORMAT_KEY);
+        if let Some(schema) = self.schema.as_mut().filter(|_| !is_exact && self.encoding == "cdr") {
+            schema.name = usual_spelling(&schema.name);
+            if schema.data.trim_ascii().is_empty() {
+                let known = Catalog::installed().schema(&schema.name);
+                let known = known.map(|it| ("ros2msg".into(), it.to_string().into()));
+                (schema.encoding, schema.data) = known.unwrap_or_default();
+            }
+        }
+        self
+    }
+
+    /// How many of its messages a late subscriber gets.
+    pub fn history(&self) -> usize {
+        let history = qos::history(self.metadata.get(qos::KEY).map_or("", |text| text));
+        let history = history.unwrap_or_else(|error| {
+            notice(format_args!(
+                "{:?} is not latched, since its QoS is damaged: {error}",
+                self.topic
+            ));
+            0
+        });
+        // Each message has other transforms, and a recorder knows only of the earliest publishers.
+        let has_transforms =
+            self.schema.as_ref().is_some_and(|it| it.name == "tf2_msgs/msg/TFMessage");
+        if history > 0 && has_transforms { DEPTH } else { history }
+    }
+
+    /// A message as it was published, which rosbag2 may have compressed.
+    pub fn unpacked<'a>(&self, data: &'a [u8]) -> Result<Cow<'a, [u8]>> {
+        let is_packed =
+            !self.is_ours && self.encoding == "cdr" && data.starts_with(&unpack::ZSTD_MAGIC);
+        if is_packed { unpack::message(data).map(Cow::Owned) } else { Ok(data.into()) }
+    }
+}
+
+/// Other programs write `sensor_msgs/Image`, `sensor_msgs.msg.Image` or `sensor_msgs::msg::dds_::Image_`.
+fn usual_spelling(name: &str) -> String {
+    let parts: Vec<_> = name.split(['/', ':', '.']).filter(|part| !part.is_empty()).collect();
+    match parts[..] {
+        [package, name] => format!("{package}/msg/{name}"),
+        [package, folder, name] => format!("{package}/{folder}/{name}"),
+        [package, folder, "dds_", name] => {
+            format!("{package}/{folder}/{}", name.trim_end_matches('_'))
+        }
+        _ => name.into(),
+    }
+}
+
+/// What a channel needs so that it comes back with its Hazcat type.
 pub fn metadata(mapping: &Mapping) -> Result<BTreeMap<String, String>> {
-    // rosbag2 looks this up, and takes an empty one for its defaults.
-    let mut metadata = BTreeMap::from([("offered_qos_profiles".into(), String::new())]);
+    let mut metadata = BTreeMap::new();
     if *mapping.message_type() != serialized_type(mapping.ros_type()) {
         metadata.insert(FORMAT_KEY.into(), FORMAT.into());
         metadata.insert(TYPE_KEY.into(), serde_json::to_string(mapping.message_type())?);
@@ -26,12 +101,9 @@ pub fn metadata(mapping: &Mapping) -> Result<BTreeMap<String, String>> {
 
 /// `None` if its messages are not ROS 2's, and so are mere bytes. A ROS type becomes what the topic's
 /// endpoints have as their type, `in_use`, if it can.
-pub fn mapping(
-    channel: &Channel,
-    schema: Option<&Schema>,
-    in_use: Option<&MessageType>,
-) -> Result<Option<Mapping>> {
-    let Some(schema) = schema.filter(|it| channel.message_encoding == "cdr" && !it.name.is_empty())
+pub fn mapping(channel: &Channel, in_use: Option<&MessageType>) -> Result<Option<Mapping>> {
+    let Some(schema) =
+        channel.schema.as_ref().filter(|it| channel.encoding == "cdr" && !it.name.is_empty())
     else {
         return Ok(None);
     };

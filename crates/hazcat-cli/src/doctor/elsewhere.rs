@@ -20,9 +20,20 @@ pub fn check(ours: &Path, survey: &Survey, topic: Option<&str>, report: &mut Rep
         Some(it.name) == topic && !it.publishers.is_empty() && !it.subscribers.is_empty()
     });
     let identity = |path: &Path| path.metadata().map(|found| (found.dev(), found.ino())).ok();
-    for (path, nodes) in living_nodes() {
+    for (path, mut nodes) in living_nodes() {
+        let is_usual = path == ours || path.to_string_lossy().starts_with("/tmp/hazcat-");
+        let unseen = nodes.extract_if(.., |node| is_usual && is_unseen(&path, node)).count();
+        if unseen > 0 && !is_whole_here {
+            let message = format!(
+                "{path:?} is another directory for {}, as in a container, or under systemd's \
+                 PrivateTmp or DynamicUser",
+                plural(unseen as u64, "node")
+            );
+            let cure = "give every process a HAZCAT_DIR that all can see, such as /run/hazcat";
+            report.add(Level::Warning, "private-directory", message, cure);
+        }
         let Ok(found) = path.metadata() else { continue };
-        if identity(&path) == identity(ours) {
+        if identity(&path) == identity(ours) || nodes.is_empty() {
             continue;
         }
         let (owner, us) = (found.uid(), geteuid().as_raw());
@@ -65,6 +76,14 @@ fn living_nodes() -> BTreeMap<PathBuf, Vec<String>> {
         }
     }
     directories
+}
+
+/// Whether a living node's socket is not where that node made it, since it has other mounts.
+fn is_unseen(directory: &Path, node: &str) -> bool {
+    // In the order in which it has these names.
+    ["new", "sock"]
+        .iter()
+        .all(|ending| matches!(directory.join(format!("{node}.{ending}")).try_exists(), Ok(false)))
 }
 
 /// `None` if this user may not look.

@@ -9,7 +9,7 @@ use super::{
 use crate::{
     output::{self, escape, plural},
     services::{Service, services},
-    topics::{Peer, Topic, meet, topics, total},
+    topics::{Peer, Topic, is_sign, meet, topics, total},
 };
 
 /// For a publisher that may be running where nothing here can find it.
@@ -117,7 +117,15 @@ fn check_topic(topic: &Topic<'_>, all: &[Topic<'_>], level: Level, report: &mut 
         let level = if is_whole { Warning } else { Problem };
         endpoint.refused.iter().for_each(|it| refusal(&node.name, it, level, report));
     }
-    if publishers.is_empty() {
+    if let Some(ros_type) = topic.offered().filter(|_| subscribers.len() == 1 && !is_whole) {
+        let message = format!(
+            "ROS has {name} as {ros_type:?}, and the bridge carries it once a node subscribes"
+        );
+        return report.ok("bridged", message);
+    } else if let Some(ros_type) = topic.offered().filter(|_| publishers.is_empty()) {
+        let message = format!("ROS has {name} as {ros_type:?}, but the bridge does not carry it");
+        report.add(level, "no-publisher", message, "see what the bridge has printed");
+    } else if publishers.is_empty() {
         report.add(level, "no-publisher", format!("nobody publishes {name} here"), START_OR_JOIN);
         near_misses(name, all.iter().filter(|it| !it.publishers.is_empty()), level, report);
     } else if subscribers.is_empty() {
@@ -136,7 +144,7 @@ fn check_topic(topic: &Topic<'_>, all: &[Topic<'_>], level: Level, report: &mut 
         let cure = "see that its publisher calls `publish`, and what that returns";
         report.add(level, "idle", format!("nothing has been published on {name}"), cure);
     }
-    for (node, it) in subscribers.iter().filter(|(node, _)| node.answered) {
+    for (node, it) in subscribers.iter().filter(|(node, it)| node.answered && !is_sign(it)) {
         let who = format!("node {:?}", node.name);
         if check_holds((node, it), name, report) {
             // That explains whatever it has not taken.

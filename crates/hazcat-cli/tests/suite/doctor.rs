@@ -194,3 +194,16 @@ fn another_ros_domain() {
     let lists = |id| Run::start(&mut in_domain("list --json", id)).finish(0).json().to_string();
     assert!(lists("1").contains(&topic) && !lists("3").contains(&topic));
 }
+
+#[test]
+fn a_node_with_a_private_copy_of_the_directory() {
+    let (world, topic) = (World::new(), unique());
+    let script = format!(
+        r#"mount -t tmpfs -o mode=700 tmpfs "$HAZCAT_DIR" && exec "$0" pub {topic} --text hello"#
+    );
+    let mut private = world.program("unshare");
+    private.args(["--map-root-user", "--mount", "sh", "-c", &script, HAZCAT]);
+    let _publisher = Run::start(&mut private);
+    let doctor = || findings(world.command(&format!("doctor {topic}")), 1, "private-directory");
+    eventually("the cause is named", || doctor().contains("PrivateTmp"));
+}

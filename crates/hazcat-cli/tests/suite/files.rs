@@ -138,7 +138,6 @@ fn absurd_sizes_and_damage_are_refused_before_anything_plays() {
     file[at + 70] ^= 1;
     assert_has(&play(&world, &file, 1).1, "damaged");
     assert_has(&play(&world, b"", 1).1, "not an MCAP file");
-    assert_has(&world.start("play .").finish(1).err, "name the .mcap file in it");
 }
 
 #[test]
@@ -208,14 +207,6 @@ fn it_keeps_the_timing_at_any_rate_and_loops() {
         assert!(message.header().published() >= start + index * Duration::from_millis(100));
         assert_eq!(time(message), times[index as usize % 2]);
     }
-}
-
-#[test]
-fn a_bad_name_skips_only_its_topic() {
-    let (played, notices) =
-        play(&World::new(), &bag(plain(), &["/t", "/a-\x1b"], &[1, 2, 3], 12), 1);
-    assert_eq!(played, [1, 3]);
-    assert_has(&notices, "\"/a-\\u{1b}\" is not a valid name");
 }
 
 /// Each topic's schema and payloads.

@@ -101,9 +101,28 @@ fn echo_saves_images_without_padding_and_in_the_right_order() {
     assert_eq!(*saved(depth, &[1, 2]).into_luma16(), [0x0102]);
     let red = saved(ImageInfo::new(2, 2, Encoding::NV12), &[81, 81, 81, 81, 90, 240]);
     assert_eq!(red.as_bytes(), [254, 0, 0].repeat(4));
+    let metres = [1.2346, f32::NAN, f32::INFINITY, -1.0, 70.0].map(f32::to_ne_bytes).concat();
+    let depths = saved(ImageInfo::new(5, 1, "32FC1".parse().unwrap()), &metres);
+    assert_eq!(*depths.into_luma16(), [1235, 0, 0, 0, 0]);
 
-    send_body(&mut images, ImageInfo::new(1, 1, "32FC1".parse().unwrap()), &[0; 4]);
-    assert_has(&world.start("echo /image --save out.png").finish(1).err, "cannot hold 32FC1");
+    send_body(&mut images, ImageInfo::new(1, 1, "32SC1".parse().unwrap()), &[0; 4]);
+    assert_has(&world.start("echo /image --save out.png").finish(1).err, "cannot hold 32SC1");
+}
+
+#[test]
+fn pub_refuses_a_picture_that_is_cut_short() {
+    let world = World::new();
+    let picture = image::RgbImage::from_fn(64, 64, |x, y| image::Rgb([(x * y) as u8, 0, 9]));
+    for name in ["in.jpg", "in.png"] {
+        picture.save(world.path(name)).unwrap();
+        let (file, words) =
+            (fs::read(world.path(name)).unwrap(), format!("pub /i --image {name} -n 1"));
+        // Phones put more after the picture.
+        fs::write(world.path(name), [&file[..], b"trailer"].concat()).unwrap();
+        world.run(&words);
+        fs::write(world.path(name), &file[..file.len() * 3 / 4]).unwrap();
+        assert_has(&world.start(&words).finish(1).err, name);
+    }
 }
 
 #[test]

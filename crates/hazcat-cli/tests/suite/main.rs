@@ -1,5 +1,7 @@
 //! The `hazcat` command, run as its users run it.
 
+mod bags;
+mod directories;
 mod doctor;
 mod files;
 mod harness;
@@ -9,4 +11,5 @@ mod recording;
 mod records;
 mod services;
 mod serving;
+mod terminal;
 mod unix;

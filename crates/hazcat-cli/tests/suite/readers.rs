@@ -4,7 +4,7 @@ use hazcat::{Encoding, Image, ImageInfo, PointCloud2};
 
 use crate::{harness::*, recording::every_kind};
 
-fn python(world: &World, script: &str) {
+pub fn python(world: &World, script: &str) {
     let python = std::env::var_os("HAZCAT_PYTHON").unwrap_or("python3".into());
     let status = world.program(&python).args(["-c", script]).status();
     assert!(

@@ -76,3 +76,17 @@ fn gpu_serve_runs_a_listed_chain_and_exits_at_a_fault() {
     assert!(served.synchronize().unwrap_err().to_string().contains("ended with a fault"));
     assert!(server.finish(1).err.contains("cannot finish the GPU's work"));
 }
+
+#[test]
+fn admit_tells_of_executors_that_are_spelt_nearly_alike() {
+    let world = World::new();
+    for (second, is_told) in [("Main", true), ("main ", true), ("main", false), ("other", false)] {
+        let text = CHAINS
+            .replace("priority = 3", "executor = 'main'\npriority = 3")
+            .replace("priority = 1", &format!("executor = '{second}'\npriority = 1"));
+        fs::write(world.path("a.toml"), text).unwrap();
+        let mut run = world.start("admit a.toml");
+        run.wait();
+        assert_eq!(run.so_far().err.contains("count as separate threads"), is_told, "{second}");
+    }
+}

@@ -1,13 +1,15 @@
-//! What a file has, and where.
+//! What an MCAP file has, and where.
 //!
 //! The `mcap` crate plays in time order only by an index, which a killed recorder never writes and
 //! other writers need not. So this steps from each record's header to the next, and makes its own.
 
+mod order;
+mod records;
+
 use std::{
     collections::BTreeMap,
     fs::File,
-    io::{BufReader, Read},
-    path::Path,
+    io::{BufReader, Read, Seek},
 };
 
 use anyhow::{Context, Result, ensure};
@@ -16,7 +18,12 @@ use mcap::{
     records::{Channel, ChunkHeader, Record, Statistics, op},
 };
 
-use super::records::{self, Block, PREFIX, Packing, check_size, split_prefix};
+pub use self::order::Messages;
+use self::records::{Block, PREFIX, Packing, check_size, split_prefix};
+use super::{
+    channel::{self, Schema},
+    file::Listing,
+};
 
 /// The size at which a run of records outside chunks ends.
 const RUN: u64 = 1 << 20;
@@ -25,45 +32,60 @@ const MESSAGE_HEADER: u64 = 22;
 /// More than any chunk's header whose compression is known.
 const CHUNK_HEADER: u64 = 256;
 
-pub struct Schema {
-    pub name: String,
-    pub encoding: String,
-    pub data: Vec<u8>,
-}
-
 #[derive(Default)]
 pub struct Contents {
-    pub schemas: BTreeMap<u16, Schema>,
-    pub channels: BTreeMap<u16, Channel>,
+    schemas: BTreeMap<u16, Schema>,
+    channels: BTreeMap<u16, Channel>,
     /// Messages, by channel.
-    pub counts: BTreeMap<u16, u64>,
+    counts: BTreeMap<u16, u64>,
+    /// The times of the first message and the last.
+    span: Option<[u64; 2]>,
+    /// Whether `hazcat record` wrote it.
+    is_ours: bool,
     /// Whether the file ends before its writer finished it.
-    pub is_cut: bool,
+    is_cut: bool,
     /// By the time of their earliest messages.
-    pub(super) blocks: Vec<Block>,
+    blocks: Vec<Block>,
     statistics: Option<Statistics>,
 }
 
 impl Contents {
-    pub fn open(path: &Path) -> Result<(File, Self)> {
-        ensure!(!path.is_dir(), "it is a directory; name the .mcap file in it");
-        ensure!(path.metadata()?.is_file(), "it is not a regular file; save it as one first");
-        let (file, mut contents) = (File::open(path)?, Self::default());
-        contents.is_cut = !contents.scan(&file)?;
+    /// The file starts with MCAP's magic.
+    pub fn read(file: &File) -> Result<Self> {
+        let mut contents = Self::default();
+        contents.is_cut = !contents.scan(file)?;
         match contents.statistics.take().filter(|summary| contents.is_summed_up_by(summary)) {
-            Some(summary) => contents.counts = summary.channel_message_counts,
-            None => contents.read_chunks(&file)?,
+            Some(summary) => {
+                let span = [summary.message_start_time, summary.message_end_time];
+                contents.span = (summary.message_count > 0).then_some(span);
+                contents.counts = summary.channel_message_counts;
+            }
+            None => contents.read_chunks(file)?,
         }
         contents.blocks.sort_by_key(|block| block.start_time);
-        Ok((file, contents))
+        Ok(contents)
+    }
+
+    pub fn listing(&self) -> Result<Listing> {
+        let orphan = self.counts.keys().find(|id| !self.channels.contains_key(id));
+        ensure!(orphan.is_none(), "it has messages on a channel that it does not define");
+        let channels = self.channels.iter().map(|(&id, it)| {
+            let channel = channel::Channel {
+                topic: it.topic.clone(),
+                encoding: it.message_encoding.clone(),
+                schema: self.schemas.get(&it.schema_id).cloned(),
+                metadata: it.metadata.clone(),
+                is_ours: self.is_ours,
+            };
+            (id.into(), channel, self.counts.get(&id).copied().unwrap_or(0))
+        });
+        Ok(Listing { channels: channels.collect(), span: self.span, is_cut: self.is_cut })
     }
 
     /// Goes over the outermost records, and returns whether they end with the footer.
     fn scan(&mut self, file: &File) -> Result<bool> {
         let (end, mut from, mut body) = (file.metadata()?.len(), BufReader::new(file), Vec::new());
-        from.by_ref().take(8).read_to_end(&mut body)?;
-        ensure!(body == mcap::MAGIC, "it is not an MCAP file");
-        let mut at = 8;
+        let mut at = from.seek(std::io::SeekFrom::Start(mcap::MAGIC.len() as u64))?;
         while at + PREFIX as u64 <= end {
             let mut prefix = [0; PREFIX];
             from.read_exact(&mut prefix)?;
@@ -74,7 +96,11 @@ impl Contents {
                 0 => return Ok(false),
                 op::CHUNK => CHUNK_HEADER.min(len),
                 op::MESSAGE => check_size(len).map(|()| MESSAGE_HEADER.min(len))?,
-                op::SCHEMA | op::CHANNEL | op::STATISTICS => check_size(len).map(|()| len)?,
+                // It starts with its channel.
+                op::MESSAGE_INDEX => check_size(len).map(|()| len.min(2))?,
+                op::HEADER | op::SCHEMA | op::CHANNEL | op::STATISTICS => {
+                    check_size(len).map(|()| len)?
+                }
                 _ if is_whole => 0,
                 _ => return check_size(len).map(|()| false),
             };
@@ -86,6 +112,11 @@ impl Contents {
             let damaged = || format!("its record at byte {at} is damaged");
             match opcode {
                 op::FOOTER => return Ok(true),
+                op::MESSAGE_INDEX => {
+                    if let Some((block, id)) = self.blocks.last_mut().zip(body.first_chunk()) {
+                        block.channels.push(u16::from_le_bytes(*id));
+                    }
+                }
                 op::CHUNK => self.note_chunk(&body, start, len, end).with_context(damaged)?,
                 _ => {
                     if let Some(time) = self.note(opcode, &body).with_context(damaged)? {
@@ -104,10 +135,11 @@ impl Contents {
 
     /// Returns the record's time, if it is a message.
     fn note(&mut self, opcode: u8, body: &[u8]) -> Result<Option<u64>> {
-        if ![op::SCHEMA, op::CHANNEL, op::STATISTICS, op::MESSAGE].contains(&opcode) {
+        if ![op::HEADER, op::SCHEMA, op::CHANNEL, op::STATISTICS, op::MESSAGE].contains(&opcode) {
             return Ok(None);
         }
         match parse_record(opcode, body).map_err(anyhow::Error::msg)? {
+            Record::Header(header) => self.is_ours = header.library.starts_with("hazcat "),
             Record::Schema { header, data } => {
                 let (name, encoding, data) = (header.name, header.encoding, data.into_owned());
                 self.schemas.insert(header.id, Schema { name, encoding, data });
@@ -116,7 +148,10 @@ impl Contents {
             Record::Statistics(statistics) => self.statistics = Some(statistics),
             Record::Message { header, .. } => {
                 *self.counts.entry(header.channel_id).or_default() += 1;
-                return Ok(Some(header.log_time));
+                let time = header.log_time;
+                let [first, last] = self.span.unwrap_or([time; 2]);
+                self.span = Some([first.min(time), last.max(time)]);
+                return Ok(Some(time));
             }
             _ => {}
         }
@@ -125,14 +160,19 @@ impl Contents {
 
     fn note_loose(&mut self, time: u64, record: std::ops::Range<u64>) {
         match self.blocks.last_mut() {
-            Some(Block { start_time, bytes, packing: Packing::Loose })
+            Some(Block { start_time, end_time, bytes, packing: Packing::Loose, .. })
                 if record.end - bytes.start <= RUN =>
             {
-                (*start_time, bytes.end) = (time.min(*start_time), record.end);
+                (*start_time, *end_time) = (time.min(*start_time), time.max(*end_time));
+                bytes.end = record.end;
             }
-            _ => {
-                self.blocks.push(Block { start_time: time, bytes: record, packing: Packing::Loose })
-            }
+            _ => self.blocks.push(Block {
+                start_time: time,
+                end_time: time,
+                channels: Vec::new(),
+                bytes: record,
+                packing: Packing::Loose,
+            }),
         }
     }
 
@@ -157,6 +197,8 @@ impl Contents {
         let data = start + header_len;
         self.blocks.push(Block {
             start_time: header.message_start_time,
+            end_time: if is_whole { header.message_end_time } else { u64::MAX },
+            channels: Vec::new(),
             bytes: data..data.saturating_add(header.compressed_size).min(end),
             packing: Packing::of(&header, is_whole)?,
         });

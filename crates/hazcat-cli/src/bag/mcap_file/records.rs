@@ -9,15 +9,18 @@ use std::{
 use anyhow::{Result, bail, ensure};
 use mcap::records::ChunkHeader;
 
-use super::LARGEST;
+use crate::bag::LARGEST;
 
 /// An opcode and a length.
 pub const PREFIX: usize = 9;
 
 /// A chunk, or a run of records outside any.
 pub struct Block {
-    /// The time of its earliest message.
+    /// The times of its earliest message and its latest.
     pub start_time: u64,
+    pub end_time: u64,
+    /// Those that it has messages of, or none if the file does not say.
+    pub channels: Vec<u16>,
     /// Where its records are in the file.
     pub bytes: Range<u64>,
     pub packing: Packing,
