@@ -39,6 +39,18 @@ impl Typing {
         mapping.is_some_and(|it| Mapping::of_ros(it.ros_type()).message_type() == it.message_type())
     }
 
+    /// The codec to use until some ROS peer calls for another, if there is a usual one.
+    pub(crate) fn usual(&self) -> Option<Codec> {
+        match self {
+            Self::Known(codec) => Some(codec.clone()),
+            Self::Hazcat(message_type) => {
+                Mapping::of_hazcat(message_type).and_then(Codec::installed).ok()
+            }
+            #[cfg(feature = "bridge")]
+            Self::Open => None,
+        }
+    }
+
     /// The codec to use with a ROS peer of this type.
     pub(crate) fn with_peer(&self, ros_type: &str) -> hazcat::Result<Codec> {
         match self {
@@ -110,13 +122,19 @@ impl Codec {
         }
     }
 
+    /// `tell` is told of anything in the message that had to be corrected.
     pub(crate) fn deserialize(
         &self,
         cdr: &[u8],
         publisher: &mut Publisher<Untyped>,
+        tell: impl FnOnce(&str),
     ) -> hazcat::Result<LoanMut<Untyped>> {
         match self {
-            Self::Mapped(mapping) => mapping.deserialize(cdr, publisher),
+            Self::Mapped(mapping) => {
+                let parts = mapping.read(cdr)?;
+                parts.mended.map(tell);
+                parts.into_loan(publisher)
+            }
             Self::Converted { deserialize, .. } => deserialize(cdr, publisher),
         }
     }

@@ -5,7 +5,7 @@
 //! named after its DDS participant, before it makes any ROS endpoint.
 
 use std::{
-    collections::{HashMap, HashSet},
+    collections::{BTreeMap, HashMap, HashSet},
     fmt::Display,
     sync::{Arc, Mutex, MutexGuard, PoisonError, Weak},
 };
@@ -33,6 +33,8 @@ pub(crate) struct Gateway {
     neighbours: Mutex<HashMap<Participant, bool>>,
     bells: Arc<Mutex<Vec<Weak<Bell>>>>,
     reporter: Arc<Reporter>,
+    /// How many messages of each topic have been lost.
+    pub(crate) losses: Mutex<BTreeMap<String, u64>>,
 }
 
 struct Reporter {
@@ -88,7 +90,16 @@ impl Gateway {
             Err(error) => (to_tell.say)(&error.to_string()),
         })?;
         let neighbours = Mutex::new([(participant, true)].into());
-        Ok(Arc::new(Self { _graph, ros, sign, hazcat, neighbours, bells, reporter }))
+        Ok(Arc::new(Self {
+            _graph,
+            ros,
+            sign,
+            hazcat,
+            neighbours,
+            bells,
+            reporter,
+            losses: Mutex::default(),
+        }))
     }
 
     /// A bell that rings whenever the ROS graph changes.
@@ -125,6 +136,20 @@ impl Gateway {
             }
         }
         Ok(strangers)
+    }
+
+    /// Counts lost messages. With a `cause`, it reports them each time that they grow tenfold.
+    pub(crate) fn count_losses(&self, topic: &str, count: u64, cause: Option<&str>) {
+        if count == 0 {
+            return;
+        }
+        let mut losses = lock(&self.losses);
+        let total = losses.entry(topic.into()).or_default();
+        *total = total.saturating_add(count);
+        if let Some(cause) = cause {
+            let problem = format_args!("lost so far: {total}, since {cause}");
+            self.report_first(topic, &format!("lost {}", total.ilog10()), problem);
+        }
     }
 
     /// Reports a problem of a topic, unless that was done before.

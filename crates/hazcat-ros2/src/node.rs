@@ -6,8 +6,9 @@ use std::{
     time::Duration,
 };
 
+use hazcat::limits::DEPTH;
 use hazcat::{Record, Tags};
-use r2r::QosProfile;
+use r2r::{QosProfile, qos::HistoryPolicy};
 
 use crate::{
     Error, PublisherBuilder, Result, RosKind, SubscriberBuilder,
@@ -85,6 +86,12 @@ fn plan(node: &r2r::Node, topic: &str, qos: QosProfile, typing: Typing) -> Resul
     let (name, namespace) = (ask(node.name())?, ask(node.namespace())?);
     let gateway = gateway(&name, &namespace, node.logger())?;
     let topic = gateway.ros.resolve(topic, (&name, &namespace))?;
+    if qos.history != HistoryPolicy::KeepAll && qos.depth > DEPTH {
+        gateway.report(
+            &topic,
+            format_args!("a depth of {} is cut to {DEPTH}, Hazcat's most", qos.depth),
+        );
+    }
     let own = format!("{ROS_TAG}-{}", unique());
     let plan = Plan {
         gateway,

@@ -16,7 +16,7 @@ use crate::{
     Result,
     codec::{Codec, Typing},
     gateway::CONVERTED_TAG,
-    route::{Exporter, Plan, Route, depth, is_latched},
+    route::{Exporter, Plan, Route, depth, is_latched, with_lifespan},
 };
 
 /// Settings for a [`Publisher`], from [`NodeExt::loan_publisher`](crate::NodeExt::loan_publisher).
@@ -29,7 +29,8 @@ impl<T: Kind + ?Sized> PublisherBuilder<T> {
     pub(crate) fn new(plan: Result<(Plan, Tags)>) -> Self {
         Self(plan.map(|(plan, tags)| {
             let history = if is_latched(&plan.qos) { depth(&plan.qos) } else { 0 };
-            (plan.gateway.hazcat.publisher(&plan.topic).history(history), plan, tags)
+            let builder = plan.gateway.hazcat.publisher(&plan.topic).history(history);
+            (with_lifespan(builder, plan.qos.lifespan), plan, tags)
         }))
     }
 }
@@ -60,7 +61,7 @@ impl<T: Kind + ?Sized, D> PublisherBuilder<T, D> {
             false => builder.tags(tags),
         };
         let (inner, served) = (builder.build()?, Arc::<AtomicUsize>::default());
-        let start = |plan| Route::start(plan, |plan, _| Exporter::new(plan, served.clone()));
+        let start = |plan| Route::start(plan, |plan, _| Exporter::new(plan, served.clone(), None));
         let _route = Some(plan).filter(Plan::is_needed).map(start).transpose()?;
         Ok(Publisher { inner, served, _route })
     }

@@ -14,14 +14,14 @@ use std::{
 
 use anyhow::{Result, ensure};
 use clap::Parser;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use signal_hook::consts::{SIGINT, SIGTERM};
 
 use self::{
-    rules::{Direction, Rule, Rules},
+    rules::{Direction, Rule, Rules, Sort},
     table::Table,
 };
 use crate::{
-    bell::Bell,
     gateway::{Gateway, unique},
     route::RETRY,
 };
@@ -30,6 +30,7 @@ const EXAMPLES: &str = r#"Examples:
   hazcat-ros2 --out '/camera/*' --rate 5    Show Hazcat's cameras in RViz, five times a second
   hazcat-ros2 --in /scan --out /map         Take one topic from ROS, and give it another
   hazcat-ros2 --both '/**'                  Join this machine to others that run the same
+  hazcat-ros2 --service-in /reset           Let Hazcat's clients call a ROS service
 
 In a pattern, * stands for any part of a name between slashes, and ** for any number of parts.
 
@@ -41,9 +42,14 @@ A file has a table for each rule. The first rule that fits a topic decides, and 
   depth = 2
   best_effort = true
 
-What follows --ros-args is ROS's, so `--ros-args -r /here:=/there` renames a topic on its side."#;
+  [[service]]
+  name = "/reset"
+  direction = "in"
 
-/// Bridges topics between ROS 2 and the Hazcat nodes of this machine, as they come and go.
+What follows --ros-args is ROS's, and changes names on its side: `-r /here:=/there` renames a topic, and
+`-r __ns:=/robot1` moves all that are named here without a leading slash."#;
+
+/// Bridges topics and services between ROS 2 and the Hazcat nodes of this machine, as they come and go.
 #[derive(Parser)]
 #[command(name = "hazcat-ros2", version, after_help = EXAMPLES, arg_required_else_help = true)]
 struct Args {
@@ -56,10 +62,16 @@ struct Args {
     /// Topics to carry both ways
     #[arg(long, value_name = "TOPIC", num_args = 1..)]
     both: Vec<String>,
+    /// ROS services to offer to Hazcat's clients, by name or pattern
+    #[arg(long, value_name = "SERVICE", num_args = 1..)]
+    service_in: Vec<String>,
+    /// Hazcat's services to offer to ROS's clients
+    #[arg(long, value_name = "SERVICE", num_args = 1..)]
+    service_out: Vec<String>,
     /// The most messages a second on each of these topics; the newest are carried
     #[arg(long, value_name = "HZ")]
     rate: Option<f64>,
-    /// How many of their messages to queue, and to keep if they are latched [default: 10]
+    /// How many of their messages to keep if they are latched, and to queue if over 100 [default: 10]
     #[arg(long, value_name = "MESSAGES")]
     depth: Option<usize>,
     /// Publish them to ROS as best-effort, and not reliably
@@ -81,7 +93,7 @@ impl Args {
         let mut rules = Rules::default();
         for (names, direction) in flags {
             for name in names {
-                rules.add(Rule { name, direction, rate, depth, best_effort })?;
+                rules.add(Sort::Topic, Rule { name, direction, rate, depth, best_effort })?;
             }
         }
         ensure!(
@@ -89,6 +101,11 @@ impl Args {
             "--rate, --depth and --best-effort apply to --in, --out and --both; \
              for a file's topics, set them in the file"
         );
+        for (names, direction) in
+            [(self.service_in, Direction::In), (self.service_out, Direction::Out)]
+        {
+            names.into_iter().try_for_each(|name| rules.add_service(name, direction))?;
+        }
         self.config.iter().try_for_each(|path| rules.read(path))?;
         ensure!(!rules.is_empty(), "no topic is named; see --help");
         Ok(rules)
@@ -121,6 +138,14 @@ fn say(words: &str) {
 
 fn run(args: Args) -> Result<()> {
     let rules = args.rules()?;
+    if std::env::var_os("ROS_DISCOVERY_SERVER").is_some() {
+        // A plain client of such a server hears only of the topics where it has an endpoint.
+        // SAFETY: the process has no other thread yet.
+        unsafe { std::env::set_var("ROS_SUPER_CLIENT", "TRUE") };
+    }
+    // Each route takes a few descriptors. If this is refused, running out of them says what to do.
+    let most = getrlimit(Resource::Nofile).maximum;
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most });
     ensure!(
         !crate::rcl::is_on_hazcat(),
         "on rmw_hazcat, ROS nodes and Hazcat's meet without a bridge; \
@@ -131,14 +156,14 @@ fn run(args: Args) -> Result<()> {
     for signal in [SIGINT, SIGTERM] {
         signal_hook::low_level::pipe::register(signal, alarm.try_clone()?)?;
     }
-    let node = crate::gateway::hazcat_node("hazcat_ros2")?;
+    let node = crate::gateway::hazcat_node(table::NODE)?;
     let mut watcher = node.watch()?;
     // Each machine runs one, and ROS wants the names of nodes to differ.
     let name = format!("hazcat_ros2_{}", unique());
     let gateway = Gateway::open(node, (&name, "/"), true, say)?;
     say(&format!("bridging the nodes in {:?}", gateway.hazcat.directory()));
 
-    let (mut table, bell) = (Table::new(gateway, name, rules), Bell::new()?);
+    let (bell, mut table) = (gateway.new_bell()?, Table::new(gateway, name, rules)?);
     while io::Read::read(&mut &signalled, &mut [0]).is_err() {
         if table.follow(watcher.survey()) {
             bell.sleep(&[watcher.as_fd(), signalled.as_fd()], None);
@@ -146,6 +171,9 @@ fn run(args: Args) -> Result<()> {
             // The attempt that failed may itself have woken the watcher.
             bell.sleep(&[signalled.as_fd()], Some(Instant::now() + RETRY));
         }
+    }
+    for (topic, count) in table.end() {
+        say(&format!("{topic}: lost in all: {count}"));
     }
     Ok(())
 }

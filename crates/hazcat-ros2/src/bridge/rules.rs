@@ -1,4 +1,4 @@
-//! Which topics the user wants bridged, and how.
+//! Which topics and services the user wants bridged, and how.
 
 use std::{fs, path::Path, time::Duration};
 
@@ -34,6 +34,21 @@ pub(super) struct Rule {
 struct File {
     #[serde(default)]
     topic: Vec<Rule>,
+    #[serde(default)]
+    service: Vec<ServiceRule>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct ServiceRule {
+    name: String,
+    direction: Direction,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Sort {
+    Topic,
+    Service,
 }
 
 /// What a rule comes to.
@@ -41,17 +56,26 @@ struct File {
 pub(super) struct Settings {
     pub(super) qos: QosProfile,
     pub(super) period: Duration,
+    /// Whether its name has no leading slash, and so lies in the bridge's namespace in ROS.
+    pub(super) is_relative: bool,
 }
 
 #[derive(Default)]
-pub(super) struct Rules(Vec<(GlobMatcher, Direction, Settings)>);
+pub(super) struct Rules(Vec<(GlobMatcher, Sort, Direction, Settings)>);
 
 impl Rules {
     pub(super) fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
 
-    pub(super) fn add(&mut self, rule: Rule) -> Result<()> {
+    pub(super) fn add_service(&mut self, name: String, direction: Direction) -> Result<()> {
+        self.add(
+            Sort::Service,
+            Rule { name, direction, rate: None, depth: None, best_effort: false },
+        )
+    }
+
+    pub(super) fn add(&mut self, sort: Sort, rule: Rule) -> Result<()> {
         let Rule { name, direction, rate, depth, best_effort } = rule;
         let pattern = format!("/{}", name.strip_prefix('/').unwrap_or(&name));
         ensure!(
@@ -75,8 +99,9 @@ impl Rules {
         let settings = Settings {
             qos: if best_effort { qos.best_effort() } else { qos.reliable() },
             period: rate.map_or(Duration::ZERO, |rate| Duration::from_secs_f64(rate.recip())),
+            is_relative: !name.starts_with('/'),
         };
-        self.0.push((glob.compile_matcher(), direction, settings));
+        self.0.push((glob.compile_matcher(), sort, direction, settings));
         Ok(())
     }
 
@@ -86,19 +111,22 @@ impl Rules {
     }
 
     fn parse(&mut self, text: &str) -> Result<()> {
-        toml::from_str::<File>(text)?.topic.into_iter().try_for_each(|rule| self.add(rule))
+        let File { topic, service } = toml::from_str(text)?;
+        topic.into_iter().try_for_each(|rule| self.add(Sort::Topic, rule))?;
+        service.into_iter().try_for_each(|rule| self.add_service(rule.name, rule.direction))
     }
 
-    /// How to carry a topic in or out, if at all. As in ROS, a part that begins with `_` hides it
+    /// How to carry a topic or a service in or out, if at all. As in ROS, a part that begins with `_` hides it
     /// from patterns.
-    pub(super) fn find(&self, topic: &str, way: Direction) -> Option<&Settings> {
+    pub(super) fn find(&self, sort: Sort, topic: &str, way: Direction) -> Option<&Settings> {
         let fits = |glob: &GlobMatcher| {
             glob.is_match(topic) && (!topic.contains("/_") || glob.glob().glob().contains("/_"))
         };
         let mut rules = self.0.iter();
-        let rule = rules
-            .find(|(glob, direction, _)| [way, Direction::Both].contains(direction) && fits(glob));
-        rule.map(|(_, _, settings)| settings)
+        let rule = rules.find(|(glob, its, direction, _)| {
+            *its == sort && [way, Direction::Both].contains(direction) && fits(glob)
+        });
+        rule.map(|(.., settings)| settings)
     }
 }
 
@@ -127,15 +155,18 @@ depth = 3
     #[test]
     fn the_first_rule_that_fits_decides_however_the_file_was_saved() {
         let qos = QosProfile::default();
-        let camera =
-            Settings { qos: qos.clone().best_effort(), period: Duration::from_millis(250) };
-        let rest = Settings { qos: qos.keep_last(3), period: Duration::ZERO };
+        let camera = Settings {
+            qos: qos.clone().best_effort(),
+            period: Duration::from_millis(250),
+            is_relative: true,
+        };
+        let rest = Settings { qos: qos.keep_last(3), period: Duration::ZERO, is_relative: false };
         for text in [FILE.into(), format!("\u{feff}{}", FILE.replace('\n', "\r\n"))] {
             let rules = parse(&text).unwrap();
-            assert_eq!(rules.find("/camera/left", Direction::Out), Some(&camera));
-            assert_eq!(rules.find("/camera/left", Direction::In), Some(&rest));
-            assert_eq!(rules.find("/camera/left/raw", Direction::Out), Some(&rest));
-            assert_eq!(rules.find("/_hidden/topic", Direction::Out), None);
+            assert_eq!(rules.find(Sort::Topic, "/camera/left", Direction::Out), Some(&camera));
+            assert_eq!(rules.find(Sort::Topic, "/camera/left", Direction::In), Some(&rest));
+            assert_eq!(rules.find(Sort::Topic, "/camera/left/raw", Direction::Out), Some(&rest));
+            assert_eq!(rules.find(Sort::Topic, "/_hidden/topic", Direction::Out), None);
         }
     }
 

@@ -16,8 +16,8 @@ use super::{Node, allocator, c_string, check, text};
 use crate::{Error, Result};
 
 /// The GUID of a DDS reader or writer.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct Gid([u8; 16]);
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct Gid(pub(crate) [u8; 16]);
 
 /// What the GUIDs of one context begin with (DDSI-RTPS 2.5, section 9.3.1). rmw_hazcat has
 /// eight bytes for that, which are here followed by zeros.
@@ -51,6 +51,11 @@ pub(crate) struct Peer {
 
 impl Node {
     pub(crate) fn peers(&self, topic: &str, side: Side) -> Result<Vec<Peer>> {
+        self.endpoints(topic, side, false)
+    }
+
+    /// With `is_of_dds`, the topic has the name that it has in DDS.
+    fn endpoints(&self, topic: &str, side: Side, is_of_dds: bool) -> Result<Vec<Peer>> {
         let list = match side {
             Side::Publishers => rcl_get_publishers_info_by_topic,
             Side::Subscriptions => rcl_get_subscriptions_info_by_topic,
@@ -59,7 +64,8 @@ impl Node {
         // SAFETY: the array is zeroed, and then has `size` entries until it is freed here.
         unsafe {
             let mut found = rmw_get_zero_initialized_topic_endpoint_info_array();
-            let listed = list(&**self.lock(), &mut allocator(), name.as_ptr(), false, &mut found);
+            let listed =
+                list(&**self.lock(), &mut allocator(), name.as_ptr(), is_of_dds, &mut found);
             check(listed, || "read the ROS graph".into())?;
             if found.size == 0 {
                 return Ok(Vec::new());
@@ -73,6 +79,36 @@ impl Node {
             let peers = peers.collect();
             rmw_topic_endpoint_info_array_fini(&mut found, &mut allocator());
             Ok(peers)
+        }
+    }
+}
+
+#[cfg(feature = "bridge")]
+impl Node {
+    /// Whether the graph has a server of this service, which reads its topic of requests.
+    pub(crate) fn has_server(&self, service: &str) -> Result<bool> {
+        Ok(!self.endpoints(&format!("rq{service}Request"), Side::Subscriptions, true)?.is_empty())
+    }
+
+    /// Every topic, or every service, with the first of its types.
+    pub(crate) fn names(&self, of_services: bool) -> Result<Vec<(String, String)>> {
+        // SAFETY: the lists are zeroed, and then have `names.size` entries until they are freed here.
+        unsafe {
+            let (mut found, node) = (rmw_get_zero_initialized_names_and_types(), self.lock());
+            let listed = match of_services {
+                true => rcl_get_service_names_and_types(&**node, &mut allocator(), &mut found),
+                false => {
+                    rcl_get_topic_names_and_types(&**node, &mut allocator(), false, &mut found)
+                }
+            };
+            check(listed, || "read the ROS graph".into())?;
+            let entry = |at: usize| {
+                let types = &*found.types.add(at);
+                (types.size > 0).then(|| (text(*found.names.data.add(at)), text(*types.data)))
+            };
+            let names = (0..found.names.size).filter_map(entry).collect();
+            rcl_names_and_types_fini(&mut found);
+            Ok(names)
         }
     }
 }

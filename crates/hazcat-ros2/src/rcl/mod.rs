@@ -6,6 +6,8 @@
 mod graph;
 mod names;
 mod node;
+#[cfg(feature = "bridge")]
+pub(crate) mod service;
 mod topic;
 mod types;
 

@@ -29,6 +29,15 @@ unsafe extern "C" {
         allocator: rcl_allocator_t,
         remapped: *mut *mut c_char,
     ) -> rcl_ret_t;
+
+    #[cfg(feature = "bridge")]
+    fn rcl_remap_node_namespace(
+        local: *const rcl_arguments_t,
+        global: *const rcl_arguments_t,
+        node: *const c_char,
+        allocator: rcl_allocator_t,
+        remapped: *mut *mut c_char,
+    ) -> rcl_ret_t;
 }
 
 /// A string that rcl has allocated, or null.
@@ -45,6 +54,25 @@ impl Drop for Allocated {
 }
 
 impl Node {
+    /// The namespace that the program's `__ns` gives a node of this name.
+    #[cfg(feature = "bridge")]
+    pub(crate) fn namespace_of(&self, node: &str) -> Result<String> {
+        let (node, mut remapped) = (c_string(node)?, Allocated(ptr::null_mut()));
+        // SAFETY: the name and the context outlive the call, whose result is null or from `allocator`.
+        unsafe {
+            let rules = &raw const (*self.context.0).global_arguments;
+            let done = rcl_remap_node_namespace(
+                ptr::null(),
+                rules,
+                node.as_ptr(),
+                allocator(),
+                &mut remapped.0,
+            );
+            check(done, || "find the namespace".into())?;
+            Ok(if remapped.0.is_null() { "/".into() } else { text(remapped.0) })
+        }
+    }
+
     /// The full name that a node of this process, with this name and namespace, means by `topic`.
     pub(crate) fn resolve(&self, topic: &str, (node, namespace): (&str, &str)) -> Result<String> {
         let action = || format!("resolve the name {topic:?}");

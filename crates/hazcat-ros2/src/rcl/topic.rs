@@ -159,7 +159,7 @@ impl Drop for Subscription {
 }
 
 /// Room for a serialised message, which grows as needed.
-pub(crate) struct Buffer(rcl_serialized_message_t);
+pub(crate) struct Buffer(pub(super) rcl_serialized_message_t);
 
 // SAFETY: it owns its bytes, which are `malloc`'s.
 unsafe impl Send for Buffer {}

@@ -18,29 +18,44 @@ unsafe impl Send for MessageSupport {}
 impl MessageSupport {
     /// `name` is like `sensor_msgs/msg/Image`, and may be a peer's.
     pub(crate) fn load(name: &str) -> Result<Self> {
-        let refuse = |reason: String| Error::ros(format!("load the type {name:?}"), reason);
-        let is_word = |part: &&str| {
-            !part.is_empty()
-                && part.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
-        };
-        let parts: Vec<_> = name.split('/').collect();
-        let (true, [package, folder, message]) = (parts.iter().all(is_word), &parts[..]) else {
-            return Err(refuse("a ROS type is named like `sensor_msgs/msg/Image`".into()));
-        };
-        let missing = |_| refuse(format!("install or source a package {package} that has it"));
-        let symbol = format!(
-            "rosidl_typesupport_c__get_message_type_support_handle__{package}__{folder}__{message}"
-        );
         type Get = unsafe extern "C" fn() -> Option<&'static rosidl_message_type_support_t>;
-        // SAFETY: the name has no slash, so this is a library on the search path, named as ROS's
-        // generator names those that have this function. It is never unloaded.
-        let support = unsafe {
-            let library =
-                libloading::Library::new(format!("lib{package}__rosidl_typesupport_c.so"));
-            let library = std::mem::ManuallyDrop::new(library.map_err(missing)?);
-            library.get::<Get>(symbol.as_str()).map_err(missing)?()
-        };
-        support.map(Self).ok_or_else(|| refuse("its package gives no type support".into()))
+        let prefix = "rosidl_typesupport_c__get_message_type_support_handle__";
+        // SAFETY: ROS's generator gives such a function this type.
+        let support = unsafe { function::<Get>(name, "typesupport_c", [prefix, ""])?() };
+        support.map(Self).ok_or_else(|| refuse(name, "its package gives no type support"))
+    }
+}
+
+pub(super) fn refuse(name: &str, reason: impl std::fmt::Display) -> Error {
+    Error::ros(format!("load the type {name:?}"), reason)
+}
+
+/// The function that one of a package's libraries has for the type `name`, whose symbol has this
+/// beginning and this end.
+///
+/// # Safety
+///
+/// `F` is that function's type.
+pub(super) unsafe fn function<F: Copy>(
+    name: &str,
+    library: &str,
+    [prefix, suffix]: [&str; 2],
+) -> Result<F> {
+    let is_word = |part: &&str| {
+        !part.is_empty() && part.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
+    };
+    let parts: Vec<_> = name.split('/').collect();
+    let (true, [package, folder, message]) = (parts.iter().all(is_word), &parts[..]) else {
+        return Err(refuse(name, "a ROS type is named like `sensor_msgs/msg/Image`"));
+    };
+    let missing = |_| refuse(name, format!("install or source a package {package} that has it"));
+    let symbol = format!("{prefix}{package}__{folder}__{message}{suffix}");
+    // SAFETY: the name has no slash, so this is a library on the search path, named as ROS's
+    // generator names those that have this function. It is never unloaded.
+    unsafe {
+        let library = libloading::Library::new(format!("lib{package}__rosidl_{library}.so"));
+        let library = std::mem::ManuallyDrop::new(library.map_err(missing)?);
+        Ok(*library.get::<F>(symbol.as_str()).map_err(missing)?)
     }
 }
 

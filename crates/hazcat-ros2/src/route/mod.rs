@@ -1,10 +1,15 @@
 //! Routes: each carries one topic one way between Hazcat and ROS, on a thread of its own.
 //!
-//! So a large message, or a slow peer, delays no other topic and no user's thread. A route costs
-//! nothing while all its ROS peers are [neighbours](crate::gateway).
+//! So a large message, or a slow peer, delays no other topic and no user's thread.
+//!
+//! Discovery tells of a peer only some time after that can send, so an endpoint that waited for it
+//! would miss the first messages. Each side's receiving endpoint therefore stands for as long as the
+//! other side has an audience, whichever publishers come and go.
 
 mod export;
 mod import;
+#[cfg(feature = "bridge")]
+pub(crate) mod service;
 
 use std::{
     os::fd::BorrowedFd,
@@ -14,14 +19,14 @@ use std::{
     time::{Duration, Instant},
 };
 
-use hazcat::{Tags, limits};
+use hazcat::{EndpointStatus, Kind, PublisherBuilder, Tags, limits};
 use r2r::{
     QosProfile,
     qos::{DurabilityPolicy, HistoryPolicy},
 };
 
 pub(crate) use self::{
-    export::Exporter,
+    export::{Exporter, Sources},
     import::{Audience, Importer},
 };
 use crate::{Error, Result, bell::Bell, codec::Typing, gateway::Gateway, rcl};
@@ -77,11 +82,52 @@ impl Plan {
 /// The depth of a Hazcat queue that keeps what this profile does.
 pub(crate) fn depth(qos: &QosProfile) -> usize {
     // Zero asks for the middleware's default, which is one.
-    if qos.history == HistoryPolicy::KeepAll { limits::DEPTH } else { qos.depth.max(1) }
+    if qos.history == HistoryPolicy::KeepAll {
+        limits::DEPTH
+    } else {
+        qos.depth.clamp(1, limits::DEPTH)
+    }
 }
 
+/// Whether it has history, or takes any that there is.
 pub(crate) fn is_latched(qos: &QosProfile) -> bool {
-    qos.durability == DurabilityPolicy::TransientLocal
+    qos.durability == DurabilityPolicy::TransientLocal || is_best_available(qos)
+}
+
+/// r2r has a name for that durability only from Iron on.
+fn is_best_available(qos: &QosProfile) -> bool {
+    use DurabilityPolicy::{SystemDefault, TransientLocal, Unknown, Volatile};
+    ![SystemDefault, TransientLocal, Unknown, Volatile].contains(&qos.durability)
+}
+
+/// What a publisher promises of its messages.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(crate) struct Terms {
+    /// How many it keeps for latecomers.
+    history: usize,
+    /// Zero for none.
+    lifespan: Duration,
+}
+
+impl Terms {
+    pub(crate) fn of_hazcat(publisher: &EndpointStatus) -> Self {
+        let lifespan =
+            publisher.attributes.get("hazcat.lifespan_ns").and_then(|it| it.parse().ok());
+        Self { history: publisher.depth, lifespan: Duration::from_nanos(lifespan.unwrap_or(0)) }
+    }
+}
+
+/// Zero for none, for which ROS also has some centuries.
+fn lifespan(qos: &QosProfile) -> Duration {
+    if qos.lifespan.as_secs() < i32::MAX as u64 { qos.lifespan } else { Duration::ZERO }
+}
+
+/// Zero is for none.
+pub(crate) fn with_lifespan<T: Kind + ?Sized>(
+    builder: PublisherBuilder<T>,
+    lifespan: Duration,
+) -> PublisherBuilder<T> {
+    if lifespan.is_zero() { builder } else { builder.lifespan(lifespan) }
 }
 
 /// The work of a route's thread.
@@ -127,6 +173,12 @@ impl Route {
         let thread = thread.map_err(|error| Error::ros("start a thread", error))?;
         Ok(Self { bell, thread: Some(thread) })
     }
+
+    /// Has it look again at what it serves.
+    #[cfg(feature = "bridge")]
+    pub(crate) fn wake(&self) {
+        self.bell.ring_for_graph();
+    }
 }
 
 impl Drop for Route {
@@ -171,6 +223,7 @@ fn carry_or_report(carrier: &mut impl Carrier) -> Option<bool> {
         let Plan { gateway, ros_topic, .. } = carrier.plan();
         let problem = format_args!("a message was dropped, as more may be: {error}");
         gateway.report_first(ros_topic, "dropped", problem);
+        gateway.count_losses(ros_topic, 1, None);
         // If it is the taking that fails, it may fail at once every time.
         thread::sleep(Duration::from_millis(1));
         Some(false)

@@ -1,6 +1,7 @@
 //! Against real rclpy nodes, each test in a network of its own. Run it with `scripts/ros`.
 
 mod bridge;
+mod edges;
 #[allow(dead_code, reason = "it is shared with another suite")]
 #[path = "../../../hazcat/tests/suite/harness.rs"]
 mod harness;

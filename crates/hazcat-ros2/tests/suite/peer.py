@@ -9,6 +9,7 @@ import threading
 
 import numpy
 import rclpy
+from rclpy.duration import Duration
 from rclpy.executors import SingleThreadedExecutor
 from rclpy.qos import DurabilityPolicy, QoSProfile, ReliabilityPolicy
 from rclpy.signals import SignalHandlerOptions
@@ -23,7 +24,8 @@ def profile(qos):
     reliability = ReliabilityPolicy.BEST_EFFORT if "best_effort" in qos else None
     durability = DurabilityPolicy.TRANSIENT_LOCAL if "latched" in qos else None
     return QoSProfile(
-        depth=1 if "latched" in qos else 100,
+        depth=1000 if "deep" in qos else 1 if "latched" in qos else 100,
+        lifespan=Duration(seconds=0.1 if "brief" in qos else 0),
         reliability=reliability or ReliabilityPolicy.RELIABLE,
         durability=durability or DurabilityPolicy.VOLATILE,
     )
@@ -86,6 +88,22 @@ class Peer:
 
     def publish(self, topic, fields):
         self.publishers[topic].publish(fill(self.publishers[topic].msg_type(), fields))
+
+    def withdraw(self, topic):
+        if topic in self.publishers:
+            self.node.destroy_publisher(self.publishers.pop(topic))
+
+    def burst(self, topic, first, count):
+        """Makes a new publisher, and sends at once."""
+        self.withdraw(topic)
+        self.advertise(topic, "std_msgs/msg/Int32", "")
+        for number in range(first, first + count):
+            self.publish(topic, {"data": number})
+
+    def latch_each(self, topic, count):
+        for number in range(count):
+            self.advertise(topic, "std_msgs/msg/Int32", "latched")
+            self.publish(topic, {"data": number})
 
     def publish_file(self, topic, path):
         with open(path, "rb") as file:

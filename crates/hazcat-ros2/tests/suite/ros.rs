@@ -101,7 +101,7 @@ impl Drop for Process {
     }
 }
 
-/// An rclpy node. A QoS is text that may have the words `best_effort` and `latched`.
+/// An rclpy node. A QoS is text that may have the words `best_effort`, `latched`, `deep` and `brief`.
 pub struct Peer {
     pub process: Process,
     line: BufReader<UnixStream>,
