@@ -87,7 +87,7 @@ impl Publisher {
             alive_until: None,
         };
         Ok(Arc::new_cyclic(|this| Self {
-            codec,
+            codec: codec.reporting_on(topic),
             qos,
             gid: Gid { context: node.hazcat().id(), endpoint: publisher.id() },
             outlet: Mutex::new(Outlet { publisher, sent: 0 }),

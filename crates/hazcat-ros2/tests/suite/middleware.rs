@@ -37,6 +37,25 @@ fn an_image_meets_ros_directly_and_comes_once() {
 }
 
 #[test]
+fn a_wrong_step_is_mended_for_native_nodes_alone_with_one_notice() {
+    on_rmw_hazcat(|world| {
+        let mut input = world.node("native").subscriber::<Image>("/image").build().unwrap();
+        let log = Log::new();
+        let mut peer = Peer::start_with(|command| log.attach(command));
+        peer.subscribe("/image", IMAGE, "");
+        peer.advertise("/image", IMAGE, "");
+        let data = [7; 12];
+        let image = json!({"width": 2, "height": 2, "encoding": "bgr8", "step": 2, "data": data});
+        for _ in 0..3 {
+            peer.publish("/image", &image);
+            assert_eq!(next(&mut input).info().step, 6);
+            assert_eq!(peer.next("/image")["step"], 2);
+        }
+        assert_eq!(log.lines_with("/image: its step is wrong").len(), 1);
+    });
+}
+
+#[test]
 fn a_slice_is_still_converted_and_comes_once() {
     const ARRAY: &str = "std_msgs/msg/Int32MultiArray";
     on_rmw_hazcat(|_| {

@@ -8,7 +8,7 @@ mod schema;
 mod sensor;
 pub(crate) mod support;
 
-use std::ffi::c_void;
+use std::{ffi::c_void, sync::Mutex};
 
 use hazcat::{Header, Image, Kind, Loan, LoanMut, MessageType, PointCloud2, Untyped};
 use hazcat_cdr::Mapping;
@@ -18,7 +18,10 @@ use self::{
     plan::{Introspection, Plan},
     sensor::{Fields, Sensor},
 };
-use crate::error::{Result, failure};
+use crate::{
+    error::{Result, failure, warn},
+    lock,
+};
 
 /// Gives a loan with this info, and a body of so many bytes.
 pub(crate) trait Lend: FnOnce(Vec<u8>, usize) -> hazcat::Result<LoanMut<Untyped>> {}
@@ -73,6 +76,8 @@ pub(crate) struct Codec {
     form: Form,
     /// The length of its CDR, if that is the very bytes of its struct.
     plain_len: Option<usize>,
+    /// Its publisher's topic, until a wrong step on it has been reported.
+    unreported: Mutex<Option<String>>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -102,7 +107,20 @@ impl Codec {
             _ => Form::Record { has_header: schema.is_some_and(|it| it.has_header()) },
         };
         let plan = Plan::new(of, matches!(form, Form::Sensor(_)))?;
-        Ok(Self { plain_len: plan.plain_len(), plan, mapping, form })
+        Ok(Self { plain_len: plan.plain_len(), plan, mapping, form, unreported: Mutex::default() })
+    }
+
+    /// Has it report the first wrong step that it corrects.
+    pub(crate) fn reporting_on(self, topic: &str) -> Self {
+        Self { unreported: Mutex::new(Some(topic.into())), ..self }
+    }
+
+    fn report_step(&self) {
+        if let Some(topic) = lock(&self.unreported).take() {
+            warn(format_args!(
+                "{topic}: its step is wrong; Hazcat's own nodes get one from the size of its data"
+            ));
+        }
     }
 
     pub(crate) fn message_type(&self) -> MessageType {
@@ -122,7 +140,7 @@ impl Codec {
             // SAFETY: the caller's promise.
             let data = unsafe { self.plan.write(message.cast(), &mut cdr) }?;
             let (fields, _) = Fields::read(sensor, &mut Reader::new(&cdr))?;
-            return fill(lend, fields.to_native(data.len())?, data);
+            return fill(lend, fields.to_native(data.len(), || self.report_step())?, data);
         }
         let mut measure = Measure::default();
         // SAFETY: the caller's promise.
@@ -167,7 +185,7 @@ impl Codec {
     ) -> Result<LoanMut<Untyped>> {
         if let Form::Sensor(sensor) = self.form {
             let (fields, data) = Fields::read(sensor, &mut Reader::after_preamble(cdr)?)?;
-            return fill(lend, fields.to_native(data.len())?, data);
+            return fill(lend, fields.to_native(data.len(), || self.report_step())?, data);
         }
         let parts = self.mapping.read(cdr)?;
         fill(lend, (parts.header, parts.info), &parts.body)

@@ -110,8 +110,13 @@ impl Fields {
         Ok(())
     }
 
-    /// The header and the info that stand for it, with a body of `len` bytes.
-    pub(super) fn to_native(&self, len: usize) -> Result<(Header, Vec<u8>)> {
+    /// The header and the info that stand for it, with a body of `len` bytes. It calls `on_mended`
+    /// if it corrects a step.
+    pub(super) fn to_native(
+        &self,
+        len: usize,
+        on_mended: impl FnOnce(),
+    ) -> Result<(Header, Vec<u8>)> {
         let (mut header, mut info) = (Header::default(), Vec::new());
         header.set_stamp(i64::from(self.sec) * SECOND + i64::from(self.nanosec));
         let frame_id = String::from_utf8_lossy(&self.frame_id);
@@ -122,7 +127,7 @@ impl Fields {
                 let encoding = encoding.or_else(|_| "unknown".parse())?;
                 let mut image = ImageInfo::new(self.width, self.height, encoding).with_step(step);
                 image.big_endian = big_endian != 0;
-                mend_image(&mut image, len);
+                mend_image(&mut image, len).then(on_mended);
                 image.encode(&mut info);
                 Shape::of_image(&image)
             }
@@ -131,7 +136,7 @@ impl Fields {
                 let mut cloud = PointCloud2Info::new(self.width, point_step, fields);
                 (cloud.height, cloud.row_step) = (self.height, row_step);
                 (cloud.big_endian, cloud.dense) = (big_endian, dense);
-                mend_cloud(&mut cloud, len);
+                mend_cloud(&mut cloud, len).then(on_mended);
                 cloud.encode(&mut info);
                 Shape::of_cloud(&cloud)?
             }
