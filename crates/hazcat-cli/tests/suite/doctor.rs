@@ -202,7 +202,8 @@ fn a_node_with_a_private_copy_of_the_directory() {
         r#"mount -t tmpfs -o mode=700 tmpfs "$HAZCAT_DIR" && exec "$0" pub {topic} --text hello"#
     );
     let mut private = world.program("unshare");
-    private.args(["--map-root-user", "--mount", "sh", "-c", &script, HAZCAT]);
+    private.args((!rustix::process::geteuid().is_root()).then_some("--map-root-user"));
+    private.args(["--mount", "sh", "-c", &script, HAZCAT]);
     let _publisher = Run::start(&mut private);
     let doctor = || findings(world.command(&format!("doctor {topic}")), 1, "private-directory");
     eventually("the cause is named", || doctor().contains("PrivateTmp"));
