@@ -75,10 +75,14 @@ fn node(name: &str) -> hazcat::Result<hazcat::Node> {
 /// Runs the command line that `arguments` is, with the program's name first. It may end the process.
 #[doc(hidden)]
 pub fn run(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
-    // Each topic takes a few descriptors. If this is refused, running out of them says what to do.
-    let most = getrlimit(Resource::Nofile).maximum;
-    let _ = setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most });
-    let outcome = match Command::parse_from(arguments) {
+    let command = Command::parse_from(arguments);
+    // The doctor reports the limit that the user's other programs have.
+    if !matches!(command, Command::Doctor(_)) {
+        // Each topic takes a few descriptors. If this is refused, running out of them says what to do.
+        let most = getrlimit(Resource::Nofile).maximum;
+        let _ = setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most });
+    }
+    let outcome = match command {
         Command::List(args) => args.run(),
         Command::Nodes(args) => args.run(),
         Command::Services(args) => args.run(),

@@ -1,10 +1,10 @@
 //! `play` and `summary`, on bags as rosbag2 and other programs leave them.
 
-use std::{collections::BTreeMap, fs, io::Cursor, os::unix::process::CommandExt};
+use std::{collections::BTreeMap, fs, io::Cursor};
 
 use hazcat::{Image, PointCloud2, Untyped, ros::std_msgs};
 use mcap::{WriteOptions, records::MessageHeader};
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use rustix::process::Resource;
 use serde_json::json;
 
 use crate::{harness::*, readers::python};
@@ -250,10 +250,7 @@ fn four_hundred_topics_play_under_the_usual_limit_on_files() {
     let names = Vec::from_iter((0..400).map(|at| format!("/t{at}")));
     let topics = Vec::from_iter(names.iter().map(|name| (&**name, INT32, LATCHED)));
     write(&world, "t.mcap", &topics, &Vec::from_iter((0..400).map(|at| (at, 1, words(&[7])))));
-    let limit = Rlimit { current: Some(1024), ..getrlimit(Resource::Nofile) };
-    let mut command = world.command("play t.mcap --json");
-    // SAFETY: the closure makes one system call.
-    unsafe { command.pre_exec(move || Ok(setrlimit(Resource::Nofile, limit)?)) };
+    let mut command = softly_limited(world.command("play t.mcap --json"), 1024);
     assert_eq!(Run::start(&mut command).finish(0).played(), 400);
 }
 

@@ -149,6 +149,7 @@ fn a_low_limit_and_a_bad_directory() {
     let world = World::new();
     let doctor = || world.command(&format!("doctor {}", unique()));
     assert_has(&findings(limited(doctor(), Resource::Nofile, 64), 1, "limits"), "ulimit -n");
+    assert_has(&findings(softly_limited(doctor(), 64), 1, "limits"), "only 64 files");
     fs::write(world.path("file"), "").unwrap();
     let mut misled = doctor();
     misled.env("HAZCAT_DIR", world.path("file"));

@@ -15,7 +15,8 @@ use hazcat::{
     PointCloud2Info, PointField, Publisher, Subscriber,
 };
 use rustix::process::{
-    Pid, Resource, Rlimit, Signal, kill_process, set_parent_process_death_signal, setrlimit,
+    Pid, Resource, Rlimit, Signal, getrlimit, kill_process, set_parent_process_death_signal,
+    setrlimit,
 };
 use serde_json::Value;
 use tempfile::{NamedTempFile, TempDir};
@@ -97,8 +98,17 @@ impl World {
     }
 }
 
-pub fn limited(mut command: Command, resource: Resource, limit: u64) -> Command {
-    let limit = Rlimit { current: Some(limit), maximum: Some(limit) };
+pub fn limited(command: Command, resource: Resource, limit: u64) -> Command {
+    with_limit(command, resource, Rlimit { current: Some(limit), maximum: Some(limit) })
+}
+
+/// With a limit on open files that it may lift itself.
+pub fn softly_limited(command: Command, files: u64) -> Command {
+    let limit = Rlimit { current: Some(files), ..getrlimit(Resource::Nofile) };
+    with_limit(command, Resource::Nofile, limit)
+}
+
+fn with_limit(mut command: Command, resource: Resource, limit: Rlimit) -> Command {
     // SAFETY: the closure makes one system call.
     unsafe { command.pre_exec(move || Ok(setrlimit(resource, limit)?)) };
     command
