@@ -24,19 +24,14 @@ pub fn open(path: &Path) -> Result<Connection> {
     let escaped: String =
         path.as_os_str().as_bytes().iter().map(|it| format!("%{it:02x}")).collect();
     // Otherwise SQLite may write files beside it. A killed recorder's last messages are in its log.
-    let has_log = path.with_file_name(log_name(&path)).exists();
-    let uri = format!("file:{escaped}?immutable={}", !has_log);
+    let mut log = path.clone();
+    log.as_mut_os_string().push("-wal");
+    let uri = format!("file:{escaped}?immutable={}", !log.exists());
     let flags = OpenFlags::SQLITE_OPEN_READ_ONLY | OpenFlags::SQLITE_OPEN_URI;
     let database = Connection::open_with_flags(uri, flags)?;
     // A view in a table's place could compute without end.
     database.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_VIEW, false)?;
     Ok(database)
-}
-
-fn log_name(path: &Path) -> std::ffi::OsString {
-    let mut name = path.file_name().unwrap_or_default().to_owned();
-    name.push("-wal");
-    name
 }
 
 fn rows<T>(

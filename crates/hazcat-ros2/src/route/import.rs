@@ -292,17 +292,15 @@ impl Carrier for Importer {
     }
 
     fn follow_graph(&mut self) -> Result<()> {
-        let strangers = self.strangers()?;
-        if self
-            .outputs
-            .keys()
-            .any(|key| !strangers.iter().any(|it| key.is_none_or(|gid| gid == it.gid)))
-        {
+        let mut strangers = self.strangers()?;
+        let has_left =
+            |key: &Option<Gid>| !strangers.iter().any(|it| key.is_none_or(|gid| gid == it.gid));
+        if self.outputs.keys().any(has_left) {
             // What they sent before they left.
             drain(self);
+            // That may have brought newer ones.
+            strangers = self.strangers()?;
         }
-        // That may have brought newer ones.
-        let strangers = self.strangers()?;
         self.adopt_type(&strangers);
         self.enlist(strangers)?;
         let standing = self.standing_qos()?;
