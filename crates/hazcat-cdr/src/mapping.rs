@@ -291,15 +291,20 @@ impl Mapping {
             let (found, ours) = (message.message_type(), &self.hazcat);
             return Err(Error::invalid(format!("the message is {found}, and not {ours}")));
         }
-        let (info, body) = (message.info(), message.data());
-        let mut writer = Writer::new(out);
+        self.serialize_parts((message.header(), message.info(), message.data()), out)
+    }
+
+    /// The same for the header, the info and the body of a message that is known to have this type.
+    #[doc(hidden)]
+    pub fn serialize_parts(&self, parts: (&Header, &[u8], &[u8]), out: &mut Vec<u8>) -> Result<()> {
+        let ((header, info, body), mut writer) = (parts, Writer::new(out));
         match self.form {
             Form::Image => {
-                writer.header(message.header())?;
+                writer.header(header)?;
                 image::write(&Info::decode(info)?, body, &mut writer)?;
             }
             Form::Cloud => {
-                writer.header(message.header())?;
+                writer.header(header)?;
                 cloud::write(&Info::decode(info)?, body, &mut writer)?;
             }
             Form::Tensor(data_type) => {
@@ -317,11 +322,11 @@ impl Mapping {
             Form::Number(data_type) => writer.aligned(data_type.size()).extend_from_slice(body),
             Form::Serialized { .. } => body.clone_into(out),
             Form::WholeTensor => {
-                writer.header(message.header())?;
+                writer.header(header)?;
                 generated::write_tensor(&Info::decode(info)?, body, &mut writer)?;
             }
             Form::Generated(ref generated) => {
-                writer.header(message.header())?;
+                writer.header(header)?;
                 generated.write(info, body, &mut writer)?;
             }
         }

@@ -40,7 +40,7 @@ use crate::{
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 #[derive(Clone, Debug)]
-pub struct Mapped(Cuda);
+pub struct Mapped(pub(crate) Cuda);
 
 impl Mapped {
     /// The domain of the caller's own stream and context.
@@ -61,6 +61,26 @@ impl Mapped {
     /// If there is no driver or no such GPU, and as for [`new`](Self::new).
     pub fn open(ordinal: usize) -> Result<Self> {
         Self::new(driver::new_stream(ordinal)?)
+    }
+
+    /// As [`Cuda::from_raw_stream`].
+    ///
+    /// # Errors
+    ///
+    /// As for that, and for [`new`](Self::new).
+    ///
+    /// # Safety
+    ///
+    /// As for that.
+    pub unsafe fn from_raw_stream(
+        ordinal: usize,
+        stream: *mut std::ffi::c_void,
+        owner: impl std::any::Any + Send + Sync,
+    ) -> Result<Self> {
+        // SAFETY: the domain and its fences keep the owner.
+        let Self(cuda) =
+            Self::new(unsafe { crate::raw::borrow_stream(ordinal, stream as usize) }?)?;
+        Ok(Self(cuda.owned_by(owner)))
     }
 
     /// The stream that this domain's loans belong to.

@@ -55,6 +55,16 @@ unsafe fn context_of(stream: usize) -> driver::Result<sys::CUcontext> {
     unsafe { driver::fetch(|context| sys::cuStreamGetCtx(stream as _, context)) }
 }
 
+/// The GPU of a domain whose loans are in a GPU's memory.
+pub fn cuda_of(domain: &dyn Domain) -> Option<&Cuda> {
+    let domain: &dyn Any = domain;
+    #[cfg(feature = "mapped")]
+    if let Some(crate::Mapped(cuda)) = domain.downcast_ref() {
+        return Some(cuda);
+    }
+    domain.downcast_ref()
+}
+
 /// Whether a handle names the domain's own stream.
 pub(crate) fn is_own(domain: &Cuda, stream: usize) -> bool {
     let own = domain.stream().cu_stream() as usize;

@@ -3,16 +3,12 @@
 //! They are queued for a Python thread to fetch. Hazcat logs under locks and on threads of its own,
 //! and taking the GIL there could deadlock, or meet an interpreter that is shutting down.
 
-use std::{
-    fmt::{self, Write},
-    sync::{
-        Arc, Mutex, RwLock,
-        mpsc::{Receiver, SyncSender, sync_channel},
-    },
+use std::sync::{
+    Arc, Mutex, RwLock,
+    mpsc::{Receiver, SyncSender, sync_channel},
 };
 
 use pyo3::prelude::*;
-use tracing::{Event, Level, Metadata, Subscriber, field::Field, span};
 
 use crate::{fork::Local, lock};
 
@@ -43,7 +39,11 @@ pub fn start_logging() -> bool {
     let (sender, receiver) = sync_channel(BACKLOG);
     *place = Some(Arc::new(Local::new(Queue { sender, receiver: receiver.into() })));
     // In a child of `fork` it is set already.
-    let _ = tracing::subscriber::set_global_default(Logger);
+    hazcat::__internal::log_to(|level, text| {
+        if let Some(queue) = queue() {
+            let _ = queue.sender.try_send((level, text));
+        }
+    });
     true
 }
 
@@ -59,43 +59,4 @@ pub fn stop_logging() {
     if let Some(queue) = queue() {
         let _ = queue.sender.try_send(Line::default());
     }
-}
-
-struct Logger;
-
-impl Subscriber for Logger {
-    fn enabled(&self, metadata: &Metadata<'_>) -> bool {
-        metadata.is_event()
-    }
-
-    fn event(&self, event: &Event<'_>) {
-        let (mut message, mut details) = (String::new(), String::new());
-        event.record(&mut |field: &Field, value: &dyn fmt::Debug| {
-            let _ = match field.name() {
-                "message" => write!(message, "{value:?}"),
-                name => write!(details, " {name}={value:?}"),
-            };
-        });
-        let level = match *event.metadata().level() {
-            Level::ERROR => 40,
-            Level::WARN => 30,
-            Level::INFO => 20,
-            _ => 10,
-        };
-        if let Some(queue) = queue() {
-            let _ = queue.sender.try_send((level, message + &details));
-        }
-    }
-
-    fn new_span(&self, _span: &span::Attributes<'_>) -> span::Id {
-        span::Id::from_u64(1)
-    }
-
-    fn record(&self, _span: &span::Id, _values: &span::Record<'_>) {}
-
-    fn record_follows_from(&self, _span: &span::Id, _follows: &span::Id) {}
-
-    fn enter(&self, _span: &span::Id) {}
-
-    fn exit(&self, _span: &span::Id) {}
 }

@@ -50,6 +50,14 @@ def example(name):
     return path
 
 
+def in_ros(logs, *command):
+    """A command that has ROS, in a network of its own."""
+    alone = ["unshare", *["--map-root-user"] * (os.geteuid() != 0), "--net", "--mount"]
+    set_up = 'ip link set lo up && mount -t tmpfs none /dev/shm && exec env "$@"'
+    settings = ["ROS_AUTOMATIC_DISCOVERY_RANGE=LOCALHOST", f"ROS_LOG_DIR={logs}"]
+    return [ROOT / "scripts/ros", *alone, "sh", "-c", set_up, "-", *settings, *command]
+
+
 def is_asleep(task):
     """Whether a process or a thread, by its number, is in a system call that waits."""
     return Path(f"/proc/{task}/stat").read_text().rpartition(")")[2].split()[0] == "S"

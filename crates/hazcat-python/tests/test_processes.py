@@ -8,7 +8,7 @@ import subprocess
 import hazcat
 import pytest
 
-from helpers import PATIENCE, ROOT, python, run, take, until
+from helpers import PATIENCE, ROOT, in_ros, python, run, take, until
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*use of fork:DeprecationWarning")
 
@@ -180,28 +180,7 @@ def test_an_rclpy_node_takes_its_frames_from_hazcat(node, directory):
     frames = node.publisher("/image", hazcat.Image, history=1)
     frames.send([[1.0, 2.0]])
     packages = os.path.dirname(os.path.dirname(hazcat.__file__))
-    alone = [
-        "unshare",
-        *["--map-root-user"] * (os.geteuid() != 0),
-        "--net",
-        "--mount",
-        "sh",
-        "-c",
-    ]
-    set_up = 'ip link set lo up && mount -t tmpfs none /dev/shm && exec "$@"'
     script = ROOT / "crates/hazcat-python/tests/ros_detector.py"
-    command = [
-        ROOT / "scripts/ros",
-        *alone,
-        set_up,
-        "-",
-        "python3",
-        "-B",
-        script,
-        packages,
-    ]
-    settings = {"ROS_AUTOMATIC_DISCOVERY_RANGE": "LOCALHOST", "ROS_LOG_DIR": directory}
-    output = subprocess.check_output(
-        command, env=os.environ | settings, timeout=PATIENCE
-    )
+    command = in_ros(directory, "python3", "-B", script, packages)
+    output = subprocess.check_output(command, timeout=PATIENCE)
     assert output == b"[[10.0, 20.0]]\ninterrupted\n"

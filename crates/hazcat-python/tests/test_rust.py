@@ -1,4 +1,4 @@
-"""Every form of message, to a Rust node and back. `examples/tests/python/peer.rs` is that node."""
+"""Every form of message, to a Rust node and back. `examples/tests/languages/peer.rs` is that node."""
 
 from dataclasses import dataclass
 from typing import Annotated
@@ -45,7 +45,7 @@ def exchange(node, request):
 
 
 def test_images_clouds_and_tensors(start, exchange):
-    peer = start([example("python_peer"), "bulk"])
+    peer = start([example("peer"), "bulk"])
     image = exchange(
         "image", hazcat.Image, np.uint8([[[1, 2, 3], [4, 5, 6]]]), encoding="rgb8"
     )
@@ -62,7 +62,7 @@ def test_images_clouds_and_tensors(start, exchange):
 
 
 def test_plain_values_and_records(start, exchange):
-    peer = start([example("python_peer"), "values"])
+    peer = start([example("peer"), "values"])
     assert exchange("bytes", bytes, b"abc").read() == b"ABC"
     assert exchange("number", float, 1.25).read() == 2.5
     assert exchange(
@@ -87,10 +87,10 @@ def test_plain_values_and_records(start, exchange):
 
 
 def test_calls_both_ways(start, node):
-    peer = start([example("python_peer"), "services"])
+    peer = start([example("peer"), "services"])
     server, client = (
-        node.server("/python", "std_srvs/srv/SetBool"),
-        node.client("/rust", "std_srvs/SetBool"),
+        node.server("/caller", "std_srvs/srv/SetBool"),
+        node.client("/peer", "std_srvs/SetBool"),
     )
     until(lambda: client.has_server)
     call = client.send({"data": True})

@@ -1,10 +1,10 @@
-//! What a language with a garbage collector needs of loans. There a view of a loan can outlive
-//! `publish`, and no type forbids that.
+//! What other languages need of loans. There, no type tells a loan's domain, or keeps a view of it
+//! from outliving `publish`.
 
 use std::sync::Arc;
 
-use super::{AnyDomain, LoanMut, loan_mut::Lent};
-use crate::{Kind, Node, Result, Untyped, send::Sender};
+use super::{AnyDomain, Loan, LoanMut, loan_mut::Lent};
+use crate::{Domain, Kind, Node, Result, Untyped, send::Sender};
 
 /// Keeps a loan's block mapped and out of reuse, after the loan is published or dropped. It waits
 /// for no device work.
@@ -61,4 +61,28 @@ impl PrivatePool {
         let draft = Some(self.0.loan(len, None)?);
         Ok(LoanMut::new(Lent { sender: self.0.clone(), draft }, Vec::new()))
     }
+}
+
+/// The domain that a message was taken in.
+#[inline]
+pub fn domain_of(loan: &Loan<Untyped, AnyDomain>) -> &dyn Domain {
+    &*loan.share.link.subscriber.domain
+}
+
+/// The domain that a draft was lent in.
+#[inline]
+pub fn domain_of_draft(loan: &LoanMut<Untyped, AnyDomain>) -> &dyn Domain {
+    &*loan.sender().domain
+}
+
+/// Encoded info that is sent after the draft's own. Its memory is reused, so it needs no allocation.
+#[inline]
+pub fn draft_info_mut(loan: &mut LoanMut<Untyped, AnyDomain>) -> &mut Vec<u8> {
+    &mut loan.draft_mut().untyped_info
+}
+
+/// What has been put in [`draft_info_mut`].
+#[inline]
+pub fn draft_info(loan: &LoanMut<Untyped, AnyDomain>) -> &[u8] {
+    &loan.draft().untyped_info
 }

@@ -6,6 +6,7 @@ mod builder;
 mod link_settings;
 mod loan;
 mod loan_mut;
+pub(crate) mod logger;
 mod membership;
 mod publisher;
 pub(crate) mod receiver;

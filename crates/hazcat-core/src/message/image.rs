@@ -164,6 +164,12 @@ impl ImageInfo {
     }
 }
 
+/// Whether its planes were given by [`ImageInfo::with_planes`].
+#[inline]
+pub fn has_own_planes(info: &ImageInfo) -> bool {
+    !info.planes.is_empty()
+}
+
 impl Kind for Image {
     type Info = ImageInfo;
     type Element = u8;

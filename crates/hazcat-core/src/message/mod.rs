@@ -13,6 +13,7 @@ mod tensor;
 pub use cloud::{FieldAccessor, PointCloud2, PointCloud2Info, PointField};
 pub use encoding::Encoding;
 pub use header::Header;
+pub use image::has_own_planes;
 pub use image::{Image, ImageInfo, Plane};
 pub use kind::{Info, Kind, Untyped};
 pub use message_type::MessageType;

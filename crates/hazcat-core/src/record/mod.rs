@@ -124,8 +124,12 @@ pub mod internal {
         sequence::Source,
     };
     pub use super::{copy_for_view, fill, message_type, read, view, widest};
-    pub use crate::api::bindings::{KeptBlock, PrivatePool};
+    pub use crate::api::bindings::{
+        KeptBlock, PrivatePool, domain_of, domain_of_draft, draft_info, draft_info_mut,
+    };
+    pub use crate::api::logger::log_to;
     pub use crate::domain::pace::{Alarm, Forecast, Pace, SPIN, make_naps_exact};
+    pub use crate::message::has_own_planes;
     pub use crate::message::ros::{
         mend_cloud, mend_image, packed_pixels, point_field_code, point_field_type,
     };

@@ -40,6 +40,8 @@ pub(crate) struct LinkReader<T: Kind + ?Sized> {
     wants_bodies: bool,
     /// Whether its bodies are CDR, and so may start four bytes into their blocks.
     may_be_shifted: bool,
+    /// What a body's address is a multiple of. An untyped reader in C relies on the type's.
+    align: u64,
     segments: Segments,
     /// One for each hold that has been in use, at its index.
     slots: Vec<Arc<Held<T::Info>>>,
@@ -79,6 +81,9 @@ impl<T: Kind + ?Sized> LinkReader<T> {
             attachment: None,
             message_type: link.offer.message_type.clone().map(Arc::new),
             wants_bodies: owner.wants_bodies,
+            align: (link.offer.message_type.as_ref())
+                .map_or(0, |it| it.element_align())
+                .max(align_of::<T::Element>().max(64)) as u64,
             may_be_shifted: link.offer.message_type.as_ref().is_some_and(|it| it.is_serialized()),
             segments: Segments::new(&link),
             slots: Vec::new(),
@@ -376,7 +381,7 @@ impl<T: Kind + ?Sized> LinkReader<T> {
             _ => self.locate((PoolKind::Bodies, entry.body, entry.len))?,
         };
         let (size, align) = (size_of::<T::Element>(), align_of::<T::Element>());
-        let is_aligned = address.is_multiple_of(align.max(64) as u64)
+        let is_aligned = address & (self.align - 1) == 0
             || (self.may_be_shifted && align == 1 && address % 64 == PREAMBLE as u64);
         if !entry.len.is_multiple_of(size as u64) || !is_aligned {
             return Err(Error::invalid("its body is misaligned, or ends within an element").into());

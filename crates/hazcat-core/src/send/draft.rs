@@ -21,6 +21,8 @@ pub(crate) struct Draft {
     pub(crate) body: Body,
     /// Where its frame id and info are encoded when it is published.
     pub(crate) metadata: Vec<u8>,
+    /// Info that a binding has encoded itself.
+    pub(crate) untyped_info: Vec<u8>,
     pub(super) block: Option<Allocation>,
     /// Where it will be downloaded to, if that was set aside with the loan.
     pub(super) download: Option<Allocation>,
@@ -41,6 +43,7 @@ impl Draft {
             header: Header::default(),
             body: Body::new(0, 0),
             metadata: Vec::with_capacity(512),
+            untyped_info: Vec::new(),
             block: None,
             download: None,
             shift: 0,
@@ -60,6 +63,9 @@ impl Draft {
             metadata.extend_from_slice(frame_id);
         }
         info.encode(metadata);
+        if !self.untyped_info.is_empty() {
+            metadata.extend_from_slice(&self.untyped_info);
+        }
         let info_len = metadata.len().saturating_sub(1 + frame_id.len());
         if metadata.len() <= 1 {
             metadata.clear();
@@ -71,6 +77,7 @@ impl Draft {
     #[inline(always)]
     pub(super) fn renew(&mut self, block: Option<Allocation>, len: usize, state: &State) {
         self.header.clear();
+        self.untyped_info.clear();
         self.shift = if block.is_some() { state.shift } else { 0 };
         let start = block.as_ref().map_or(limits::ALIGN as u64, |it| it.address);
         self.body.reuse(start + self.shift as u64, len);

@@ -1,4 +1,4 @@
-//! The Rust side of Python's tests. For each type, it takes one message on `/in/NAME`, checks it with
+//! The Rust side of other languages' tests. For each type, it takes one message on `/in/NAME`, checks it with
 //! Rust's own accessors, and answers on `/out/NAME` with one that it has built itself.
 
 use std::time::Duration;
@@ -124,14 +124,25 @@ fn values(node: &Node) -> Result<()> {
     })
 }
 
-/// Answers one call, with what Python's server says of the opposite request.
+/// Answers one call, with what its caller's own server says of the opposite request.
 fn services(node: &Node) -> Result<()> {
-    let mut server = node.server::<SetBoolRequest, SetBoolResponse>("/rust").build()?;
-    let client = node.client::<SetBoolRequest, SetBoolResponse>("/python").build()?;
+    let mut server = node.server::<SetBoolRequest, SetBoolResponse>("/peer").build()?;
+    let client = node.client::<SetBoolRequest, SetBoolResponse>("/caller").build()?;
     let (request, reply) = server.recv_timeout(PATIENCE)?.context("no call came")?;
     client.wait_for_server(PATIENCE)?;
     let response = client.call_value(&SetBoolRequest { data: !request.read()?.data }, PATIENCE)?;
     Ok(reply.send_value(&response.read()?)?)
+}
+
+/// Keeps a struct and a record for late subscribers, until its input ends.
+fn latched(node: &Node) -> Result<()> {
+    let mut poses = node.publisher::<Pose>("/pose").history(1).build()?;
+    let (mut twists, mut twist) = (node.publisher("/twist").history(1).build()?, Twist::default());
+    twist.linear.x = 0.5;
+    poses.send(&Pose { position: [0.0; 3], yaw: 1.5 })?;
+    twists.send(&twist)?;
+    println!("sent");
+    Ok(std::io::read_to_string(std::io::stdin()).map(drop)?)
 }
 
 fn main() -> Result<()> {
@@ -139,6 +150,7 @@ fn main() -> Result<()> {
     match std::env::args().nth(1).as_deref() {
         Some("bulk") => bulk(&node),
         Some("values") => values(&node),
+        Some("latched") => latched(&node),
         _ => services(&node),
     }
 }

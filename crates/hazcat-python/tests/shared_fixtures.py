@@ -1,3 +1,5 @@
+"""The fixtures of the tests of the Python package and of the C library."""
+
 import subprocess
 import tempfile
 

@@ -1,0 +1,318 @@
+//! Loans, with their headers and their info.
+
+use std::{ffi::c_char, mem::MaybeUninit};
+
+use hazcat::{
+    __internal::{Reader, domain_of, domain_of_draft, draft_info, draft_info_mut},
+    AnyDomain, Domain, Header, Image, Info, Kind, Loan, LoanMut, PointCloud2, PublishError, Tensor,
+    Untyped,
+    domain::Body,
+};
+
+use crate::{
+    arguments::{give, given},
+    info::{
+        HAZCAT_NAME_SIZE, decode, hazcat_cloud_info, hazcat_image_info, hazcat_point_field,
+        hazcat_tensor_info, name_field, name_in,
+    },
+    memory::Memory,
+    status::{Failure, Result, guarded, hazcat_status},
+    storage::{Place, Stored, empty, fill, hazcat_storage},
+    types::Form,
+};
+
+/// One message: one that was received and is read-only, or a draft to fill and publish.
+///
+/// It lives in the caller's memory, and all zeroes is an empty one. It may be moved by copying its
+/// bytes, after which the original must not be used. It may outlive its endpoint and its node.
+#[repr(C)]
+pub struct hazcat_loan {
+    pub(crate) storage: hazcat_storage,
+}
+
+// SAFETY: it has only that field.
+unsafe impl Place for hazcat_loan {}
+
+pub(crate) struct Received {
+    pub(crate) loan: Loan<Untyped, AnyDomain>,
+    pub(crate) form: Form,
+}
+
+pub(crate) struct Draft {
+    pub(crate) loan: LoanMut<Untyped, AnyDomain>,
+    pub(crate) form: Form,
+}
+
+// SAFETY: each mark spells its type's name.
+unsafe impl Stored for Received {
+    const MARK: u64 = u64::from_le_bytes(*b"received");
+}
+
+// SAFETY: as above.
+unsafe impl Stored for Draft {
+    const MARK: u64 = u64::from_le_bytes(*b"draft...");
+}
+
+/// What both kinds of loan have.
+pub(crate) struct Parts<'a> {
+    pub(crate) header: &'a Header,
+    pub(crate) info: &'a [u8],
+    pub(crate) memory: Memory<'a>,
+    pub(crate) form: Form,
+}
+
+impl<'a> Parts<'a> {
+    #[inline(always)]
+    pub(crate) fn of(loan: Option<&'a hazcat_loan>) -> Result<Self> {
+        let storage = &given(loan, "loan")?.storage;
+        let memory =
+            |domain: &'a dyn Domain, body: &'a Body, is_draft| Memory { domain, body, is_draft };
+        if let Some(Received { loan, form }) = storage.get() {
+            let memory = memory(domain_of(loan), loan.body(), false);
+            Ok(Self { header: loan.header(), info: loan.info(), memory, form: *form })
+        } else if let Some(Draft { loan, form }) = storage.get() {
+            let memory = memory(domain_of_draft(loan), loan.body(), true);
+            Ok(Self { header: loan.header(), info: draft_info(loan), memory, form: *form })
+        } else {
+            Err(empty("loan"))
+        }
+    }
+
+    #[inline(always)]
+    fn info<K: Kind>(&self, form: Form) -> Result<K::Info> {
+        if self.form != form {
+            return Err(other_form(self.form, form));
+        }
+        decode::<K>(self.info, self.memory.body.size())
+    }
+}
+
+#[cold]
+fn other_form(is: Form, wanted: Form) -> Failure {
+    let (is, wanted) = (is.name(), wanted.name());
+    Failure::invalid(format!("this message is {is}, not {wanted}; use the function for that"))
+}
+
+impl Draft {
+    #[inline(always)]
+    pub(crate) fn of(loan: Option<&mut hazcat_loan>) -> Result<&mut Self> {
+        let storage = &mut given(loan, "loan")?.storage;
+        let is_received = storage.get::<Received>().is_some();
+        storage.get_mut().ok_or_else(|| no_draft(is_received))
+    }
+
+    #[inline(always)]
+    pub(crate) fn memory(&self) -> Memory<'_> {
+        Memory { domain: domain_of_draft(&self.loan), body: self.loan.body(), is_draft: true }
+    }
+
+    #[inline(always)]
+    pub(crate) fn set_info(&mut self, info: &impl Info) {
+        let bytes = draft_info_mut(&mut self.loan);
+        bytes.clear();
+        info.encode(bytes);
+    }
+
+    /// A record's first field may be its header. One on a device keeps the header that it was given.
+    #[inline(never)]
+    fn copy_header(&mut self) {
+        if let Some(bytes) = self.memory().readable() {
+            let mut header = self.loan.header().clone();
+            Reader::copy_header(bytes, &mut header);
+            *self.loan.header_mut() = header;
+        }
+    }
+
+    /// Gives a draft to `send`, and puts it back if that fails.
+    #[inline(always)]
+    pub(crate) fn send<R>(
+        loan: Option<&mut hazcat_loan>,
+        send: impl FnOnce(
+            LoanMut<Untyped, AnyDomain>,
+        ) -> std::result::Result<R, PublishError<Untyped, AnyDomain>>,
+    ) -> Result<R> {
+        let storage = &mut given(loan, "loan")?.storage;
+        let Some(mut draft) = storage.take::<Self>() else {
+            return Err(no_draft(storage.get::<Received>().is_some()));
+        };
+        if draft.form == (Form::Record { has_header: true }) {
+            draft.copy_header();
+        }
+        draft.memory().flush();
+        send(draft.loan).map_err(|failure| {
+            let (error, loan) = failure.into_parts();
+            storage.put(Self { loan, form: draft.form });
+            error.into()
+        })
+    }
+}
+
+#[cold]
+fn no_draft(is_received: bool) -> Failure {
+    match is_received {
+        true => {
+            Failure::invalid("a received message is read-only; copy it into a loan of your own")
+        }
+        false => empty("loan"),
+    }
+}
+
+/// Gives a loan back, and leaves it empty. Its memory is kept until the work on it is done.
+#[unsafe(no_mangle)]
+pub extern "C" fn hazcat_loan_release(loan: Option<&mut hazcat_loan>) {
+    guarded(|| {
+        if let Some(hazcat_loan { storage }) = loan
+            && storage.take::<Received>().is_none()
+        {
+            drop(storage.take::<Draft>());
+        }
+        Ok(())
+    });
+}
+
+/// Another loan of a received message, for another thread, say. Nothing is copied.
+#[unsafe(no_mangle)]
+pub extern "C" fn hazcat_loan_clone(
+    loan: Option<&hazcat_loan>,
+    out: Option<&mut MaybeUninit<hazcat_loan>>,
+) -> hazcat_status {
+    fill(out, || match given(loan, "loan")?.storage.get() {
+        Some(Received { loan, form }) => Ok(Received { loan: loan.clone(), form: *form }),
+        None => Parts::of(loan).and_then(|_| {
+            Err(Failure::invalid("a draft has one owner; clone it once it has been received"))
+        }),
+    })
+}
+
+/// What every message has beside its body.
+#[repr(C)]
+pub struct hazcat_header {
+    /// When its data was measured, in nanoseconds.
+    pub stamp: i64,
+    /// The id of its publisher. Hazcat sets this and the next two.
+    pub publisher: u64,
+    /// Its number among that publisher's messages.
+    pub sequence: u64,
+    /// When it was published, in nanoseconds of `CLOCK_MONOTONIC`.
+    pub published: u64,
+    /// Its frame of coordinates.
+    pub frame_id: [c_char; HAZCAT_NAME_SIZE],
+}
+
+/// A loan's header.
+#[unsafe(no_mangle)]
+pub extern "C" fn hazcat_loan_header(
+    loan: Option<&hazcat_loan>,
+    out: Option<&mut MaybeUninit<hazcat_header>>,
+) -> hazcat_status {
+    give(out, || {
+        let header = Parts::of(loan)?.header;
+        Ok(hazcat_header {
+            stamp: header.stamp(),
+            publisher: header.publisher(),
+            sequence: header.sequence(),
+            published: header.published().as_nanos() as u64,
+            frame_id: name_field(header.frame_id(), "frame_id")?,
+        })
+    })
+}
+
+/// Gives a draft the stamp and the frame id of `header`.
+#[unsafe(no_mangle)]
+pub extern "C" fn hazcat_loan_set_header(
+    loan: Option<&mut hazcat_loan>,
+    header: Option<&hazcat_header>,
+) -> hazcat_status {
+    guarded(|| {
+        let (to, from) = (Draft::of(loan)?.loan.header_mut(), given(header, "header")?);
+        // SAFETY: the whole field is readable.
+        to.set_frame_id(unsafe { name_in(&from.frame_id, "frame_id") }?)?;
+        to.set_stamp(from.stamp);
+        Ok(())
+    })
+}
+
+/// An image's info. It fails if the body is too short for that.
+#[unsafe(no_mangle)]
+pub extern "C" fn hazcat_loan_image_info(
+    loan: Option<&hazcat_loan>,
+    out: Option<&mut MaybeUninit<hazcat_image_info>>,
+) -> hazcat_status {
+    give(out, || hazcat_image_info::of(&Parts::of(loan)?.info::<Image>(Form::Image)?))
+}
+
+/// A tensor's info. It fails if the body is too short for that.
+#[unsafe(no_mangle)]
+pub extern "C" fn hazcat_loan_tensor_info(
+    loan: Option<&hazcat_loan>,
+    out: Option<&mut MaybeUninit<hazcat_tensor_info>>,
+) -> hazcat_status {
+    give(out, || Ok(hazcat_tensor_info::of(&Parts::of(loan)?.info::<Tensor>(Form::Tensor)?)))
+}
+
+/// A cloud's info. It fails if the body is too short for that.
+///
+/// Its fields are written to `fields`, which has room for `capacity`. If that is too little,
+/// `out->fields` is null, and `out->field_count` tells how many there are.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn hazcat_loan_cloud_info(
+    loan: Option<&hazcat_loan>,
+    fields: *mut hazcat_point_field,
+    capacity: usize,
+    out: Option<&mut MaybeUninit<hazcat_cloud_info>>,
+) -> hazcat_status {
+    give(out, || {
+        let info = Parts::of(loan)?.info::<PointCloud2>(Form::Cloud)?;
+        if fields.is_null() || info.fields.len() > capacity {
+            return Ok(hazcat_cloud_info::of(&info, std::ptr::null()));
+        }
+        for (index, field) in info.fields.iter().enumerate() {
+            // SAFETY: the index is below the capacity.
+            unsafe { fields.add(index).write(hazcat_point_field::of(field)?) };
+        }
+        Ok(hazcat_cloud_info::of(&info, fields))
+    })
+}
+
+/// Shortens a draft to `size` bytes, for when its length is known only once it is filled.
+#[unsafe(no_mangle)]
+pub extern "C" fn hazcat_loan_truncate(
+    loan: Option<&mut hazcat_loan>,
+    size: usize,
+) -> hazcat_status {
+    guarded(|| {
+        let Draft { loan, form } = Draft::of(loan)?;
+        if size > loan.len() {
+            let has = loan.len();
+            return Err(Failure::invalid(format!(
+                "this loan has {has} bytes; ask for {size} with the loan"
+            )));
+        }
+        match form {
+            Form::Image => decode::<Image>(draft_info(loan), size).map(drop)?,
+            Form::Cloud => decode::<PointCloud2>(draft_info(loan), size).map(drop)?,
+            Form::Tensor => decode::<Tensor>(draft_info(loan), size).map(drop)?,
+            Form::Plain | Form::Record { .. } => {}
+        }
+        loan.truncate(size);
+        Ok(())
+    })
+}
+
+/// Makes a draft of a cloud one row of its first `points` points.
+#[unsafe(no_mangle)]
+pub extern "C" fn hazcat_loan_truncate_points(
+    loan: Option<&mut hazcat_loan>,
+    points: u32,
+) -> hazcat_status {
+    guarded(|| {
+        let mut info = Parts::of(loan.as_deref())?.info::<PointCloud2>(Form::Cloud)?;
+        let draft = Draft::of(loan)?;
+        (info.width, info.height, info.row_step) =
+            (points, 1, points.saturating_mul(info.point_step));
+        PointCloud2::check(&info, draft.loan.len())?;
+        draft.set_info(&info);
+        draft.loan.truncate(info.row_step as usize);
+        Ok(())
+    })
+}
