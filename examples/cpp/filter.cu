@@ -25,7 +25,8 @@ static void relay(const char *from, const char *to, cudaStream_t stream) {
     while (const auto frame = input.recv_or_end()) {
         const hazcat::ImageInfo info = frame->info();
         if (info.encoding != "rgb8" || info.width == 0 || info.height == 0) {
-            throw std::runtime_error("expected pixels in rgb8, got " + info.encoding);
+            throw std::runtime_error("expected pixels in rgb8, got " +
+                                     std::string(info.encoding.name()));
         }
         auto smooth = output.loan(info);
         smooth.set_header(frame->header());

@@ -106,6 +106,17 @@ pub(crate) unsafe fn options<T>(options: *const T) -> Result<T> {
     }
 }
 
+/// Options that need no copy, since they have our size.
+///
+/// # Safety
+///
+/// As for [`options`].
+#[inline(always)]
+pub(crate) unsafe fn current<'a, T>(options: *const T) -> Option<&'a T> {
+    // SAFETY: the caller's promise.
+    unsafe { (*options.cast::<usize>().as_ref()? == size_of::<T>()).then(|| &*options) }
+}
+
 #[cold]
 unsafe fn options_of_another_size<T>(start: *const u8, size: usize) -> Result<T> {
     let (mut ours, shared) = (MaybeUninit::<T>::zeroed(), check_size(size)?.min(size_of::<T>()));

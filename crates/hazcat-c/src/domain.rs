@@ -92,7 +92,8 @@ pub unsafe extern "C" fn hazcat_domain_mapped(
 }
 
 /// Queues `kernel(user)` on a simulated device, whose own thread calls it once, unless the device
-/// has a fault first. It may use what `hazcat_loan_device_ptr` gave. If it fails, that is a fault.
+/// has a fault first. It may use the device pointers of loans in this very
+/// domain, since each that is opened is another device. If it fails, that is a fault.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn hazcat_domain_launch(
     domain: Option<&hazcat_domain>,

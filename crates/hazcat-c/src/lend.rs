@@ -2,15 +2,21 @@
 
 use std::{ffi::c_void, ptr};
 
-use hazcat::{AnyDomain, Image, ImageInfo, Kind, LoanMut, PointCloud2, Tensor, Untyped};
+use hazcat::{
+    __internal::{draft_info, draft_info_mut, ready_loan},
+    AnyDomain, Client, Image, ImageInfo, Kind, LoanMut, PointCloud2, Publisher, Reply, Tensor,
+    Untyped,
+};
 use hazcat_cdr::Mapping;
 
 use crate::{
-    arguments::{given, options},
+    arguments::{current, given, options},
+    image_cache::LENT,
     info::{hazcat_cloud_info, hazcat_image_info, hazcat_tensor_info},
-    loan::{Draft, Parts, hazcat_loan},
+    loan::{Draft, Parts, Sort, hazcat_loan},
     memory::Direction,
     status::{Failure, Result, guarded, hazcat_status},
+    storage::hazcat_storage,
     types::{Form, Type, hazcat_type},
 };
 
@@ -41,43 +47,134 @@ pub struct hazcat_loan_options {
     pub user: *mut c_void,
 }
 
-/// An endpoint's `loan_sized`, for so many bytes.
-pub(crate) trait Lend: FnOnce(usize) -> hazcat::Result<LoanMut<Untyped, AnyDomain>> {}
-impl<F: FnOnce(usize) -> hazcat::Result<LoanMut<Untyped, AnyDomain>>> Lend for F {}
+/// An endpoint that lends.
+pub(crate) trait Lend: Sized {
+    fn lend(self, size: usize) -> hazcat::Result<LoanMut<Untyped, AnyDomain>>;
 
+    #[inline(always)]
+    fn lend_into(self, size: usize, sort: Sort, out: &mut hazcat_storage) -> Result<()> {
+        out.put(Draft { loan: self.lend(size)?, sort });
+        Ok(())
+    }
+}
+
+impl Lend for &mut Publisher<Untyped, AnyDomain> {
+    #[inline(never)]
+    fn lend(self, size: usize) -> hazcat::Result<LoanMut<Untyped, AnyDomain>> {
+        self.loan_sized(Vec::new(), size)
+    }
+
+    #[inline(always)]
+    fn lend_into(self, size: usize, sort: Sort, out: &mut hazcat_storage) -> Result<()> {
+        match ready_loan(self, size) {
+            Some(loan) => out.put(Draft { loan, sort }),
+            None => out.put(Draft { loan: self.lend(size)?, sort }),
+        }
+        Ok(())
+    }
+}
+
+impl Lend for &Client<Untyped, Untyped, AnyDomain> {
+    fn lend(self, size: usize) -> hazcat::Result<LoanMut<Untyped, AnyDomain>> {
+        self.loan_sized(Vec::new(), size)
+    }
+}
+
+impl Lend for &Reply<Untyped, AnyDomain> {
+    fn lend(self, size: usize) -> hazcat::Result<LoanMut<Untyped, AnyDomain>> {
+        self.loan_sized(Vec::new(), size)
+    }
+}
+
+/// The body of each function that lends.
+///
 /// # Safety
 ///
 /// `wanted` is null, or options whose pointers are as their types say.
 #[inline(always)]
 pub(crate) unsafe fn draft(
-    of: &Type,
+    (of, sort): (&Type, Sort),
     wanted: *const hazcat_loan_options,
     lend: impl Lend,
-) -> Result<Draft> {
+    out: &mut hazcat_storage,
+) -> Result<()> {
     // SAFETY: the caller's promise.
     unsafe {
-        let hazcat_loan_options { size, image, cloud, tensor, write_cdr, user, .. } =
-            options(wanted)?;
-        if let Some(write) = write_cdr {
-            return written(of, |out, size| Failure::check(write(user, out.cast(), size)), lend);
+        // The usual cases come first, and read no more of the options than they must.
+        if let Some(wanted) = current(wanted)
+            && wanted.write_cdr.is_none()
+            && wanted.cloud.is_null()
+            && wanted.tensor.is_null()
+        {
+            if sort.form == Form::Plain && wanted.image.is_null() {
+                return lend.lend_into(plain_size(of, wanted.size)?, sort, out);
+            } else if sort.form == Form::Image && !wanted.image.is_null() {
+                return image(sort, (wanted.image, wanted.size), lend, out);
+            }
         }
-        match (of.form, image.is_null(), cloud.as_ref(), tensor.as_ref()) {
-            (Form::Plain | Form::Record { .. }, true, None, None) => {
-                Ok(Draft { loan: lend(plain_size(of, size)?)?, form: of.form })
+        any_draft((of, sort), options(wanted)?, lend, out)
+    }
+}
+
+#[inline(never)]
+unsafe fn any_draft(
+    (of, sort): (&Type, Sort),
+    wanted: hazcat_loan_options,
+    lend: impl Lend,
+    out: &mut hazcat_storage,
+) -> Result<()> {
+    let hazcat_loan_options { size, cloud, tensor, write_cdr, user, .. } = wanted;
+    // SAFETY: as for `draft`.
+    out.put(unsafe {
+        match (write_cdr, of.form, wanted.image.is_null(), cloud.as_ref(), tensor.as_ref()) {
+            (Some(write), ..) => {
+                written((of, sort), |out, size| Failure::check(write(user, out.cast(), size)), lend)
             }
-            (Form::Image, false, None, None) => {
-                let info = hazcat_image_info::read(image)?;
-                described::<Image>(of, &info, image_size(&info, size)?, lend)
+            (_, Form::Plain | Form::Record | Form::StampedRecord, true, None, None) => {
+                Ok(Draft { loan: lend.lend(plain_size(of, size)?)?, sort })
             }
-            (Form::Cloud, true, Some(cloud), None) => {
-                described::<PointCloud2>(of, &cloud.read()?, size, lend)
+            (_, Form::Image, false, None, None) => {
+                return image(sort, (wanted.image, size), lend, out);
             }
-            (Form::Tensor, true, None, Some(tensor)) => {
-                described::<Tensor>(of, &tensor.read()?, size, lend)
+            (_, Form::Cloud, true, Some(cloud), None) => {
+                described::<PointCloud2>(sort, &cloud.read()?, size, lend)
+            }
+            (_, Form::Tensor, true, None, Some(tensor)) => {
+                described::<Tensor>(sort, &tensor.read()?, size, lend)
             }
             _ => Err(wrong_info(of.form)),
         }
+    }?);
+    Ok(())
+}
+
+/// # Safety
+///
+/// As for [`hazcat_image_info::read`].
+#[inline(always)]
+unsafe fn image(
+    sort: Sort,
+    (given, size): (*const hazcat_image_info, usize),
+    lend: impl Lend,
+    out: &mut hazcat_storage,
+) -> Result<()> {
+    // SAFETY: the caller's promise.
+    if let Some(known) = LENT.with(
+        #[inline(always)]
+        |cache| unsafe { cache.by_info(given, size) },
+    ) {
+        lend.lend_into(known.size, sort, out)?;
+        if let Some(Draft { loan, .. }) = out.get_mut() {
+            draft_info_mut(loan).extend_from_slice(known.encoded());
+        }
+        return Ok(());
     }
+    // SAFETY: as above.
+    let (info, step) = unsafe { (hazcat_image_info::read(given)?, (*given).step) };
+    let draft = described::<Image>(sort, &info, image_size(&info, size)?, lend)?;
+    LENT.with(|cache| cache.keep((&info, step), draft_info(&draft.loan), [size, draft.loan.len()]));
+    out.put(draft);
+    Ok(())
 }
 
 #[inline(always)]
@@ -92,7 +189,6 @@ fn plain_size(of: &Type, size: usize) -> Result<usize> {
     }
 }
 
-#[inline(always)]
 fn image_size(info: &ImageInfo, size: usize) -> Result<usize> {
     match size {
         0 if info.step == 0 && info.encoding.channels().is_none() => {
@@ -111,15 +207,15 @@ fn wrong_info(form: Form) -> Failure {
         Form::Image => "`image`, and no other info",
         Form::Cloud => "`cloud`, and no other info",
         Form::Tensor => "`tensor`, and no other info",
-        Form::Plain | Form::Record { .. } => "no info",
+        Form::Plain | Form::Record | Form::StampedRecord => "no info",
     };
     Failure::invalid(format!("this endpoint sends {}; give its loan {cure}", form.name()))
 }
 
-#[inline(always)]
-fn described<K: Kind>(of: &Type, info: &K::Info, size: usize, lend: impl Lend) -> Result<Draft> {
+#[inline(never)]
+fn described<K: Kind>(sort: Sort, info: &K::Info, size: usize, lend: impl Lend) -> Result<Draft> {
     let size = if size == 0 { K::len(info)? } else { K::check(info, size).map(|()| size)? };
-    let mut draft = Draft { loan: lend(size)?, form: of.form };
+    let mut draft = Draft { loan: lend.lend(size)?, sort };
     draft.set_info(info);
     Ok(draft)
 }
@@ -133,7 +229,7 @@ fn mapping_of(of: &Type) -> Result<&Mapping> {
 /// A draft that `write` fills: in place, unless it is on a device or its type travels as no CDR.
 #[inline(never)]
 fn written(
-    of: &Type,
+    (of, sort): (&Type, Sort),
     write: impl Fn(*mut u8, &mut usize) -> Result<()>,
     lend: impl Lend,
 ) -> Result<Draft> {
@@ -153,8 +249,8 @@ fn written(
         *draft.loan.header_mut() = parts.header;
         Ok(draft)
     };
-    if let Form::Record { .. } = of.form {
-        let draft = Draft { loan: lend(size)?, form: of.form };
+    if matches!(of.form, Form::Record | Form::StampedRecord) {
+        let draft = Draft { loan: lend.lend(size)?, sort };
         return match draft.memory().pointer() {
             Some(start) => write(start, &mut { size }).map(|()| draft),
             None => finish(draft, mapping.read(&on_host()?)?),
@@ -162,7 +258,7 @@ fn written(
     }
     let cdr = on_host()?;
     let parts = mapping.read(&cdr)?;
-    finish(Draft { loan: lend(parts.body.len())?, form: of.form }, parts)
+    finish(Draft { loan: lend.lend(parts.body.len())?, sort }, parts)
 }
 
 /// Shows `read` the CDR of a loan of this type, which is from `hazcat_type_record`, and returns what
@@ -179,8 +275,8 @@ pub unsafe extern "C" fn hazcat_loan_read_cdr(
         let (parts, of) = (Parts::of(loan)?, &given(message_type, "message_type")?.0);
         let (mapping, read, mut cdr) =
             (mapping_of(of)?, given(read, "read")?, parts.memory.on_host()?);
-        match (of.form, parts.form) {
-            (Form::Record { .. }, Form::Record { .. }) => {}
+        match (of.form, parts.sort.form) {
+            (Form::Record | Form::StampedRecord, Form::Record | Form::StampedRecord) => {}
             (ours, its) if ours == its => {
                 let mut converted = Vec::new();
                 mapping.serialize_parts((parts.header, parts.info, &cdr), &mut converted)?;

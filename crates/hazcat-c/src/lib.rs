@@ -8,6 +8,7 @@
 
 mod arguments;
 mod domain;
+mod image_cache;
 mod info;
 mod lend;
 mod loan;

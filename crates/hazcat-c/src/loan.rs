@@ -1,16 +1,20 @@
 //! Loans, with their headers and their info.
 
-use std::{ffi::c_char, mem::MaybeUninit};
+use std::{
+    ffi::{c_char, c_void},
+    mem::MaybeUninit,
+};
 
 use hazcat::{
     __internal::{Reader, domain_of, domain_of_draft, draft_info, draft_info_mut},
-    AnyDomain, Domain, Header, Image, Info, Kind, Loan, LoanMut, PointCloud2, PublishError, Tensor,
-    Untyped,
-    domain::Body,
+    AnyDomain, Domain, Header, Host, Image, Info, Kind, Loan, LoanMut, PointCloud2, PublishError,
+    Tensor, Untyped,
+    domain::{Body, CpuWrite},
 };
 
 use crate::{
     arguments::{give, given},
+    image_cache::{Entry, READ},
     info::{
         HAZCAT_NAME_SIZE, decode, hazcat_cloud_info, hazcat_image_info, hazcat_point_field,
         hazcat_tensor_info, name_field, name_in,
@@ -33,24 +37,53 @@ pub struct hazcat_loan {
 // SAFETY: it has only that field.
 unsafe impl Place for hazcat_loan {}
 
+/// What all of an endpoint's loans have in common. It has no padding, which makes it quick to move.
+#[derive(Clone, Copy)]
+pub(crate) struct Sort {
+    pub(crate) form: Form,
+    /// One if the domain is `Host`, which would otherwise take several loads to find out.
+    is_host: u32,
+}
+
+impl Sort {
+    #[inline(always)]
+    fn host(self, body: &Body) -> *mut c_void {
+        if self.is_host != 0 { Host::pointer(body.address()).cast() } else { std::ptr::null_mut() }
+    }
+
+    pub(crate) fn new(form: Form, domain: &AnyDomain) -> Self {
+        Self { form, is_host: domain.downcast_ref::<Host>().is_some().into() }
+    }
+}
+
 pub(crate) struct Received {
     pub(crate) loan: Loan<Untyped, AnyDomain>,
-    pub(crate) form: Form,
+    pub(crate) sort: Sort,
 }
 
 pub(crate) struct Draft {
     pub(crate) loan: LoanMut<Untyped, AnyDomain>,
-    pub(crate) form: Form,
+    pub(crate) sort: Sort,
 }
 
 // SAFETY: each mark spells its type's name.
 unsafe impl Stored for Received {
     const MARK: u64 = u64::from_le_bytes(*b"received");
+
+    #[inline(always)]
+    fn host(&self) -> *mut c_void {
+        self.sort.host(self.loan.body())
+    }
 }
 
 // SAFETY: as above.
 unsafe impl Stored for Draft {
     const MARK: u64 = u64::from_le_bytes(*b"draft...");
+
+    #[inline(always)]
+    fn host(&self) -> *mut c_void {
+        self.sort.host(self.loan.body())
+    }
 }
 
 /// What both kinds of loan have.
@@ -58,7 +91,7 @@ pub(crate) struct Parts<'a> {
     pub(crate) header: &'a Header,
     pub(crate) info: &'a [u8],
     pub(crate) memory: Memory<'a>,
-    pub(crate) form: Form,
+    pub(crate) sort: Sort,
 }
 
 impl<'a> Parts<'a> {
@@ -67,21 +100,21 @@ impl<'a> Parts<'a> {
         let storage = &given(loan, "loan")?.storage;
         let memory =
             |domain: &'a dyn Domain, body: &'a Body, is_draft| Memory { domain, body, is_draft };
-        if let Some(Received { loan, form }) = storage.get() {
+        if let Some(Received { loan, sort }) = storage.get() {
             let memory = memory(domain_of(loan), loan.body(), false);
-            Ok(Self { header: loan.header(), info: loan.info(), memory, form: *form })
-        } else if let Some(Draft { loan, form }) = storage.get() {
+            Ok(Self { header: loan.header(), info: loan.info(), memory, sort: *sort })
+        } else if let Some(Draft { loan, sort }) = storage.get() {
             let memory = memory(domain_of_draft(loan), loan.body(), true);
-            Ok(Self { header: loan.header(), info: draft_info(loan), memory, form: *form })
+            Ok(Self { header: loan.header(), info: draft_info(loan), memory, sort: *sort })
         } else {
             Err(empty("loan"))
         }
     }
 
-    #[inline(always)]
+    #[inline(never)]
     fn info<K: Kind>(&self, form: Form) -> Result<K::Info> {
-        if self.form != form {
-            return Err(other_form(self.form, form));
+        if self.sort.form != form {
+            return Err(other_form(self.sort.form, form));
         }
         decode::<K>(self.info, self.memory.body.size())
     }
@@ -123,6 +156,20 @@ impl Draft {
         }
     }
 
+    /// Does what must be done before a draft is sent, and returns its storage.
+    #[inline(always)]
+    pub(crate) fn finish(loan: Option<&mut hazcat_loan>) -> Result<&mut hazcat_storage> {
+        let loan = given(loan, "loan")?;
+        let draft = Self::of(Some(loan))?;
+        if draft.sort.form == Form::StampedRecord {
+            draft.copy_header();
+        }
+        if draft.sort.is_host == 0 {
+            draft.memory().flush();
+        }
+        Ok(&mut loan.storage)
+    }
+
     /// Gives a draft to `send`, and puts it back if that fails.
     #[inline(always)]
     pub(crate) fn send<R>(
@@ -131,17 +178,11 @@ impl Draft {
             LoanMut<Untyped, AnyDomain>,
         ) -> std::result::Result<R, PublishError<Untyped, AnyDomain>>,
     ) -> Result<R> {
-        let storage = &mut given(loan, "loan")?.storage;
-        let Some(mut draft) = storage.take::<Self>() else {
-            return Err(no_draft(storage.get::<Received>().is_some()));
-        };
-        if draft.form == (Form::Record { has_header: true }) {
-            draft.copy_header();
-        }
-        draft.memory().flush();
+        let storage = Self::finish(loan)?;
+        let draft = storage.take::<Self>().ok_or_else(|| empty("loan"))?;
         send(draft.loan).map_err(|failure| {
             let (error, loan) = failure.into_parts();
-            storage.put(Self { loan, form: draft.form });
+            storage.put(Self { loan, sort: draft.sort });
             error.into()
         })
     }
@@ -177,7 +218,7 @@ pub extern "C" fn hazcat_loan_clone(
     out: Option<&mut MaybeUninit<hazcat_loan>>,
 ) -> hazcat_status {
     fill(out, || match given(loan, "loan")?.storage.get() {
-        Some(Received { loan, form }) => Ok(Received { loan: loan.clone(), form: *form }),
+        Some(Received { loan, sort }) => Ok(Received { loan: loan.clone(), sort: *sort }),
         None => Parts::of(loan).and_then(|_| {
             Err(Failure::invalid("a draft has one owner; clone it once it has been received"))
         }),
@@ -238,7 +279,34 @@ pub extern "C" fn hazcat_loan_image_info(
     loan: Option<&hazcat_loan>,
     out: Option<&mut MaybeUninit<hazcat_image_info>>,
 ) -> hazcat_status {
-    give(out, || hazcat_image_info::of(&Parts::of(loan)?.info::<Image>(Form::Image)?))
+    guarded(|| {
+        let (out, storage) = (given(out, "out")?, &given(loan, "loan")?.storage);
+        if let Some(Received { loan, sort: Sort { form: Form::Image, .. } }) = storage.get() {
+            // SAFETY: it is the caller's to be written.
+            let write = |known: &Entry| unsafe { known.write(out.as_mut_ptr()) };
+            if READ.with(
+                #[inline(always)]
+                |cache| cache.by_bytes(loan.info(), loan.len(), write),
+            ) {
+                return Ok(());
+            }
+        }
+        read_image_info(loan, out)
+    })
+}
+
+#[inline(never)]
+fn read_image_info(
+    loan: Option<&hazcat_loan>,
+    out: &mut MaybeUninit<hazcat_image_info>,
+) -> Result<()> {
+    let parts = Parts::of(loan)?;
+    let (info, size) = (parts.info::<Image>(Form::Image)?, parts.memory.body.size());
+    if !parts.memory.is_draft {
+        READ.with(|cache| cache.keep((&info, info.step), parts.info, [size; 2]));
+    }
+    out.write(hazcat_image_info::of(&info)?);
+    Ok(())
 }
 
 /// A tensor's info. It fails if the body is too short for that.
@@ -281,18 +349,18 @@ pub extern "C" fn hazcat_loan_truncate(
     size: usize,
 ) -> hazcat_status {
     guarded(|| {
-        let Draft { loan, form } = Draft::of(loan)?;
+        let Draft { loan, sort } = Draft::of(loan)?;
         if size > loan.len() {
             let has = loan.len();
             return Err(Failure::invalid(format!(
                 "this loan has {has} bytes; ask for {size} with the loan"
             )));
         }
-        match form {
+        match sort.form {
             Form::Image => decode::<Image>(draft_info(loan), size).map(drop)?,
             Form::Cloud => decode::<PointCloud2>(draft_info(loan), size).map(drop)?,
             Form::Tensor => decode::<Tensor>(draft_info(loan), size).map(drop)?,
-            Form::Plain | Form::Record { .. } => {}
+            Form::Plain | Form::Record | Form::StampedRecord => {}
         }
         loan.truncate(size);
         Ok(())

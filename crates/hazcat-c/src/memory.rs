@@ -197,7 +197,7 @@ pub extern "C" fn hazcat_loan_data_mut(
 ///
 /// That stream waits for earlier work on the loan. A draft appears, and a released loan is reused,
 /// only when all that was queued on the stream by then is done. So the stream must live until the
-/// loan is published or released. A received message must not be written.
+/// loan is published, or it and its clones are released. A received message must not be written.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn hazcat_loan_device_ptr(
     loan: Option<&hazcat_loan>,

@@ -8,18 +8,28 @@ use crate::{
     arguments::{configure, give, given, make, options, text, timeout},
     domain::{domain_or_host, hazcat_domain},
     lend::{draft, hazcat_loan_options},
-    loan::{Draft, Received, hazcat_loan},
+    loan::{Draft, Received, Sort, hazcat_loan},
     node::hazcat_node,
     status::{Failure, Result, free, guarded, hazcat_status},
     storage::{Place, Stored, empty, fill, hazcat_storage},
-    types::{Form, hazcat_type},
+    types::hazcat_type,
 };
+
+/// What an endpoint needs to lend its messages.
+#[derive(Clone)]
+struct Lender(hazcat_type, Sort);
+
+impl Lender {
+    fn new(of: &hazcat_type, domain: &AnyDomain) -> Self {
+        Self(of.clone(), Sort::new(of.0.form, domain))
+    }
+}
 
 /// Answers a service's calls.
 pub struct hazcat_server {
     pub(crate) endpoint: Server<Untyped, Untyped, AnyDomain>,
-    request: Form,
-    response: hazcat_type,
+    request: Sort,
+    response: Lender,
 }
 
 /// A server's settings.
@@ -66,7 +76,8 @@ pub unsafe extern "C" fn hazcat_server_new(
         if settings.spin_ns != 0 {
             builder = builder.spin(timeout(settings.spin_ns));
         }
-        let (request, response) = (request.0.form, response.clone());
+        let (request, response) =
+            (Sort::new(request.0.form, &domain), Lender::new(response, &domain));
         Ok(hazcat_server { endpoint: builder.build()?, request, response })
     })
 }
@@ -80,7 +91,7 @@ pub struct hazcat_reply {
 // SAFETY: it has only that field.
 unsafe impl Place for hazcat_reply {}
 
-struct Reply(hazcat::Reply<Untyped, AnyDomain>, hazcat_type);
+struct Reply(hazcat::Reply<Untyped, AnyDomain>, Lender);
 
 // SAFETY: each mark spells its type's name.
 unsafe impl Stored for Reply {
@@ -100,7 +111,7 @@ pub extern "C" fn hazcat_server_recv(
         let ([request, reply], server) = (places, given(server, "server")?);
         let (request, reply) = (request?, reply?);
         let found = server.endpoint.recv_timeout(timeout(timeout_ns))?.ok_or(Failure::NOTHING)?;
-        request.put(Received { loan: found.0, form: server.request });
+        request.put(Received { loan: found.0, sort: server.request });
         reply.put(Reply(found.1, server.response.clone()));
         Ok(())
     })
@@ -119,11 +130,12 @@ pub unsafe extern "C" fn hazcat_reply_loan(
     wanted: *const hazcat_loan_options,
     out: Option<&mut MaybeUninit<hazcat_loan>>,
 ) -> hazcat_status {
-    fill(out, || {
-        let Reply(reply, of) =
+    guarded(|| {
+        let out = Place::emptied(out, "out")?;
+        let Reply(reply, Lender(of, sort)) =
             given(reply, "reply")?.storage.get().ok_or_else(|| empty("reply"))?;
         // SAFETY: see the crate.
-        unsafe { draft(&of.0, wanted, |size| reply.loan_sized(Vec::new(), size)) }
+        unsafe { draft((&of.0, *sort), wanted, reply, out) }
     })
 }
 
@@ -155,8 +167,8 @@ pub extern "C" fn hazcat_reply_release(reply: Option<&mut hazcat_reply>) {
 /// Calls a service. Any thread may use it.
 pub struct hazcat_client {
     endpoint: Client<Untyped, Untyped, AnyDomain>,
-    request: hazcat_type,
-    response: Form,
+    request: Lender,
+    response: Sort,
 }
 
 /// A client's settings.
@@ -198,7 +210,8 @@ pub unsafe extern "C" fn hazcat_client_new(
         if settings.spin_ns != 0 {
             builder = builder.spin(timeout(settings.spin_ns));
         }
-        let (request, response) = (request.clone(), response.0.form);
+        let (request, response) =
+            (Lender::new(request, &domain), Sort::new(response.0.form, &domain));
         Ok(hazcat_client { endpoint: builder.build()?, request, response })
     })
 }
@@ -228,10 +241,11 @@ pub unsafe extern "C" fn hazcat_client_loan(
     wanted: *const hazcat_loan_options,
     out: Option<&mut MaybeUninit<hazcat_loan>>,
 ) -> hazcat_status {
-    fill(out, || {
-        let hazcat_client { endpoint, request, .. } = given(client, "client")?;
+    guarded(|| {
+        let out = Place::emptied(out, "out")?;
+        let hazcat_client { endpoint, request: Lender(of, sort), .. } = given(client, "client")?;
         // SAFETY: see the crate.
-        unsafe { draft(&request.0, wanted, |size| endpoint.loan_sized(Vec::new(), size)) }
+        unsafe { draft((&of.0, *sort), wanted, endpoint, out) }
     })
 }
 
@@ -244,7 +258,7 @@ pub struct hazcat_call {
 // SAFETY: it has only that field.
 unsafe impl Place for hazcat_call {}
 
-pub(crate) struct Pending(pub(crate) Call<Untyped, AnyDomain>, Form);
+pub(crate) struct Pending(pub(crate) Call<Untyped, AnyDomain>, Sort);
 
 // SAFETY: each mark spells its type's name.
 unsafe impl Stored for Pending {
@@ -283,8 +297,8 @@ pub extern "C" fn hazcat_call_try_recv(
     out: Option<&mut MaybeUninit<hazcat_loan>>,
 ) -> hazcat_status {
     fill(out, || {
-        let Pending(call, form) = Pending::of(call)?;
-        crate::topics::received(call.try_recv()?, *form)
+        let Pending(call, sort) = Pending::of(call)?;
+        crate::topics::received(call.try_recv()?, *sort)
     })
 }
 
@@ -296,8 +310,8 @@ pub extern "C" fn hazcat_call_wait(
     out: Option<&mut MaybeUninit<hazcat_loan>>,
 ) -> hazcat_status {
     fill(out, || {
-        let Pending(call, form) = Pending::of(call)?;
-        Ok(Received { loan: call.wait(timeout(timeout_ns))?, form: *form })
+        let Pending(call, sort) = Pending::of(call)?;
+        Ok(Received { loan: call.wait(timeout(timeout_ns))?, sort: *sort })
     })
 }
 

@@ -94,6 +94,7 @@ thread_local! {
 pub(crate) type Result<T> = std::result::Result<T, Failure>;
 
 /// A status other than success. Making one sets the thread's last error.
+#[repr(align(8))] // So that a result with it is moved in whole words.
 pub(crate) struct Failure(hazcat_status);
 
 impl Failure {

@@ -1,17 +1,19 @@
 //! Values that live in the caller's memory, so that making one allocates nothing.
 
-use std::mem::MaybeUninit;
+use std::{ffi::c_void, mem::MaybeUninit};
 
 use crate::{
     arguments::{Out, given},
     status::{Failure, HAZCAT_ERROR_EMPTY, Result, guarded, hazcat_status},
 };
 
-/// What a loan, a reply or a call is made of. It is empty if `mark` is zero, and otherwise private.
+/// What a loan, a reply or a call is made of. It is empty if `mark` is zero. Only the library writes it.
 #[repr(C)]
 pub struct hazcat_storage {
     mark: u64,
-    words: [MaybeUninit<u64>; 11],
+    /// The body of a loan that is in host memory, and otherwise null. The C++ headers read it.
+    host: MaybeUninit<*mut c_void>,
+    words: [MaybeUninit<u64>; 10],
 }
 
 /// A type that is kept in storage.
@@ -21,12 +23,18 @@ pub struct hazcat_storage {
 /// No other type has its mark, and that is not zero.
 pub(crate) unsafe trait Stored {
     const MARK: u64;
+
+    #[inline(always)]
+    fn host(&self) -> *mut c_void {
+        std::ptr::null_mut()
+    }
 }
 
 impl hazcat_storage {
     #[inline(always)]
     pub(crate) fn put<T: Stored>(&mut self, value: T) {
-        const { assert!(size_of::<T>() <= size_of::<[u64; 11]>() && align_of::<T>() <= 8) };
+        const { assert!(size_of::<T>() <= size_of::<[u64; 10]>() && align_of::<T>() <= 8) };
+        self.host.write(value.host());
         // SAFETY: it fits, as asserted.
         unsafe { self.words.as_mut_ptr().cast::<T>().write(value) };
         self.mark = T::MARK;

@@ -6,17 +6,16 @@ use hazcat::{AnyDomain, Subscriber, Synchronizer, Untyped, limits};
 
 use crate::{
     arguments::{give, given, list, make, timeout},
-    loan::{Received, hazcat_loan},
+    loan::{Received, Sort, hazcat_loan},
     status::{Failure, free, guarded, hazcat_status},
     storage::Place,
     topics::hazcat_subscriber,
-    types::Form,
 };
 
 /// Takes one message from each of several topics, in sets whose stamps belong together.
 pub struct hazcat_synchronizer {
     pub(crate) sets: Synchronizer<Vec<Subscriber<Untyped, AnyDomain>>>,
-    forms: Vec<Form>,
+    sorts: Vec<Sort>,
 }
 
 /// Makes a synchronizer of 1 to 32 subscribers, for sets whose stamps are at most `tolerance_ns`
@@ -49,9 +48,9 @@ pub unsafe extern "C" fn hazcat_synchronizer_new(
             slice::from_raw_parts_mut(subscribers, count).fill(ptr::null_mut());
             all.into_iter().map(|subscriber| *Box::from_raw(subscriber))
         };
-        let (endpoints, forms): (Vec<_>, _) = all.map(|it| (it.endpoint, it.form)).unzip();
+        let (endpoints, sorts): (Vec<_>, _) = all.map(|it| (it.endpoint, it.sort)).unzip();
         let sets = Synchronizer::approximate(endpoints, timeout(tolerance_ns))?;
-        Ok(hazcat_synchronizer { sets, forms })
+        Ok(hazcat_synchronizer { sets, sorts })
     })
 }
 
@@ -69,9 +68,9 @@ pub unsafe extern "C" fn hazcat_synchronizer_recv(
         // SAFETY: the caller has room for so many.
         let out = unsafe { slice::from_raw_parts_mut(first.as_ptr(), count) };
         out.iter_mut().try_for_each(|place| Place::emptied(Some(place), "out").map(drop))?;
-        let hazcat_synchronizer { sets, forms } = given(synchronizer, "synchronizer")?;
-        if count != forms.len() {
-            let has = forms.len();
+        let hazcat_synchronizer { sets, sorts } = given(synchronizer, "synchronizer")?;
+        if count != sorts.len() {
+            let has = sorts.len();
             return Err(Failure::invalid(format!(
                 "a set has {has} messages; give so many loans, not {count}"
             )));
@@ -80,9 +79,9 @@ pub unsafe extern "C" fn hazcat_synchronizer_recv(
             ..=0 => sets.try_recv(),
             _ => sets.recv_timeout(timeout(timeout_ns)),
         };
-        for ((place, loan), &form) in out.iter_mut().zip(set?.ok_or(Failure::NOTHING)?).zip(&*forms)
+        for ((place, loan), &sort) in out.iter_mut().zip(set?.ok_or(Failure::NOTHING)?).zip(&*sorts)
         {
-            Place::emptied(Some(place), "out")?.put(Received { loan, form });
+            Place::emptied(Some(place), "out")?.put(Received { loan, sort });
         }
         Ok(())
     })

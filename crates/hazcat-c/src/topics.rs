@@ -2,23 +2,26 @@
 
 use std::{ffi::c_char, mem::MaybeUninit};
 
-use hazcat::{AnyDomain, EndpointStatus, Loan, Publisher, Subscriber, Untyped};
+use hazcat::{
+    __internal::publish_in_place, AnyDomain, EndpointStatus, Loan, Publisher, Subscriber, Untyped,
+};
 
 use crate::{
     arguments::{configure, give, given, make, options, text, timeout, write_sized},
     domain::{domain_or_host, hazcat_domain},
     lend::{draft, hazcat_loan_options},
-    loan::{Draft, Received, hazcat_loan},
+    loan::{Draft, Received, Sort, hazcat_loan},
     node::hazcat_node,
     status::{Failure, Result, free, guarded, hazcat_status},
-    storage::fill,
-    types::{Form, hazcat_type},
+    storage::{Place, fill},
+    types::hazcat_type,
 };
 
 /// Lends and publishes messages.
 pub struct hazcat_publisher {
     endpoint: Publisher<Untyped, AnyDomain>,
     message_type: hazcat_type,
+    sort: Sort,
 }
 
 /// A publisher's settings.
@@ -63,7 +66,8 @@ pub unsafe extern "C" fn hazcat_publisher_new(
         if settings.lifespan_ns != 0 {
             builder = builder.lifespan(timeout(settings.lifespan_ns));
         }
-        Ok(hazcat_publisher { endpoint: builder.build()?, message_type: message_type.clone() })
+        let (sort, message_type) = (Sort::new(message_type.0.form, &domain), message_type.clone());
+        Ok(hazcat_publisher { endpoint: builder.build()?, message_type, sort })
     })
 }
 
@@ -74,10 +78,11 @@ pub unsafe extern "C" fn hazcat_publisher_loan(
     wanted: *const hazcat_loan_options,
     out: Option<&mut MaybeUninit<hazcat_loan>>,
 ) -> hazcat_status {
-    fill(out, || {
-        let hazcat_publisher { endpoint, message_type } = given(publisher, "publisher")?;
+    guarded(|| {
+        let out = Place::emptied(out, "out")?;
+        let hazcat_publisher { endpoint, message_type, sort } = given(publisher, "publisher")?;
         // SAFETY: see the crate.
-        unsafe { draft(&message_type.0, wanted, |size| endpoint.loan_sized(Vec::new(), size)) }
+        unsafe { draft((&message_type.0, *sort), wanted, endpoint, out) }
     })
 }
 
@@ -90,7 +95,18 @@ pub extern "C" fn hazcat_publisher_publish(
 ) -> hazcat_status {
     guarded(|| {
         let endpoint = &mut given(publisher, "publisher")?.endpoint;
-        Draft::send(loan, |loan| endpoint.publish(loan))
+        let storage = Draft::finish(loan)?;
+        let outcome = publish_in_place(
+            endpoint,
+            storage,
+            |storage| storage.get_mut().map(|draft: &mut Draft| &mut draft.loan),
+            |storage| storage.take().map(|draft: Draft| draft.loan),
+        );
+        outcome.map_err(|error| {
+            // A record's body may have moved within its block.
+            storage.take::<Draft>().into_iter().for_each(|draft| storage.put(draft));
+            error.into()
+        })
     })
 }
 
@@ -163,7 +179,7 @@ impl From<EndpointStatus> for hazcat_counters {
 /// Takes messages.
 pub struct hazcat_subscriber {
     pub(crate) endpoint: Subscriber<Untyped, AnyDomain>,
-    pub(crate) form: Form,
+    pub(crate) sort: Sort,
 }
 
 /// A subscriber's settings.
@@ -219,13 +235,23 @@ pub unsafe extern "C" fn hazcat_subscriber_new(
         if settings.spin_ns != 0 {
             builder = builder.spin(timeout(settings.spin_ns));
         }
-        Ok(hazcat_subscriber { endpoint: builder.build()?, form: of.form })
+        Ok(hazcat_subscriber { endpoint: builder.build()?, sort: Sort::new(of.form, &domain) })
     })
 }
 
 #[inline(always)]
-pub(crate) fn received(found: Option<Loan<Untyped, AnyDomain>>, form: Form) -> Result<Received> {
-    found.map(|loan| Received { loan, form }).ok_or(Failure::NOTHING)
+pub(crate) fn received(found: Option<Loan<Untyped, AnyDomain>>, sort: Sort) -> Result<Received> {
+    found.map(|loan| Received { loan, sort }).ok_or(Failure::NOTHING)
+}
+
+/// Apart, so that polling has little to set up.
+#[inline(never)]
+fn wait(
+    endpoint: &mut Subscriber<Untyped, AnyDomain>,
+    timeout_ns: i64,
+    sort: Sort,
+) -> Result<Received> {
+    received(endpoint.recv_timeout(timeout(timeout_ns))?, sort)
 }
 
 /// Takes the next message, or gives `HAZCAT_NOTHING` if none has come by the time-out.
@@ -236,8 +262,11 @@ pub extern "C" fn hazcat_subscriber_recv(
     out: Option<&mut MaybeUninit<hazcat_loan>>,
 ) -> hazcat_status {
     fill(out, || {
-        let hazcat_subscriber { endpoint, form } = given(subscriber, "subscriber")?;
-        received(endpoint.recv_timeout(timeout(timeout_ns))?, *form)
+        let hazcat_subscriber { endpoint, sort } = given(subscriber, "subscriber")?;
+        match timeout_ns {
+            ..=0 => received(endpoint.try_recv()?, *sort),
+            _ => wait(endpoint, timeout_ns, *sort),
+        }
     })
 }
 
@@ -248,8 +277,8 @@ pub extern "C" fn hazcat_subscriber_recv_or_end(
     out: Option<&mut MaybeUninit<hazcat_loan>>,
 ) -> hazcat_status {
     fill(out, || {
-        let hazcat_subscriber { endpoint, form } = given(subscriber, "subscriber")?;
-        received(endpoint.recv_or_end()?, *form)
+        let hazcat_subscriber { endpoint, sort } = given(subscriber, "subscriber")?;
+        received(endpoint.recv_or_end()?, *sort)
     })
 }
 

@@ -7,7 +7,7 @@ use hazcat_cdr::{Catalog, Layout, Mapping, Shape};
 
 use crate::{
     arguments::{make, optional_text, text},
-    status::{Failure, Result, free, hazcat_status},
+    status::{Failure, HAZCAT_ERROR_TYPE_MISMATCH, Result, free, hazcat_status},
 };
 
 /// The type of a topic's messages. Any thread may use it, and endpoints keep their own copy.
@@ -23,12 +23,15 @@ pub(crate) struct Type {
 
 /// What a message has beside its bytes.
 #[derive(Clone, Copy, PartialEq)]
+#[repr(u32)]
 pub(crate) enum Form {
     Plain,
     Image,
     Cloud,
     Tensor,
-    Record { has_header: bool },
+    Record,
+    /// A record whose first field is a header.
+    StampedRecord,
 }
 
 impl Form {
@@ -38,7 +41,7 @@ impl Form {
             Self::Image => "an image",
             Self::Cloud => "a point cloud",
             Self::Tensor => "a tensor",
-            Self::Record { .. } => "a record",
+            Self::Record | Self::StampedRecord => "a record",
         }
     }
 }
@@ -159,8 +162,16 @@ pub unsafe extern "C" fn hazcat_type_record(
             native if *native == Image::message_type() => Form::Image,
             native if *native == PointCloud2::message_type() => Form::Cloud,
             native if native.is_single() => Form::Plain,
-            _ => Form::Record { has_header: schema.has_header() },
+            _ if schema.has_header() => Form::StampedRecord,
+            _ => Form::Record,
         };
+        // A native type has no schema by which its peers would refuse another definition.
+        if !matches!(form, Form::Record | Form::StampedRecord)
+            && let Some([ours, usual]) = schema.difference(&Catalog::standard().schema(name)?)
+        {
+            let text = format!("{name} is a standard type; declare {usual}, and not {ours}");
+            return Err(Failure::new(HAZCAT_ERROR_TYPE_MISMATCH, text));
+        }
         Ok(hazcat_type(Arc::new(Type { message_type, form, mapping: Some(mapping) })))
     })
 }

@@ -231,6 +231,28 @@ def test_what_is_no_message_does_not_compile(prefix):
         assert words in done.stderr
 
 
+@pytest.mark.parametrize("visibility", ["default", "hidden"])
+def test_plugins_have_their_own_types_and_the_same_errors(prefix, tmp_path, visibility):
+    (tmp_path / "plugin.cpp").write_text("""
+        #include <hazcat/hazcat.hpp>
+        struct State { char bytes[SIZE]; };
+        HAZCAT_MESSAGE(State, "State", bytes);
+        #pragma GCC visibility push(default)
+        extern "C" const void *category() { return &hazcat::error_category(); }
+        extern "C" std::size_t elements() {
+            return hazcat::Node("plugin").publisher<State>("/state").loan().size();
+        }""")
+    flags = ["-std=c++17", "-shared", "-fPIC", f"-fvisibility={visibility}"]
+    for size in (8, 4096):
+        output = ["-o", tmp_path / f"{size}.so", f"-DSIZE={size}"]
+        run("g++", *flags, tmp_path / "plugin.cpp", *output, *linked(prefix))
+    load = f"""import ctypes
+for plugin in (ctypes.CDLL(f"{tmp_path}/{{size}}.so") for size in (8, 4096)):
+    print(plugin.elements(), plugin.category())"""
+    first, second = run(sys.executable, "-c", load).splitlines()
+    assert first == second and first.startswith("1 ")
+
+
 def compile_for_ros(source, program, prefix, packages):
     """The ROS of the tests has no CMake files."""
     folders = (

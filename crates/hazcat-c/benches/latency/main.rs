@@ -16,10 +16,10 @@ use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 
 type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error>>;
 
-const ROUNDS: usize = 15;
+const ROUNDS: usize = 41;
 // ping.cpp has the same.
 const WARM_UP: usize = 20_000;
-const BATCHES: usize = 2000;
+const BATCHES: usize = 500;
 const BATCH: usize = 50;
 
 fn ping<T: Kind<Element = u8> + ?Sized>(

@@ -5,7 +5,7 @@
 #include <iostream>
 
 using Clock = std::chrono::steady_clock;
-constexpr int WARM_UP = 20'000, BATCHES = 2000, BATCH = 50;
+constexpr int WARM_UP = 20'000, BATCHES = 500, BATCH = 50;
 
 template <typename T, typename Extent> static void run(const Extent &extent, bool is_first) {
     const hazcat::Node node("cpp");

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstddef>
+#include <string_view>
 #include <tuple>
 #include <type_traits>
 
@@ -18,6 +19,8 @@
         return ::hazcat::detail::describe<Type, true>(                                             \
             name, HAZCAT_DETAIL_EACH(HAZCAT_DETAIL_FIELD, Type, __VA_ARGS__));                     \
     }                                                                                              \
+    static_assert(std::string_view(name).find_first_of(" :;,.-{}[]") == std::string_view::npos,    \
+                  "the name of " #Type " may have letters, digits, `_` and `/`");                  \
     static_assert(std::is_trivially_copyable_v<Type> && std::is_standard_layout_v<Type>,           \
                   #Type " is not plain data; for strings and vectors, use HAZCAT_RECORD");         \
     static_assert(::hazcat::detail::is_packed<Type>(                                               \

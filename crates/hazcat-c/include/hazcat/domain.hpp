@@ -21,6 +21,9 @@ class Domain {
     Domain(const Domain &) = default;
     Domain &operator=(const Domain &) = default;
 
+    /// False if it could not be opened. Endpoints then refuse it.
+    explicit operator bool() const noexcept { return !has_failed_; }
+
     /// By name: `host`, `cuda`, `cuda:N`, `sim` or `sim:N`.
     static Domain open(const std::string &name, std::error_code *error = nullptr) {
         return make(error, hazcat_domain_open, name.c_str());
@@ -44,8 +47,8 @@ class Domain {
         return make(error, hazcat_domain_mapped, ordinal, stream);
     }
 
-    /// Queues a function on a simulated device. It may use loans' device pointers, and if it
-    /// throws, the device has a fault.
+    /// Queues a function on a simulated device. It may use the device pointers of this
+    /// domain's loans. If it throws, the device has a fault.
     template <typename Kernel> void launch(Kernel kernel, std::error_code *error = nullptr) const {
         auto owned = std::make_unique<Kernel>(std::move(kernel));
         const auto run = [](void *user) noexcept {
@@ -68,10 +71,12 @@ class Domain {
         Domain domain;
         domain.handle_.reset(detail::get<hazcat_domain *>(error, function, arguments...),
                              hazcat_domain_free);
+        domain.has_failed_ = domain.handle_ == nullptr;
         return domain;
     }
 
     std::shared_ptr<hazcat_domain> handle_;
+    bool has_failed_ = false;
 };
 
 } // namespace hazcat

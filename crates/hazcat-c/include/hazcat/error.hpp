@@ -40,13 +40,20 @@ enum class ErrorKind : hazcat_status {
     Internal = HAZCAT_ERROR_INTERNAL,
 };
 
-inline const std::error_category &error_category() noexcept {
-    static const struct : std::error_category {
-        const char *name() const noexcept override { return "hazcat"; }
-        std::string message(int code) const override {
-            return "Hazcat's error " + std::to_string(code) + "; hazcat::last_error() has its text";
-        }
-    } category;
+namespace detail {
+
+struct [[gnu::visibility("default")]] Category : std::error_category {
+    const char *name() const noexcept override { return "hazcat"; }
+    std::string message(int code) const override {
+        return "Hazcat's error " + std::to_string(code) + "; hazcat::last_error() has its text";
+    }
+};
+
+} // namespace detail
+
+/// It is visible, so that all of a program's shared objects have the same one.
+[[gnu::visibility("default")]] inline const std::error_category &error_category() noexcept {
+    static const detail::Category category;
     return category;
 }
 
@@ -58,7 +65,7 @@ inline std::error_code make_error_code(ErrorKind kind) noexcept {
 inline const char *last_error() noexcept { return hazcat_last_error(); }
 
 /// What is thrown. `what()` names the cause and the cure.
-class Error : public std::runtime_error {
+class [[gnu::visibility("default")]] Error : public std::runtime_error {
   public:
     Error(ErrorKind kind, const char *text) : std::runtime_error(text), kind_(kind) {}
     ErrorKind kind() const noexcept { return kind_; }

@@ -107,10 +107,12 @@ typedef struct hazcat_channels {
   uint32_t count;
 } hazcat_channels;
 
-// What a loan, a reply or a call is made of. It is empty if `mark` is zero, and otherwise private.
+// What a loan, a reply or a call is made of. It is empty if `mark` is zero. Only the library writes it.
 typedef struct hazcat_storage {
   uint64_t mark;
-  uint64_t words[11];
+  // The body of a loan that is in host memory, and otherwise null. The C++ headers read it.
+  void *host;
+  uint64_t words[10];
 } hazcat_storage;
 
 // One message: one that was received and is read-only, or a draft to fill and publish.
@@ -443,7 +445,8 @@ hazcat_status hazcat_domain_mapped(uint32_t ordinal,
                                    struct hazcat_domain **out);
 
 // Queues `kernel(user)` on a simulated device, whose own thread calls it once, unless the device
-// has a fault first. It may use what `hazcat_loan_device_ptr` gave. If it fails, that is a fault.
+// has a fault first. It may use the device pointers of loans in this very
+// domain, since each that is opened is another device. If it fails, that is a fault.
 hazcat_status hazcat_domain_launch(const struct hazcat_domain *domain,
                                    hazcat_status (*kernel)(void *user),
                                    void *user);
@@ -515,7 +518,7 @@ hazcat_status hazcat_loan_data_mut(struct hazcat_loan *loan, void **out);
 //
 // That stream waits for earlier work on the loan. A draft appears, and a released loan is reused,
 // only when all that was queued on the stream by then is done. So the stream must live until the
-// loan is published or released. A received message must not be written.
+// loan is published, or it and its clones are released. A received message must not be written.
 hazcat_status hazcat_loan_device_ptr(const struct hazcat_loan *loan,
                                      struct CUstream_st *stream,
                                      void **out);

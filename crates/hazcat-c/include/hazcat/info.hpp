@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cstddef>
 #include <cstdint>
 #include <initializer_list>
 #include <string>
@@ -29,10 +30,9 @@ class Header {
     void set_stamp(std::int64_t nanoseconds) { handle_.stamp = nanoseconds; }
 
     /// Its frame of coordinates. One of over 255 bytes is refused when it is sent.
-    std::string_view frame_id() const {
-        const char *start = handle_.frame_id, *end = std::find(start, start + HAZCAT_NAME_SIZE, 0);
-        return {start, static_cast<std::size_t>(end - start)};
-    }
+    std::string_view frame_id() const & { return detail::name_in(handle_.frame_id); }
+    /// A view would outlive a temporary header.
+    std::string frame_id() const && { return std::string(frame_id()); }
     void set_frame_id(std::string_view frame_id) { detail::set_name(handle_.frame_id, frame_id); }
 
     /// The id of its publisher, and its number among that one's messages.
@@ -84,54 +84,72 @@ struct Number<
 /// One plane of an image: its `offset` and `step` in bytes, and its `rows`.
 using Plane = hazcat_plane;
 
-/// The size and format of an image, as in ROS 2.
+/// The name of an image's format, such as `rgb8`, `16UC1`, `nv12` or `jpeg`.
+class Encoding {
+  public:
+    Encoding(std::string_view name = {}) : name_{} { detail::set_name(name_, name); }
+    Encoding(const char *name) : Encoding(std::string_view(name)) {}
+    Encoding(const std::string &name) : Encoding(std::string_view(name)) {}
+    explicit Encoding(detail::Unset) {}
+
+    std::string_view name() const { return detail::name_in(name_); }
+
+    friend bool operator==(const Encoding &a, const Encoding &b) { return a.name() == b.name(); }
+    friend bool operator!=(const Encoding &a, const Encoding &b) { return !(a == b); }
+
+  private:
+    char name_[HAZCAT_NAME_SIZE];
+};
+
+/// The size and format of an image, as in ROS 2. For another size or encoding, make a new one: a
+/// changed copy keeps its step.
 struct ImageInfo {
     std::uint32_t width = 0;
     std::uint32_t height = 0;
-    /// Such as `rgb8`, `16UC1`, `nv12` or `jpeg`.
-    std::string encoding;
     /// Bytes from one row to the next. For a loan, zero means rows without padding.
     std::uint32_t step = 0;
     bool big_endian = false;
+    /// How many of `own_planes` count. It is zero if the planes simply follow each other.
+    std::size_t own_plane_count = 0;
+    std::array<Plane, HAZCAT_MAX_PLANES> own_planes;
+    Encoding encoding;
 
-    ImageInfo() = default;
-    ImageInfo(std::uint32_t columns, std::uint32_t rows, std::string_view format,
+    ImageInfo() : own_planes{} {}
+    ImageInfo(std::uint32_t columns, std::uint32_t rows, const Encoding &format,
               std::uint32_t row_step = 0)
-        : width(columns), height(rows), encoding(format), step(row_step) {}
+        : width(columns), height(rows), step(row_step), own_planes{}, encoding(format) {}
+    explicit ImageInfo(detail::Unset unset) : encoding(unset) {}
 
     /// For one to four planes that do not simply follow each other.
-    void set_planes(std::initializer_list<Plane> planes) {
-        plane_count_ = planes.size();
-        std::copy_n(planes.begin(), std::min(planes.size(), planes_.size()), planes_.begin());
+    void set_planes(std::initializer_list<Plane> all) {
+        own_plane_count = all.size();
+        std::copy_n(all.begin(), std::min(all.size(), own_planes.size()), own_planes.begin());
     }
 
     /// Where each plane is. A compressed image has none.
-    std::vector<Plane> planes(std::error_code *error = nullptr) const {
-        hazcat_image_info info;
-        to_c(info);
-        Plane found[HAZCAT_MAX_PLANES];
-        std::size_t count = 0;
-        detail::check(hazcat_image_planes(&info, &found, &count), error);
-        return {found, found + count};
-    }
-
-    /// To and from the C library's struct.
-    void to_c(hazcat_image_info &to) const {
-        to.width = width, to.height = height, to.step = step, to.big_endian = big_endian;
-        to.plane_count = plane_count_;
-        std::copy_n(planes_.begin(), std::min(plane_count_, planes_.size()), to.planes);
-        detail::set_name(to.encoding, encoding);
-    }
-    explicit ImageInfo(const hazcat_image_info &from)
-        : width(from.width), height(from.height), encoding(from.encoding), step(from.step),
-          big_endian(from.big_endian), plane_count_(from.plane_count) {
-        std::copy_n(from.planes, std::min(plane_count_, planes_.size()), planes_.begin());
-    }
-
-  private:
-    std::size_t plane_count_ = 0;
-    std::array<Plane, HAZCAT_MAX_PLANES> planes_{};
+    std::vector<Plane> planes(std::error_code *error = nullptr) const;
 };
+
+namespace detail {
+
+// The library reads and writes an `ImageInfo` as its own struct, so that a frame pays for no copy.
+static_assert(sizeof(ImageInfo) == sizeof(hazcat_image_info) &&
+              offsetof(ImageInfo, big_endian) == offsetof(hazcat_image_info, big_endian) &&
+              offsetof(ImageInfo, own_planes) == offsetof(hazcat_image_info, planes) &&
+              offsetof(ImageInfo, encoding) == offsetof(hazcat_image_info, encoding));
+
+inline const hazcat_image_info *in_c(const ImageInfo &info) {
+    return reinterpret_cast<const hazcat_image_info *>(&info);
+}
+
+} // namespace detail
+
+inline std::vector<Plane> ImageInfo::planes(std::error_code *error) const {
+    Plane found[HAZCAT_MAX_PLANES];
+    std::size_t count = 0;
+    detail::check(hazcat_image_planes(detail::in_c(*this), &found, &count), error);
+    return {found, found + count};
+}
 
 /// One field of a cloud's points.
 struct PointField {

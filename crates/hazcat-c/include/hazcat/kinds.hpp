@@ -57,15 +57,17 @@ template <typename TheInfo, auto make> struct BulkKind {
 
 template <> struct Kind<Image> : BulkKind<ImageInfo, hazcat_type_image> {
     static ImageInfo read(const hazcat_loan *loan, std::error_code *error) {
-        hazcat_image_info info;
-        return check(hazcat_loan_image_info(loan, &info), error) ? ImageInfo(info) : ImageInfo();
+        ImageInfo info{Unset()};
+        if (!check(hazcat_loan_image_info(loan, const_cast<hazcat_image_info *>(in_c(info))),
+                   error)) {
+            info = {};
+        }
+        return info;
     }
 
     template <typename Lend>
     static hazcat_status lend(const ImageInfo &info, hazcat_loan_options &options, Lend call) {
-        hazcat_image_info image;
-        info.to_c(image);
-        options.image = &image;
+        options.image = in_c(info);
         return call(options);
     }
 };
@@ -135,7 +137,8 @@ template <> struct Kind<PointCloud2> : BulkKind<PointCloud2Info, hazcat_type_clo
 };
 
 /// Gives the library's handle of a type, which is made once and lasts as long as the process.
-template <typename T> hazcat_status type_of(const hazcat_type *&out) {
+/// Each shared object has its own, since two plugins may each have a struct of one name.
+template <typename T> [[gnu::visibility("hidden")]] hazcat_status type_of(const hazcat_type *&out) {
     static const hazcat_type *const known = [] {
         hazcat_type *made = nullptr;
         Kind<T>::make_type(&made);

@@ -43,20 +43,23 @@ template <typename T> class LoanBase {
 
     /// Its body, if that is in host or pinned memory.
     const Element *data(std::error_code *error = nullptr) const {
+        if (const Element *body = in_host_memory(error)) {
+            return body;
+        }
         return static_cast<const Element *>(
             get<const void *>(error, hazcat_loan_data, handle_.get()));
     }
 
-    /// Its address for work on `stream`, which must live until it is published or released. It is
-    /// kept for all that is queued there by then.
+    /// Its address for work on `stream`, which must live until it and its clones are released. It
+    /// is kept for all that is queued there by then.
     const Element *device_ptr(Stream stream = nullptr, std::error_code *error = nullptr) const {
         return static_cast<const Element *>(
             get<void *>(error, hazcat_loan_device_ptr, handle_.get(), stream));
     }
 
     /// A tensor's body as numbers, if they are of this type.
-    template <typename N> const N *values(std::error_code *error = nullptr) const {
-        return has_values<N>(error) ? reinterpret_cast<const N *>(data(error)) : nullptr;
+    template <typename Value> const Value *values(std::error_code *error = nullptr) const {
+        return has_values<Value>(error) ? reinterpret_cast<const Value *>(data(error)) : nullptr;
     }
 
     /// Copies its whole body, from any domain, to so many elements in host memory.
@@ -72,22 +75,28 @@ template <typename T> class LoanBase {
     const Element *end() const { return data() + size(); }
 
   protected:
+    /// Its body if that needs no call, which matters in a loop over its elements.
+    Element *in_host_memory(std::error_code *error) const {
+        check(HAZCAT_OK, error);
+        return handle_ ? static_cast<Element *>(handle_.get()->storage.host) : nullptr;
+    }
+
     template <typename Pointer> static Pointer one(Pointer pointer) {
         static_assert(Kind<T>::is_single, "this is no single struct: use data(), or read()");
         return pointer;
     }
 
-    template <typename N> bool has_values(std::error_code *error) const {
+    template <typename Value> bool has_values(std::error_code *error) const {
         static_assert(std::is_same_v<T, Tensor>, "only a tensor has values(): use data()");
         const DataType has = info(error).data_type;
         if (error != nullptr && *error) {
             return false;
         }
         // A bool may be any byte, so a tensor of them is read as `uint8_t`.
-        if ((has == DataType::Bool ? DataType::U8 : has) == Number<N>::value) {
+        if ((has == DataType::Bool ? DataType::U8 : has) == Number<Value>::value) {
             return true;
         }
-        const std::string wanted = names_of(Number<N>::value).first;
+        const std::string wanted = names_of(Number<Value>::value).first;
         return check(invalid("this tensor has " + (names_of(has).first + (", not " + wanted)) +
                              "; ask for that type"),
                      error);
@@ -175,6 +184,9 @@ template <typename T> class [[nodiscard]] LoanMut : public detail::LoanBase<T> {
 
     /// Its body, in host, pinned or mapped memory, once any device work on it is done.
     Element *data(std::error_code *error = nullptr) {
+        if (Element *body = this->in_host_memory(error)) {
+            return body;
+        }
         return static_cast<Element *>(detail::get<void *>(error, hazcat_loan_data_mut, loan()));
     }
 
@@ -184,8 +196,9 @@ template <typename T> class [[nodiscard]] LoanMut : public detail::LoanBase<T> {
         return const_cast<Element *>(std::as_const(*this).device_ptr(stream, error));
     }
 
-    template <typename N> N *values(std::error_code *error = nullptr) {
-        return this->template has_values<N>(error) ? reinterpret_cast<N *>(data(error)) : nullptr;
+    template <typename Value> Value *values(std::error_code *error = nullptr) {
+        return this->template has_values<Value>(error) ? reinterpret_cast<Value *>(data(error))
+                                                       : nullptr;
     }
 
     /// Fills its whole body, in any domain, from so many elements in host memory.
@@ -227,14 +240,16 @@ namespace detail {
 template <typename Endpoint, typename T> class Lender {
   public:
     /// A draft of one struct or number.
-    LoanMut<T> loan(std::error_code *error = nullptr) {
+    LoanMut<T> loan(std::error_code *error = nullptr) const {
         static_assert(Kind<T>::is_single, "give this loan its length or its info; send a record");
-        return draft(error, [&](hazcat_loan *out) { return lend(nullptr, out); });
+        auto options = defaults<hazcat_loan_options>();
+        options.size = sizeof(typename Kind<T>::Element);
+        return draft(error, [&](hazcat_loan *out) { return lend(&options, out); });
     }
 
     /// A draft of so many elements.
     template <typename Count, typename = std::enable_if_t<std::is_integral_v<Count>>>
-    LoanMut<T> loan(Count count, std::error_code *error = nullptr) {
+    LoanMut<T> loan(Count count, std::error_code *error = nullptr) const {
         static_assert(Kind<T>::is_slice, "only a type such as uint8_t[] has a length");
         auto options = defaults<hazcat_loan_options>();
         options.size = LoanMut<T>::bytes(static_cast<std::size_t>(count));
@@ -243,14 +258,14 @@ template <typename Endpoint, typename T> class Lender {
 
     /// A draft of an image, a cloud or a tensor, with as many bytes as its info needs.
     template <typename Same = T>
-    LoanMut<T> loan(const typename Kind<Same>::Info &info, std::error_code *error = nullptr) {
+    LoanMut<T> loan(const typename Kind<Same>::Info &info, std::error_code *error = nullptr) const {
         return loan_sized<Same>(info, 0, error);
     }
 
     /// The same with so many bytes, as for a compressed image.
     template <typename Same = T>
     LoanMut<T> loan_sized(const typename Kind<Same>::Info &info, std::size_t size,
-                          std::error_code *error = nullptr) {
+                          std::error_code *error = nullptr) const {
         auto options = defaults<hazcat_loan_options>();
         options.size = size;
         return draft(error, [&](hazcat_loan *out) {
@@ -260,7 +275,7 @@ template <typename Endpoint, typename T> class Lender {
 
   protected:
     /// A draft that has a copy of a record, a struct or a number. It is empty if that fails.
-    template <typename Value> LoanMut<T> filled(const Value &value, std::error_code *error) {
+    template <typename Value> LoanMut<T> filled(const Value &value, std::error_code *error) const {
         if constexpr (Kind<T>::is_record) {
             return draft(error, [&](hazcat_loan *out) { return lend_record(value, out); });
         } else {
@@ -273,8 +288,8 @@ template <typename Endpoint, typename T> class Lender {
     }
 
   private:
-    hazcat_status lend(const hazcat_loan_options *options, hazcat_loan *out) {
-        return static_cast<Endpoint *>(this)->lend(options, out);
+    hazcat_status lend(const hazcat_loan_options *options, hazcat_loan *out) const {
+        return static_cast<const Endpoint *>(this)->lend(options, out);
     }
 
     template <typename Fill> static LoanMut<T> draft(std::error_code *error, Fill fill) {
@@ -283,7 +298,8 @@ template <typename Endpoint, typename T> class Lender {
         return made;
     }
 
-    template <typename Record> hazcat_status lend_record(const Record &record, hazcat_loan *out) {
+    template <typename Record>
+    hazcat_status lend_record(const Record &record, hazcat_loan *out) const {
         struct Context {
             const Record &record;
             Barrier barrier;

@@ -72,26 +72,26 @@ class Node {
     template <typename T>
     Publisher<T> publisher(const std::string &topic, const PublisherOptions &options = {},
                            std::error_code *error = nullptr) const {
-        return endpoint<Publisher<T>, T>(hazcat_publisher_new, topic, options.to_c(), error);
+        return endpoint<Publisher<T>, T>(hazcat_publisher_new, topic, options, error);
     }
 
     template <typename T>
     Subscriber<T> subscriber(const std::string &topic, const SubscriberOptions &options = {},
                              std::error_code *error = nullptr) const {
-        return endpoint<Subscriber<T>, T>(hazcat_subscriber_new, topic, options.to_c(), error);
+        return endpoint<Subscriber<T>, T>(hazcat_subscriber_new, topic, options, error);
     }
 
     /// `Q` is the type of its requests, and `R` that of its responses.
     template <typename Q, typename R>
     Server<Q, R> server(const std::string &service, const ServerOptions &options = {},
                         std::error_code *error = nullptr) const {
-        return endpoint<Server<Q, R>, Q, R>(hazcat_server_new, service, options.to_c(), error);
+        return endpoint<Server<Q, R>, Q, R>(hazcat_server_new, service, options, error);
     }
 
     template <typename Q, typename R>
     Client<Q, R> client(const std::string &service, const ClientOptions &options = {},
                         std::error_code *error = nullptr) const {
-        return endpoint<Client<Q, R>, Q, R>(hazcat_client_new, service, options.to_c(), error);
+        return endpoint<Client<Q, R>, Q, R>(hazcat_client_new, service, options, error);
     }
 
     /// The time on its clock, in nanoseconds: the system's, or the simulation's.
@@ -114,8 +114,13 @@ class Node {
 
   private:
     template <typename Endpoint, typename... Ts, typename Make, typename Options>
-    Endpoint endpoint(Make make, const std::string &name, const Options *options,
+    Endpoint endpoint(Make make, const std::string &name, const Options &options,
                       std::error_code *error) const {
+        if (!options.domain_) {
+            const char *text = "this domain could not be opened; see the error that it gave";
+            detail::check(hazcat_set_error(HAZCAT_ERROR_EMPTY, text), error);
+            return {};
+        }
         std::array<const hazcat_type *, sizeof...(Ts)> types{};
         std::size_t index = 0;
         if (!(detail::check(detail::type_of<Ts>(types[index++]), error) && ...)) {
@@ -123,7 +128,7 @@ class Node {
         }
         const auto with = [&](auto... type) {
             return detail::Access::make<Endpoint>(error, make, handle_.get(), name.c_str(), type...,
-                                                  options);
+                                                  &options.options_);
         };
         return std::apply(with, types);
     }

@@ -41,19 +41,18 @@ Matrix matrix(const LoanBase<Image> &image, Pixels pixels, std::error_code *erro
     const ImageInfo info = image.info(error);
     hazcat_channels channels{};
     if ((error != nullptr && *error) ||
-        !check(hazcat_encoding_channels(info.encoding.c_str(), &channels), error)) {
+        !check(hazcat_encoding_channels(info.encoding.name().data(), &channels), error)) {
         return Matrix();
     }
     const auto refuse = [&](const char *reason) {
-        check(invalid("OpenCV has no matrix for this " + info.encoding + " image: " + reason),
+        check(invalid("OpenCV has no matrix for this " + std::string(info.encoding.name()) +
+                      " image: " + reason),
               error);
         return Matrix();
     };
-    hazcat_image_info c_info;
-    info.to_c(c_info);
     Plane planes[HAZCAT_MAX_PLANES];
     std::size_t count = 0;
-    if (!check(hazcat_image_planes(&c_info, &planes, &count), error)) {
+    if (!check(hazcat_image_planes(in_c(info), &planes, &count), error)) {
         return Matrix();
     }
     // OpenCV takes planes as further rows. Those of I420 are half as wide, so two make one row.

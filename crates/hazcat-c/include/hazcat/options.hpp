@@ -1,4 +1,5 @@
 // The settings of endpoints, which are Rust's: `hazcat::SubscriberOptions().domain(gpu).depth(1)`.
+// A count of zero means the default.
 
 #pragma once
 
@@ -6,6 +7,9 @@
 #include "duration.hpp"
 
 namespace hazcat {
+
+class Node;
+
 namespace detail {
 
 template <typename Self, typename Options> class EndpointOptions {
@@ -19,9 +23,6 @@ template <typename Self, typename Options> class EndpointOptions {
     Self &pool_limit(std::size_t bytes) { return set(options_.pool_limit, bytes); }
     /// Bytes that its pool has from the start.
     Self &reserve(std::size_t bytes) { return set(options_.reserve, bytes); }
-
-    /// The C library's struct.
-    const Options *to_c() const { return &options_; }
 
   protected:
     template <typename Field, typename Value> Self &set(Field &field, Value value) {
@@ -37,6 +38,7 @@ template <typename Self, typename Options> class EndpointOptions {
     Options options_ = defaults<Options>();
 
   private:
+    friend Node;
     Domain domain_;
 };
 

@@ -27,7 +27,7 @@ template <typename R> class Reply : public detail::Lender<Reply<R>, R> {
     friend detail::Access;
     friend detail::Lender<Reply, R>;
 
-    hazcat_status lend(const hazcat_loan_options *options, hazcat_loan *out) {
+    hazcat_status lend(const hazcat_loan_options *options, hazcat_loan *out) const {
         return hazcat_reply_loan(handle_.get(), options, out);
     }
 
@@ -91,7 +91,7 @@ template <typename R> class [[nodiscard]] Call {
 template <typename Q, typename R> class Client : public detail::Lender<Client<Q, R>, Q> {
   public:
     /// Sends a draft as a request. If this fails, the draft is not moved from.
-    Call<R> send(LoanMut<Q> &&request, std::error_code *error = nullptr) {
+    Call<R> send(LoanMut<Q> &&request, std::error_code *error = nullptr) const {
         Call<R> call;
         detail::check(hazcat_client_send(handle_.get(), detail::Access::of(request).get(),
                                          detail::Access::of(call).get()),
@@ -101,19 +101,20 @@ template <typename Q, typename R> class Client : public detail::Lender<Client<Q,
 
     /// Sends a copy of a record, a struct or a number.
     template <typename Same = Q>
-    Call<R> send_value(const detail::ValueOf<Same> &request, std::error_code *error = nullptr) {
+    Call<R> send_value(const detail::ValueOf<Same> &request,
+                       std::error_code *error = nullptr) const {
         LoanMut<Q> draft = this->filled(request, error);
         return draft ? send(std::move(draft), error) : Call<R>();
     }
 
     /// Sends a request, and waits for its response.
-    Loan<R> call(LoanMut<Q> &&request, Duration timeout, std::error_code *error = nullptr) {
+    Loan<R> call(LoanMut<Q> &&request, Duration timeout, std::error_code *error = nullptr) const {
         return wait(send(std::move(request), error), timeout, error);
     }
 
     template <typename Same = Q>
     Loan<R> call_value(const detail::ValueOf<Same> &request, Duration timeout,
-                       std::error_code *error = nullptr) {
+                       std::error_code *error = nullptr) const {
         return wait(send_value<Same>(request, error), timeout, error);
     }
 
@@ -130,7 +131,7 @@ template <typename Q, typename R> class Client : public detail::Lender<Client<Q,
     friend detail::Access;
     friend detail::Lender<Client, Q>;
 
-    hazcat_status lend(const hazcat_loan_options *options, hazcat_loan *out) {
+    hazcat_status lend(const hazcat_loan_options *options, hazcat_loan *out) const {
         return hazcat_client_loan(handle_.get(), options, out);
     }
 

@@ -48,7 +48,7 @@ template <typename T> class Publisher : public detail::Lender<Publisher<T>, T> {
     friend detail::Access;
     friend detail::Lender<Publisher, T>;
 
-    hazcat_status lend(const hazcat_loan_options *options, hazcat_loan *out) {
+    hazcat_status lend(const hazcat_loan_options *options, hazcat_loan *out) const {
         return hazcat_publisher_loan(handle_.get(), options, out);
     }
 
@@ -110,6 +110,7 @@ template <typename... Ts> class Synchronizer {
     Synchronizer(Duration tolerance, Subscriber<Ts> &&...subscribers)
         : Synchronizer(tolerance, std::move(subscribers)..., nullptr) {}
 
+    /// With an error code, name the types: `Synchronizer<Image, Pose>`.
     Synchronizer(Duration tolerance, Subscriber<Ts> &&...subscribers, std::error_code *error) {
         hazcat_subscriber *all[] = {detail::Access::of(subscribers).release()...};
         hazcat_synchronizer *made = nullptr;

@@ -75,6 +75,8 @@ void bad_arguments_name_their_cause(const Node &node) {
     std::error_code error;
     CHECK(!images.output.loan({2, 2, "rbg8"}, &error) && error == ErrorKind::Invalid);
     CHECK(images.output.loan({2, 2, "rgb8"}, &error) && !error);
+    const auto failed = SubscriberOptions().domain(Domain::open("gpu", &error));
+    FAILS(Empty, "could not be opened", node.subscriber<int>("/nowhere", failed));
 }
 
 void infos_arrive_as_they_were_given(const Node &node) {
@@ -89,6 +91,24 @@ void infos_arrive_as_they_were_given(const Node &node) {
     jpeg.truncate(10);
     images.output.publish(std::move(jpeg));
     CHECK(take(images.input).size() == 10);
+
+    // More infos than a thread remembers, which differ in little, and each of them again.
+    for (int round = 0; round < 3; ++round) {
+        for (const auto &[info, size] : {std::pair<ImageInfo, std::size_t>{{2, 2, "rgb8"}, 12},
+                                         {{2, 2, "rgb8"}, 12},
+                                         {{2, 2, "rgba8"}, 16},
+                                         {{2, 2, "rgb8", 8}, 16},
+                                         {{2, 2, "rgb16"}, 24},
+                                         {{2, 2, "rgb8"}, 12},
+                                         {{2, 3, "rgb8"}, 18},
+                                         {{2, 2, "bgr8"}, 12}}) {
+            images.output.publish(images.output.loan(info));
+            const auto image = take(images.input);
+            const ImageInfo got = image.info();
+            CHECK(image.size() == size && got.encoding == info.encoding);
+            CHECK(got.height == info.height && got.step == size / info.height);
+        }
+    }
 
     Pair<PointCloud2> clouds(node, "/wide");
     PointCloud2Info wide(10, 160, {});
@@ -126,6 +146,27 @@ struct Float64 {
 };
 HAZCAT_RECORD(Float64, "std_msgs/msg/Float64", data);
 
+struct WrongNumber {
+    float data;
+};
+HAZCAT_RECORD(WrongNumber, "std_msgs/msg/Int32", data);
+
+struct OtherVector3 {
+    float x, y;
+};
+HAZCAT_MESSAGE(OtherVector3, "Vector3", x, y);
+
+struct Namesakes {
+    Vector3 first;
+    OtherVector3 second;
+};
+HAZCAT_RECORD(Namesakes, "acme_msgs/msg/Namesakes", first, second);
+
+void one_name_has_one_definition(const Node &node) {
+    FAILS(TypeMismatch, "int32 data", node.publisher<WrongNumber>("/wrong"));
+    FAILS(Invalid, "Vector3", node.publisher<Namesakes>("/namesakes"));
+}
+
 const Everything EVERYTHING{{3'000'000'004, "base"},
                             {},
                             {true, false, true},
@@ -141,6 +182,8 @@ void records_have_every_kind_of_field(const Node &node, const Domain &from, cons
     all.output.send(EVERYTHING);
     const auto message = take(all.input);
     CHECK(message.header().stamp() == 3'000'000'004 && message.header().frame_id() == "base");
+    const auto frame_id = message.header().frame_id();
+    CHECK(frame_id == "base");
     Everything got;
     got.words = {"a", "b", "c"};
     message.read_into(got);
@@ -210,7 +253,7 @@ void device_work_is_fenced(const Node &node, const Domain &sim) {
 
 void services_answer_in_any_domain(const Node &node, const Domain &domain) {
     auto server = node.server<Tensor, Image>("/draw", ServerOptions().domain(domain));
-    auto client = node.client<Tensor, Image>("/draw");
+    const auto client = node.client<Tensor, Image>("/draw");
     client.wait_for_server(PATIENCE);
     auto call = client.send(client.loan({DataType::F32, {3, 2}}));
     FAILS(Timeout, "did not answer", call.wait(1ms));
@@ -334,6 +377,7 @@ int main() try {
     a_failed_publish_keeps_the_draft(node);
     bad_arguments_name_their_cause(node);
     infos_arrive_as_they_were_given(node);
+    one_name_has_one_definition(node);
     records_have_every_kind_of_field(node, host, host);
     records_have_every_kind_of_field(node, sim, sim);
     a_damaged_record_is_an_error_and_never_a_crash();

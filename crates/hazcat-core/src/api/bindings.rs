@@ -3,8 +3,11 @@
 
 use std::sync::Arc;
 
-use super::{AnyDomain, Loan, LoanMut, loan_mut::Lent};
-use crate::{Domain, Kind, Node, Result, Untyped, send::Sender};
+use super::{AnyDomain, Loan, LoanMut, Publisher, loan_mut::Lent};
+use crate::{
+    Domain, Kind, Node, Result, Untyped,
+    send::{Extras, Sender},
+};
 
 /// Keeps a loan's block mapped and out of reuse, after the loan is published or dropped. It waits
 /// for no device work.
@@ -85,4 +88,29 @@ pub fn draft_info_mut(loan: &mut LoanMut<Untyped, AnyDomain>) -> &mut Vec<u8> {
 #[inline]
 pub fn draft_info(loan: &LoanMut<Untyped, AnyDomain>) -> &[u8] {
     &loan.draft().untyped_info
+}
+
+/// Publishes the draft in `place`, and only then takes it out. Moving it first would make the
+/// processor wait for its writes to the body, and so delay the message.
+#[inline(always)]
+pub fn publish_in_place<P>(
+    publisher: &mut Publisher<Untyped, AnyDomain>,
+    place: &mut P,
+    draft: impl FnOnce(&mut P) -> Option<&mut LoanMut<Untyped, AnyDomain>>,
+    take: impl FnOnce(&mut P) -> Option<LoanMut<Untyped, AnyDomain>>,
+) -> Result<()> {
+    if let Some(draft) = draft(place) {
+        publisher.send_loan(draft, Extras::default())?;
+    }
+    take(place).into_iter().for_each(|sent| publisher.recycle(sent));
+    Ok(())
+}
+
+/// A loan of so many bytes, if one is ready. Without an error to return, it stays in registers.
+#[inline(always)]
+pub fn ready_loan(
+    publisher: &mut Publisher<Untyped, AnyDomain>,
+    bytes: usize,
+) -> Option<LoanMut<Untyped, AnyDomain>> {
+    publisher.take_next(bytes).map(|lent| LoanMut::new(lent, Vec::new()))
 }

@@ -223,7 +223,7 @@ impl<T: Kind + ?Sized, D> Publisher<T, D> {
     pub fn publish(&mut self, mut loan: LoanMut<T, D>) -> Result<(), PublishError<T, D>> {
         match self.send_loan(&mut loan, Extras::default()) {
             Ok(_) => {
-                *self.inner.next.get_mut() = Some(loan.lent);
+                self.recycle(loan);
                 Ok(())
             }
             Err(error) => Err(PublishError::new(error, loan)),
@@ -247,12 +247,28 @@ impl<T: Kind + ?Sized, D> Publisher<T, D> {
         }
     }
 
+    /// The draft that was made ahead, if it has so many bytes.
+    #[inline(always)]
+    pub(super) fn take_next(&mut self, bytes: usize) -> Option<Lent> {
+        self.inner.origin.check().ok()?;
+        self.inner
+            .next
+            .get_mut()
+            .take_if(|next| next.draft.as_ref().is_some_and(|it| it.lent == bytes))
+    }
+
+    /// Keeps what is left of a loan that has been sent, for the next one.
+    #[inline(always)]
+    pub(super) fn recycle(&mut self, loan: LoanMut<T, D>) {
+        *self.inner.next.get_mut() = Some(loan.lent);
+    }
+
     pub(crate) fn sender(&self) -> &Arc<Sender> {
         &self.inner.sender
     }
 
     #[inline(always)]
-    fn send_loan(&self, loan: &mut LoanMut<T, D>, extras: Extras<'_>) -> Result<u64> {
+    pub(super) fn send_loan(&self, loan: &mut LoanMut<T, D>, extras: Extras<'_>) -> Result<u64> {
         self.inner.origin.check()?;
         let sender = &self.inner.sender;
         if !Arc::ptr_eq(sender, &loan.lent.sender) {

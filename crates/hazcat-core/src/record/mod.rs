@@ -126,6 +126,7 @@ pub mod internal {
     pub use super::{copy_for_view, fill, message_type, read, view, widest};
     pub use crate::api::bindings::{
         KeptBlock, PrivatePool, domain_of, domain_of_draft, draft_info, draft_info_mut,
+        publish_in_place, ready_loan,
     };
     pub use crate::api::logger::log_to;
     pub use crate::domain::pace::{Alarm, Forecast, Pace, SPIN, make_naps_exact};

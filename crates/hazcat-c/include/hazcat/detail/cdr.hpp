@@ -21,10 +21,16 @@ inline constexpr bool IS_LITTLE_ENDIAN = __BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN
 /// What both directions share. After the first fault, nothing more is read or written.
 class Cursor {
   public:
-    const char *fault() const { return fault_; }
-    void fail(const char *reason) { fault_ = fault_ != nullptr ? fault_ : reason; }
+    const char *fault() const { return has_failed() ? fault_.c_str() : nullptr; }
+    void fail(std::string reason) {
+        if (!has_failed()) {
+            fault_ = std::move(reason);
+        }
+    }
 
   protected:
+    bool has_failed() const { return !fault_.empty(); }
+
     /// Fields are aligned from the end of the preamble.
     std::size_t aligned(std::size_t size) const {
         return PREAMBLE + (at_ - PREAMBLE + size - 1) / size * size;
@@ -32,13 +38,14 @@ class Cursor {
 
     bool fits(std::size_t count, std::size_t bound) {
         if (count > bound) {
-            fail("a string or a sequence is longer than its bound");
+            fail("a string or a sequence of " + std::to_string(count) +
+                 " is longer than its bound of " + std::to_string(bound));
         }
-        return fault_ == nullptr;
+        return !has_failed();
     }
 
     std::size_t at_ = PREAMBLE;
-    const char *fault_ = nullptr;
+    std::string fault_;
 };
 
 /// Without a buffer, it only measures.
@@ -54,7 +61,7 @@ class Writer : public Cursor {
     std::size_t size() const { return at_; }
 
     void values(const void *first, std::size_t count, std::size_t size) {
-        if (count == 0 || fault_ != nullptr) {
+        if (count == 0 || has_failed()) {
             return;
         }
         const std::size_t start = aligned(size), end = start + count * size;
@@ -126,7 +133,7 @@ class Reader : public Cursor {
     /// The length of a sequence whose elements have at least `least` bytes.
     std::size_t count(std::size_t least, std::size_t bound) {
         const std::size_t elements = number<std::uint32_t>();
-        if (fault_ == nullptr && elements > (size_ - at_) / least) {
+        if (!has_failed() && elements > (size_ - at_) / least) {
             fail("it ends too soon");
         }
         return fits(elements, bound) ? elements : 0;
@@ -153,7 +160,7 @@ class Reader : public Cursor {
 
   private:
     const char *take(std::size_t count, std::size_t size) {
-        if (count == 0 || fault_ != nullptr) {
+        if (count == 0 || has_failed()) {
             return nullptr;
         }
         const std::size_t start = aligned(size);
@@ -177,27 +184,27 @@ class Schema {
     /// without a package takes that of the record around it.
     template <typename Describe> std::string define(std::string name, Describe describe) {
         if (name.find('/') == std::string::npos) {
-            name = package_ + "/" + name;
+            name =
+                (open_.empty() ? "" : open_.back().substr(0, open_.back().find('/'))) + "/" + name;
         } else if (const std::size_t at = name.find("/msg/"); at != std::string::npos) {
             name.erase(at, 4);
         }
-        if (std::find(names_.begin(), names_.end(), name) == names_.end()) {
-            const std::size_t index = names_.size();
-            names_.push_back(name);
-            texts_.emplace_back();
-            std::string outer = std::exchange(package_, name.substr(0, name.find('/')));
-            std::string text = describe();
-            texts_[index] = std::move(text);
-            package_ = std::move(outer);
+        // One that contains itself, and two of one name that differ, are for the library to refuse.
+        if (std::find(open_.begin(), open_.end(), name) == open_.end()) {
+            open_.push_back(name);
+            std::pair<std::string, std::string> definition(name, describe());
+            open_.pop_back();
+            if (std::find(all_.begin(), all_.end(), definition) == all_.end()) {
+                all_.push_back(std::move(definition));
+            }
         }
         return name;
     }
 
     std::string text() const {
-        std::string all = texts_.front();
-        for (std::size_t index = 1; index < names_.size(); ++index) {
-            all.append(80, '=').append("\nMSG: ").append(names_[index]).append("\n");
-            all += texts_[index];
+        std::string all = all_.back().second;
+        for (auto used = all_.rbegin() + 1; used != all_.rend(); ++used) {
+            all.append(80, '=').append("\nMSG: ").append(used->first).append("\n") += used->second;
         }
         return all;
     }
@@ -208,8 +215,10 @@ class Schema {
     }
 
   private:
-    std::string package_;
-    std::vector<std::string> names_, texts_;
+    /// The records that are being described, the innermost last.
+    std::vector<std::string> open_;
+    /// Names and texts, the outermost last.
+    std::vector<std::pair<std::string, std::string>> all_;
 };
 
 } // namespace hazcat::detail

@@ -80,4 +80,11 @@ inline void set_name(char (&field)[HAZCAT_NAME_SIZE], std::string_view name) noe
     }
 }
 
+inline std::string_view name_in(const char (&field)[HAZCAT_NAME_SIZE]) noexcept {
+    return {field, static_cast<std::size_t>(std::find(field, std::end(field), 0) - field)};
+}
+
+/// Asks for an object whose memory the library is about to write.
+struct Unset {};
+
 } // namespace hazcat::detail

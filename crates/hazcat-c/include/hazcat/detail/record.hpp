@@ -78,7 +78,12 @@ template <typename Char, std::size_t Most> struct BoundedCodec<std::basic_string
     static void read(Reader &from, std::basic_string<Char> &text) { from.text(text, Most); }
 };
 
+template <typename T> inline constexpr bool is_list = Array<T>::value;
+template <typename T> inline constexpr bool is_list<std::vector<T>> = true;
+
 template <typename T, std::size_t Most> struct BoundedCodec<std::vector<T>, Most> {
+    static_assert(!is_list<T>, "ROS has no list of lists; put the inner one in a struct");
+
     static std::string describe(Schema &schema) {
         return Codec<T>::describe(schema) + "[" + Schema::bound(Most) + "]";
     }
