@@ -15,6 +15,8 @@ if(CMAKE_CUDA_COMPILER)
   enable_language(CUDA)
   add_executable(filter filter.cu)
   target_compile_features(filter PRIVATE cuda_std_17)
+  # As the pipeline's own kernel is compiled, so that both round alike.
+  target_compile_options(filter PRIVATE --use_fast_math)
   target_link_libraries(filter PRIVATE hazcat::cpp)
 endif()
 

@@ -324,7 +324,8 @@ def test_streams_are_fenced(prefix, tmp_path, default):
 
 @pytest.mark.gpu
 def test_a_cuda_filter_gives_the_same_picture_without_another_copy(prefix, tmp_path):
-    program = nvcc(ROOT / "examples/cpp/filter.cu", tmp_path / "filter", prefix)
+    source = ROOT / "examples/cpp/filter.cu"
+    program = nvcc(source, tmp_path / "filter", prefix, "--use_fast_math")
     compare = [
         sys.executable,
         ROOT / "examples/cpp/compare.py",

@@ -8,10 +8,14 @@ mod completions;
 mod definition;
 mod doctor;
 mod echo;
+#[cfg(feature = "foxglove")]
+mod foxglove;
 mod graph;
 mod hz;
 mod info;
 mod interrupt;
+#[cfg(feature = "link")]
+mod link;
 mod list;
 mod nodes;
 mod options;
@@ -27,6 +31,7 @@ mod services;
 mod summary;
 mod top;
 mod topics;
+mod trace;
 mod values;
 
 use std::{ffi::OsString, process::ExitCode};
@@ -56,12 +61,17 @@ enum Command {
     Call(call::Args),
     Type(definition::Args),
     Hz(hz::Args),
+    Trace(trace::Args),
     Top(top::Args),
     Graph(graph::Args),
     Doctor(doctor::Args),
     Record(record::Args),
     Play(play::Args),
     Summary(summary::Args),
+    #[cfg(feature = "link")]
+    Link(link::Args),
+    #[cfg(feature = "foxglove")]
+    Foxglove(foxglove::Args),
     Serve(serve::Args),
     Admit(admit::Args),
     Completions(completions::Args),
@@ -92,12 +102,17 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
         Command::Call(args) => args.run(),
         Command::Type(args) => args.run(),
         Command::Hz(args) => args.run(),
+        Command::Trace(args) => args.run(),
         Command::Top(args) => args.run(),
         Command::Graph(args) => args.run(),
         Command::Doctor(args) => args.run(),
         Command::Record(args) => args.run(),
         Command::Play(args) => args.run(),
         Command::Summary(args) => args.run(),
+        #[cfg(feature = "link")]
+        Command::Link(args) => args.run(),
+        #[cfg(feature = "foxglove")]
+        Command::Foxglove(args) => args.run(),
         Command::Serve(args) => args.run(),
         Command::Admit(args) => args.run(),
         Command::Completions(args) => args.run(),

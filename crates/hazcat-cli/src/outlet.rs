@@ -102,6 +102,7 @@ impl Stage {
             let listens = |it: &EndpointStatus| {
                 it.role == Role::Subscriber
                     && !it.tags.has(MONITOR)
+                    && !it.tags.has(hazcat::__internal::marks::SIGN)
                     && !it.attributes.contains_key(OFFERED)
             };
             let is_alone =

@@ -5,15 +5,10 @@ use std::{
     time::Instant,
 };
 
+pub use hazcat::__internal::marks::{MONITOR, OFFERED, is_sign};
 use hazcat::{DomainId, EndpointStatus, MessageType, Node, NodeStatus, Role, Survey};
 use rustix::event::{PollFd, PollFlags, poll};
 use serde_json::{Value, json};
-
-/// Marks the subscribers that `top` makes on every topic, which are nobody's audience.
-pub const MONITOR: &str = "hazcat/top";
-
-/// The attribute of the subscriber by which a bridge shows a topic that ROS has. It names the type.
-pub const OFFERED: &str = "hazcat.ros_type";
 
 pub type Peer<'a> = (&'a NodeStatus, &'a EndpointStatus);
 
@@ -32,9 +27,14 @@ pub fn meet(one: Option<u32>, other: Option<u32>) -> bool {
 pub fn survey(node: &Node) -> hazcat::Result<Survey> {
     let mut survey = node.survey()?;
     survey.nodes.retain(|other| meet(node.ros_domain(), other.ros_domain));
+    Ok(as_ros_nodes(survey))
+}
+
+/// A survey with each ROS node by itself, in the order of their names.
+pub fn as_ros_nodes(mut survey: Survey) -> Survey {
     survey.nodes = survey.nodes.into_iter().flat_map(ros_nodes).collect();
     survey.nodes.sort_by(|a, b| a.name.cmp(&b.name));
-    Ok(survey)
+    survey
 }
 
 /// A context of rmw_hazcat as its ROS nodes, each with its own endpoints. Any other node is itself.
@@ -80,12 +80,6 @@ pub fn watch_until<T>(
 pub fn type_of(survey: &Survey, topic: &str) -> Option<MessageType> {
     let types = survey.endpoints(topic).filter_map(|(_, endpoint)| endpoint.message_type.as_ref());
     types.max_by_key(|it| it.schema().is_some()).cloned()
-}
-
-/// Whether it is one of those by which a bridge only marks a topic, and which link with nothing.
-pub fn is_sign(endpoint: &EndpointStatus) -> bool {
-    endpoint.attributes.contains_key(OFFERED)
-        || ["ros2-bridged-in", "ros2-bridged-out"].iter().any(|tag| endpoint.tags.has(tag))
 }
 
 /// Whether it is the inner workings of a service or a bridge.

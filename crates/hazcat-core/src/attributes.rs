@@ -6,9 +6,6 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Result, limits};
 
-/// A publisher's attribute: the nanoseconds for which its messages are worth taking.
-pub(crate) const LIFESPAN: &str = "hazcat.lifespan_ns";
-
 pub(crate) type Attributes = BTreeMap<String, String>;
 
 /// The attribute with a service's name, on the endpoints whose topics have only a part of it.

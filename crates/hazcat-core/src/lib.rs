@@ -24,6 +24,7 @@ mod interop;
 mod lending;
 pub mod limits;
 mod link_events;
+mod marks;
 mod message;
 mod name;
 mod node;

@@ -14,7 +14,7 @@ use crate::{
 
 /// For a publisher that may be running where nothing here can find it.
 const START_OR_JOIN: &str = "start its publisher. If that runs already, a container needs this \
-    HAZCAT_DIR mounted, a ROS node RMW_IMPLEMENTATION=rmw_hazcat, and another machine the bridge";
+    HAZCAT_DIR mounted, a ROS node RMW_IMPLEMENTATION=rmw_hazcat, and another machine `hazcat link`";
 
 pub fn check(survey: &Survey, wanted: Option<&str>, report: &mut Report) {
     let all = topics(survey, true);

@@ -185,6 +185,11 @@ impl Run {
         line.trim().trim_end_matches(" kB").parse().unwrap()
     }
 
+    pub fn kill(&mut self) {
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+    }
+
     pub fn wait(&mut self) -> ExitStatus {
         eventually("it exits", || self.has_ended());
         self.child.wait().unwrap()
@@ -200,8 +205,7 @@ impl Run {
 
 impl Drop for Run {
     fn drop(&mut self) {
-        let _ = self.child.kill();
-        let _ = self.child.wait();
+        self.kill();
     }
 }
 

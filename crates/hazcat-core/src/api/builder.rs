@@ -295,7 +295,7 @@ impl<T: Kind + ?Sized, D> PublisherBuilder<T, D> {
     /// Has subscribers pass over a message, and count it as missed, once it is so old. That holds for
     /// its history too. Subscribers of the first release take it at any age.
     pub fn lifespan(self, duration: Duration) -> Self {
-        self.attribute(crate::attributes::LIFESPAN, duration.as_nanos())
+        self.attribute(crate::marks::LIFESPAN, duration.as_nanos())
     }
 
     /// Has the kernel keep its host memory even from a peer that sets out to write it. By default

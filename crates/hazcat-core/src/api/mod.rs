@@ -8,6 +8,7 @@ mod loan;
 mod loan_mut;
 pub(crate) mod logger;
 mod membership;
+pub(crate) mod mirror;
 mod publisher;
 pub(crate) mod receiver;
 mod subscriber;

@@ -381,7 +381,7 @@ impl<T: Kind + ?Sized> Receiver<T> {
                     }
                     None if reader.is_closed => {
                         // Any message that is still unread was never finished.
-                        self.links.counters.withdrawn.add(reader.link.unread());
+                        self.links.counters.withdrawn.add(reader.unread());
                         return false;
                     }
                     None => {}
@@ -420,7 +420,7 @@ impl<T: Kind + ?Sized> Receiver<T> {
         let ended = self.readers.iter().filter(|reader| reader.is_closed).count();
         let excess = ended.saturating_sub(self.links.most_ended());
         for reader in self.readers.extract_if(.., |reader| reader.is_closed).take(excess) {
-            counters.overtaken.add(reader.link.unread());
+            counters.overtaken.add(reader.unread());
         }
         news.error.map_or(Ok(()), Err)
     }

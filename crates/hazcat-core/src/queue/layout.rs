@@ -42,6 +42,10 @@ const HOLDS: usize = 18;
 /// Positions have 60 bits, which last for millennia, so arithmetic on a peer's cannot overflow.
 const LAST_POSITION: u64 = u64::MAX >> 4;
 
+/// The lowest bit of a mirrored message's time of publishing. It is set if the original was published
+/// before this machine asked for it. An entry has no other room, and the first release sees no harm.
+pub(crate) const IS_HISTORY: u64 = 1;
+
 /// What the ring says of one message. It names memory by offset, never by address.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Entry {

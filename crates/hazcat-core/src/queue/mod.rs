@@ -25,7 +25,7 @@ mod sleep;
 mod writer;
 
 pub(crate) use board::{Claim, ClaimBoard};
-pub(crate) use layout::{Entry, Page, Ring};
+pub(crate) use layout::{Entry, IS_HISTORY, Page, Ring};
 pub(crate) use reader::{Found, Look, Losses, Reader};
 pub(crate) use sleep::{Changed, SleepCount, Sleepers};
 pub(crate) use writer::{Effort, Member, Room, Terms, Writer};

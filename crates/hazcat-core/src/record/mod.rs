@@ -129,6 +129,11 @@ pub mod internal {
         publish_in_place, ready_loan,
     };
     pub use crate::api::logger::log_to;
+    pub use crate::api::mirror::{node_of, publish_mirrored};
+    /// The tags and attributes of Hazcat's own tools.
+    pub mod marks {
+        pub use crate::marks::*;
+    }
     pub use crate::domain::pace::{Alarm, Forecast, Pace, SPIN, make_naps_exact};
     pub use crate::message::has_own_planes;
     pub use crate::message::ros::{

@@ -16,13 +16,14 @@ use std::{
 use super::{
     Link, Share,
     hold::Held,
+    mirrored::Mirrored,
     segments::{Segments, Unreachable},
 };
 use crate::{
     Error, Header, Info, Kind, MessageType, Result, Untyped,
-    attributes::LIFESPAN,
     domain::{Access, Body, host::pointer},
     limits,
+    marks::LIFESPAN,
     os::{cache, current_core, now_ns},
     queue::{Changed, Entry, Found, Look, Losses, Reader, Sleepers},
     record::cdr::PREAMBLE,
@@ -53,6 +54,8 @@ pub(crate) struct LinkReader<T: Kind + ?Sized> {
     streak: u8,
     /// In nanoseconds, the age past which the sender's messages are passed over.
     lifespan: Option<u64>,
+    /// Set if the sender stands in for one on another machine.
+    mirrored: Option<Mirrored>,
 }
 
 pub(crate) enum Take<I: Info> {
@@ -75,8 +78,10 @@ impl<T: Kind + ?Sized> LinkReader<T> {
     pub(crate) fn new(link: Arc<Link>) -> Self {
         let owner = &link.subscriber.owner;
         let depth = if link.offer.lossless { 0 } else { owner.depth as u64 };
+        let reader = Reader::new(link.ring.clone(), link.page.clone(), depth);
         Self {
-            reader: Reader::new(link.ring.clone(), link.page.clone(), depth),
+            mirrored: Mirrored::of(&link, reader.cursor()),
+            reader,
             is_closed: false,
             attachment: None,
             message_type: link.offer.message_type.clone().map(Arc::new),
@@ -96,6 +101,11 @@ impl<T: Kind + ?Sized> LinkReader<T> {
             lifespan: link.offer.extensions.attributes.get(LIFESPAN).and_then(|it| it.parse().ok()),
             link,
         }
+    }
+
+    /// Messages of an ended sender that nothing else will count. A gap shows those of a mirror.
+    pub(crate) fn unread(&self) -> u64 {
+        if self.mirrored.is_some() { 0 } else { self.link.unread() }
     }
 
     pub(crate) fn sender(&self) -> u64 {
@@ -191,11 +201,16 @@ impl<T: Kind + ?Sized> LinkReader<T> {
         if !self.reader.ring.take(found, &self.reader.page, index) {
             return Take::Retry;
         }
-        if self.is_expired(entry.published) {
-            return self.pass_expired(index);
+        if self.mirrored.as_mut().is_some_and(|it| it.is_unwanted(found, &self.link)) {
+            return self.pass(index, 0);
+        } else if self.is_expired(entry.published) {
+            return self.pass(index, 1);
         }
         match self.lend(index, entry, address) {
             Ok(share) => {
+                if let Some(mirrored) = &mut self.mirrored {
+                    mirrored.count(found, &self.link);
+                }
                 self.reader.advance();
                 self.wake_sender();
                 Take::Got(share, found.position)
@@ -209,11 +224,12 @@ impl<T: Kind + ?Sized> LinkReader<T> {
         self.lifespan.is_some_and(|most| now_ns().saturating_sub(published) > most)
     }
 
+    /// Lets go of a message that is not to be taken, which counts as `withdrawn` of them.
     #[cold]
-    fn pass_expired(&mut self, index: usize) -> Take<T::Info> {
+    fn pass(&mut self, index: usize, withdrawn: u64) -> Take<T::Info> {
         self.reader.page.release(index);
         self.reader.advance();
-        self.link.subscriber.counters.withdrawn.add(1);
+        self.link.subscriber.counters.withdrawn.add(withdrawn);
         self.wake_sender();
         Take::Retry
     }

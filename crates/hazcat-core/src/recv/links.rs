@@ -15,11 +15,11 @@ use std::{
 use super::Link;
 use crate::{
     Domain, Error, LinkChange, Result,
-    attributes::LIFESPAN,
     counters::Counters,
     domain::fence_thread::Device,
     handoff::{NodeThread, Worker},
     limits,
+    marks::{LIFESPAN, ORIGIN},
     os::{
         Guard, Lock,
         event::{Deadline, Poller},
@@ -61,6 +61,7 @@ pub(crate) struct Links {
     pub(super) spare_descriptors: usize,
     /// Told the link and the number of each message that could not be copied.
     on_loss: OnceLock<LossHandler>,
+    pub(super) expected: super::mirrored::Expected,
     /// Dropped loans whose holds wait for the device, and whether the subscriber waits for one.
     releasing: AtomicUsize,
     awaits_release: AtomicBool,
@@ -108,6 +109,7 @@ impl Links {
             origin: Origin::here(),
             worker: Worker::new("hazcat-map"),
             accepts,
+            expected: <_>::default(),
             spare_descriptors,
             on_loss: OnceLock::new(),
             releasing: AtomicUsize::new(0),
@@ -199,9 +201,9 @@ impl Links {
             return Ok(false);
         }
         let attributes = mem::take(&mut offer.0.extensions.attributes);
-        // The link keeps only the one that its reader needs.
-        let lifespan = attributes.get_key_value(LIFESPAN);
-        offer.0.extensions.attributes.extend(lifespan.map(|(key, it)| (key.clone(), it.clone())));
+        // The link keeps only those that its reader needs.
+        let kept = [LIFESPAN, ORIGIN].into_iter().filter_map(|key| attributes.get_key_value(key));
+        offer.0.extensions.attributes.extend(kept.map(|(key, it)| (key.clone(), it.clone())));
         let link = Arc::new(Link::attach(self, connection, offer)?);
         let mut shared = self.shared.lock();
         if !shared.has_left {

@@ -8,6 +8,7 @@ mod hold;
 mod link;
 mod link_reader;
 mod links;
+mod mirrored;
 mod segments;
 
 pub(crate) use hold::Share;

@@ -14,6 +14,7 @@ use crate::{
         now_ns,
     },
     pool::Allocation,
+    queue::IS_HISTORY,
     queue::{Changed, Entry},
     wait::{Waiter, wait},
     wire::PoolKind,
@@ -22,11 +23,13 @@ use crate::{
 /// How long a lossless publisher polls for room before it sleeps.
 const LOSSLESS_SPIN: Duration = Duration::from_micros(20);
 
-/// What a call's messages have beyond a topic's.
+/// What a call's messages, or a mirror's, have beyond a topic's.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Extras<'a> {
     /// A response has its request's number, and not the next of its own.
     pub(crate) sequence: Option<u64>,
+    /// A mirror says whether its message is of its original's history.
+    pub(crate) is_history: Option<bool>,
     pub(crate) descriptor: Option<&'a Arc<OwnedFd>>,
     /// Told the message's number, and how many readers it has, before any can see it. It may refuse
     /// the message. It runs under the sender's lock.
@@ -170,7 +173,10 @@ impl Sender {
             metadata: metadata.map_or(0, |metadata| metadata.word),
             origin: self.owner.id,
             sequence: extras.sequence.unwrap_or(position),
-            published,
+            published: match extras.is_history {
+                None => published,
+                Some(is_history) => published & !IS_HISTORY | u64::from(is_history),
+            },
             stamp: draft.header.stamp() as u64,
         }
     }

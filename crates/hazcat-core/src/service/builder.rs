@@ -8,14 +8,13 @@ use crate::{
     Result, Subscriber, SubscriberBuilder, Tags, Untyped,
     api::{LinkSettings, ServiceSettings, link_settings},
     attributes, limits,
+    marks::SHARED,
     node::listing::digest,
     os::event::{Event, Poller},
     tags::SERVER,
     wire::{Features, Peer},
 };
 
-/// Marks a server that lets others serve its name too.
-const SHARED: &str = "shared";
 /// The longest name that leaves room for the endings of its topics.
 const LONGEST_STEM: usize = 224;
 
@@ -41,6 +40,7 @@ pub(super) struct Settings {
     /// A client's calls in flight, or a server's unread requests of each client.
     pub(super) calls: usize,
     is_shared: bool,
+    tags: Tags,
     /// Those of the endpoint of requests.
     links: LinkSettings,
     /// What untyped requests and responses stand for.
@@ -73,6 +73,7 @@ impl Settings {
             reserve: 0,
             calls: limits::CALLS,
             is_shared: false,
+            tags: Tags::new(),
             links: LinkSettings::default(),
             request: None,
             response: None,
@@ -169,6 +170,12 @@ macro_rules! settings {
 
             link_settings!(0.links);
 
+            /// Marks it, and chooses its peers by their marks, as on a [topic](Tags).
+            pub fn tags(mut self, tags: Tags) -> Self {
+                self.0.tags = tags;
+                self
+            }
+
             /// Makes a wait poll for so long before it sleeps, which trades a core for latency.
             /// `Duration::MAX` never sleeps. The default is to sleep at once.
             pub fn spin(mut self, duration: Duration) -> Self {
@@ -241,7 +248,7 @@ impl<Q: Kind + ?Sized, R: Kind + ?Sized, D> ServerBuilder<Q, R, D> {
         let poller = Poller::new()?;
         let type_marker = settings.join(&poller)?;
         settings.check_servers::<Q>(None)?;
-        let tags = Tags::new().with(SERVER);
+        let tags = settings.tags.clone().with(SERVER);
         let tags = if settings.is_shared { tags.with(SHARED) } else { tags };
         let requests = settings.subscriber(&settings.requests()).with_links(settings.links.clone());
         let service = ServiceSettings { calls: settings.calls, ..sleeping_on(&poller) };
@@ -283,8 +290,10 @@ impl<Q: Kind + ?Sized, R: Kind + ?Sized, D: 'static> ClientBuilder<Q, R, D> {
         let requests = settings.publisher(&settings.requests()).for_service(service);
         let requests =
             requests.standing_for(settings.request.as_ref()).with_links(settings.links.clone());
-        let requests =
-            requests.tags(Tags::new().require(SERVER)).lossless(Duration::ZERO).build()?;
+        let requests = requests
+            .tags(settings.tags.clone().require(SERVER))
+            .lossless(Duration::ZERO)
+            .build()?;
         let sender = requests.sender().clone();
 
         // A server of the first release does not tag its responses. It is known by its having been

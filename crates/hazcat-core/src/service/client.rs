@@ -79,7 +79,7 @@ impl<Q: Kind + ?Sized, R: Kind + ?Sized, D> Client<Q, R, D> {
             has_ended.set(servers == 0);
             table.add(call, servers)
         };
-        let extras = Extras { sequence: None, descriptor, on_numbered: Some(&list) };
+        let extras = Extras { descriptor, on_numbered: Some(&list), ..<_>::default() };
         match self.requests.publish_shared(request, extras) {
             Ok(sequence) => {
                 // Nothing else would wake a selector that has the client.

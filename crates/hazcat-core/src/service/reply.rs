@@ -103,7 +103,7 @@ impl<R: Kind + ?Sized, D> Reply<R, D> {
         response: LoanMut<R, D>,
         descriptor: Option<&Arc<OwnedFd>>,
     ) -> Result<(), PublishError<R, D>> {
-        let extras = Extras { sequence: Some(self.sequence), descriptor, on_numbered: None };
+        let extras = Extras { sequence: Some(self.sequence), descriptor, ..<_>::default() };
         self.caller.responses.publish_shared(response, extras).map(|_| self.is_sent = true)
     }
 

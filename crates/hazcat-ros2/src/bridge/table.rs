@@ -6,7 +6,10 @@ use std::{
     sync::{Arc, Mutex},
 };
 
-use hazcat::{EndpointStatus, InfoOnly, MessageType, Role, Subscriber, Survey, Tags, Untyped};
+use hazcat::{
+    __internal::marks::{BRIDGED, OFFERED},
+    EndpointStatus, InfoOnly, MessageType, Role, Subscriber, Survey, Tags, Untyped,
+};
 use hazcat_cdr::serialized_type;
 
 use super::rules::{Direction, Rules, Settings, Sort};
@@ -20,8 +23,6 @@ use crate::{
 
 /// The name of every bridge's Hazcat node.
 pub(super) const NODE: &str = "hazcat_ros2";
-/// The attribute by which the `hazcat` command knows a topic that ROS has, and its type.
-const OFFERED: &str = "hazcat.ros_type";
 
 /// A name in Hazcat, and `In` or `Out`.
 type Key = (Sort, String, Direction);
@@ -67,7 +68,7 @@ fn sign_tags() -> Tags {
 /// The topic and the tag of a lane's claim.
 fn claim_of((sort, name, way): &Key) -> (String, &'static str) {
     let topic = if *sort == Sort::Topic { name.clone() } else { format!("{name}/_bridged") };
-    (topic, if *way == Direction::In { "ros2-bridged-in" } else { "ros2-bridged-out" })
+    (topic, BRIDGED[usize::from(*way != Direction::In)])
 }
 
 /// Those that a route serves.

@@ -19,7 +19,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use hazcat::{EndpointStatus, Kind, PublisherBuilder, Tags, limits};
+use hazcat::{__internal::marks::LIFESPAN, EndpointStatus, Kind, PublisherBuilder, Tags, limits};
 use r2r::{
     QosProfile,
     qos::{DurabilityPolicy, HistoryPolicy},
@@ -111,8 +111,7 @@ pub(crate) struct Terms {
 
 impl Terms {
     pub(crate) fn of_hazcat(publisher: &EndpointStatus) -> Self {
-        let lifespan =
-            publisher.attributes.get("hazcat.lifespan_ns").and_then(|it| it.parse().ok());
+        let lifespan = publisher.attributes.get(LIFESPAN).and_then(|it| it.parse().ok());
         Self { history: publisher.depth, lifespan: Duration::from_nanos(lifespan.unwrap_or(0)) }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use hazcat::{Change, EndpointStatus, MessageType, Role};
+use hazcat::{__internal::marks, Change, EndpointStatus, MessageType, Role};
 use hazcat_cdr::{Catalog, Mapping, Schema, type_hash};
 
 use super::keys::{self, Gid};
@@ -84,6 +84,8 @@ impl Cache {
 
     fn describe(&mut self, node: u64, it: &EndpointStatus) -> Option<Endpoint> {
         let (kind, name) = match it.service() {
+            // The far machine's own endpoints are shown instead.
+            _ if it.tags.has(marks::CARRIER) => return None,
             Some(service) if it.is_server() => (Kind::Service, service),
             Some(service) if it.is_client() => (Kind::Client, service),
             Some(_) => return None,

@@ -6,7 +6,7 @@ use std::{
     time::Duration,
 };
 
-use hazcat::{LinkChange, LinkEvent, LinkEvents};
+use hazcat::{__internal::marks::ORIGIN, LinkChange, LinkEvent, LinkEvents};
 
 use crate::{
     error::warn,
@@ -28,6 +28,8 @@ pub(super) struct Peers {
 pub(super) struct Peer {
     pub(super) gid: Gid,
     pub(super) qos: Qos,
+    /// Its id or, if it mirrors a publisher on another machine, that one's.
+    origin: u64,
     has_ended: bool,
     life: Life,
     assertions: Option<hazcat::Subscriber<u8>>,
@@ -71,6 +73,7 @@ impl Peers {
                     let mut peer = Peer {
                         gid,
                         qos,
+                        origin: attributes.get(ORIGIN).and_then(|it| it.parse().ok()).unwrap_or(id),
                         has_ended: false,
                         life: Life::Uncounted,
                         assertions: None,
@@ -110,12 +113,14 @@ impl Peers {
 
     pub(super) fn check_liveliness(&mut self, now: Duration, events: &mut Events) {
         let follows = self.follows_liveliness;
-        for (&id, peer) in
-            self.all.iter_mut().filter(|(_, it)| follows && it.qos.must_assert() && !it.has_ended)
+        for peer in
+            self.all.values_mut().filter(|it| follows && it.qos.must_assert() && !it.has_ended)
         {
             if peer.assertions.is_none() {
-                let builder =
-                    self.node.subscriber(&keys::liveliness_topic(id)).link_timeout(Duration::ZERO);
+                let builder = self
+                    .node
+                    .subscriber(&keys::liveliness_topic(peer.origin))
+                    .link_timeout(Duration::ZERO);
                 peer.assertions = builder.build().inspect_err(|error| warn(error)).ok();
             }
             while let Some(Ok(Some(assertion))) =

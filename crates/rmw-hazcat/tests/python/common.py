@@ -114,6 +114,8 @@ class Other:
 
     def __init__(self, function, arguments, environment):
         name = f"{function.__module__}.{function.__name__}"
+        if far := os.environ.get("FAR_HAZCAT_DIR"):
+            environment = environment | {"HAZCAT_DIR": far}
         self.process = subprocess.Popen(
             [
                 sys.executable,

@@ -7,8 +7,12 @@
 #[path = "../../../hazcat/tests/suite/harness.rs"]
 mod harness;
 mod launch;
+#[allow(dead_code, reason = "it is shared with another suite")]
+#[path = "../../../hazcat-cli/tests/suite/machines.rs"]
+mod machines;
 
 mod gpu;
+mod linked;
 mod native;
 mod programs;
 mod rclpy;
