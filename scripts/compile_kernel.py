@@ -2,7 +2,7 @@
 """Regenerate the .ptx beside each .cu that is named. Needs neither a GPU nor a CUDA toolkit.
 
     pip install nvidia-cuda-nvrtc-cu12==12.0.140
-    scripts/compile_kernel.py $(git ls-files '*.cu')
+    scripts/compile_kernel.py $(git ls-files '*.cu' ':!examples/cpp' ':!crates/hazcat-c')
 
 A driver refuses PTX of a newer version than its own. JetPack 5 has CUDA 11.4, which takes PTX 7.4,
 so the output is marked as that. NVRTC uses nothing newer for so old a target, and `ptxas`, which

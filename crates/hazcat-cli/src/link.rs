@@ -16,7 +16,7 @@ use crate::{interrupt::Interrupt, options, output, pattern::Pattern};
   hazcat link --listen tcp/10.0.0.1:7447 --insecure
   hazcat link --connect tcp/10.0.0.1:7447 --insecure --rate '/camera/**=5'
   hazcat link --listen tls/0.0.0.0:7447 --ca ca.pem --cert robot.pem --key robot.key \\
-      --export '/**' --import /cmd_vel")]
+      --export '/camera/**' --import /cmd_vel")]
 pub struct Args {
     /// Where other links may connect: tcp/ADDRESS:PORT or tls/ADDRESS:PORT
     #[arg(long, value_name = "ENDPOINT")]
@@ -42,7 +42,7 @@ pub struct Args {
     /// Meet only links that have this name too, as when several robots share a router
     #[arg(long, value_name = "NAME", default_value = "default")]
     group: String,
-    /// Topics and services that other machines may have. With this or --import, no others cross
+    /// Topics that other machines may read, and services that they may call. With this or --import, no others cross
     #[arg(long, value_name = "PATTERN", value_parser = Pattern::parse)]
     export: Vec<Pattern>,
     /// Those that this machine takes from others
@@ -77,7 +77,10 @@ impl Args {
         );
         let tls = self.ca.zip(self.cert).zip(self.key);
         let tls = tls.map(|((authority, certificate), key)| Tls { authority, certificate, key });
-        let network = Network { listen, connect, tls, is_insecure: self.insecure, config };
+        // It cannot filter what it only passes on, so with a filter it passes on nothing.
+        let is_relay = export.is_empty() && import.is_empty() && exclude.is_empty();
+        let is_insecure = self.insecure;
+        let network = Network { listen, connect, tls, is_insecure, is_relay, config };
         let rule = move |name: &str, direction| {
             let fits = |patterns: &[Pattern]| patterns.iter().any(|it| it.fits(name));
             let chosen = if direction == Direction::Export { &export } else { &import };
@@ -93,7 +96,7 @@ impl Args {
             report: Box::new(output::notice),
         };
         let interrupt = Interrupt::catch()?;
-        let _link = Link::start(crate::node("hazcat_link")?, &network, settings)?;
+        let _link = Link::start(crate::node("hazcat_link")?, network, settings)?;
         output::notice("waiting for other links");
         match interrupt.sleep_until(Instant::now(), f64::INFINITY) {
             Err(_) if interrupt.has_come() => Ok(()),

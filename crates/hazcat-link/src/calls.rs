@@ -18,9 +18,15 @@ type AnyClient = Client<Untyped, Untyped>;
 /// Calls that local clients have made to the far machine's servers.
 pub(crate) struct Outbound {
     /// Dropping one tells its client that no response will come.
-    replies: HashMap<u64, (Arc<str>, Reply<Untyped>)>,
+    replies: HashMap<u64, Pending>,
     /// It starts at random, so that no late response to an earlier run is taken for one of ours.
     next: u64,
+}
+
+pub(crate) struct Pending {
+    server: u64,
+    pub(crate) service: Arc<str>,
+    pub(crate) reply: Reply<Untyped>,
 }
 
 impl Default for Outbound {
@@ -47,7 +53,7 @@ impl Outbound {
                 }
             };
             if self.replies.len() >= CALLS {
-                self.replies.retain(|_, (_, reply)| reply.has_client());
+                self.replies.retain(|_, it| it.reply.has_client());
             }
             if request.len() > context.settings.max_size {
                 context.report_too_large(&service, request.len() as u64);
@@ -55,7 +61,8 @@ impl Outbound {
                 context.report(&service, format_args!("{CALLS} calls are in flight, so more fail"));
             } else {
                 self.next += 1;
-                self.replies.insert(self.next, (service.clone(), reply));
+                self.replies
+                    .insert(self.next, Pending { server: id, service: service.clone(), reply });
                 let (lane, target) =
                     (Lane::of(&request), Target::Request { server: id, call: self.next });
                 context.lane(lane).push(CONTROL, Job::Message(target, request));
@@ -64,13 +71,17 @@ impl Outbound {
         true
     }
 
-    /// The name of a call's service, and the means to answer it.
-    pub(crate) fn reply(&self, call: u64) -> Option<&(Arc<str>, Reply<Untyped>)> {
+    /// Whether this far server has a call to answer.
+    pub(crate) fn awaits(&self, server: u64) -> bool {
+        self.replies.values().any(|it| it.server == server)
+    }
+
+    pub(crate) fn reply(&self, call: u64) -> Option<&Pending> {
         self.replies.get(&call)
     }
 
     pub(crate) fn end(&mut self, call: u64) -> Option<Reply<Untyped>> {
-        self.replies.remove(&call).map(|(_, reply)| reply)
+        self.replies.remove(&call).map(|it| it.reply)
     }
 }
 

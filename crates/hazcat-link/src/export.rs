@@ -238,6 +238,10 @@ impl Outgoing {
         let id = self.endpoint.id;
         let lane = if self.lanes.contains(&Lane::Bulk) { Lane::Bulk } else { Lane::of(&message) };
         if !self.lanes.contains(&lane) {
+            if !self.lanes.is_empty() {
+                context.lane(Lane::Small).push(id, Job::Frame(Frame::Moved { publisher: id }));
+                context.lane(lane).push(id, Job::Frame(Frame::AwaitMove { publisher: id }));
+            }
             self.lanes.push(lane);
             context
                 .lane(lane)

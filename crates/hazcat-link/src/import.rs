@@ -1,15 +1,21 @@
 //! The stream from one machine. Nothing in it is trusted.
 
-use std::time::Instant;
+use std::{
+    collections::{HashSet, VecDeque},
+    time::Instant,
+};
 
 use anyhow::{Result, ensure};
 use hazcat::{__internal::publish_mirrored, LoanMut, Untyped};
+
+use zenoh::bytes::ZBytes;
 
 use crate::{
     calls::{Inbound, Outbound},
     export::Export,
     mirrors::{Mirrors, Reason},
     peer::Context,
+    settings::ENDPOINTS,
     wire::{Frame, Head, Lane, Target},
 };
 
@@ -23,6 +29,13 @@ pub(crate) struct Import {
     pub(crate) mirrors: Mirrors,
     pub(crate) outbound: Outbound,
     pub(crate) inbound: Inbound,
+    /// Servers that have left, whose mirrors stay until their calls have ended.
+    leaving: Vec<u64>,
+    /// Publishers whose `Moved` has come before its `AwaitMove`.
+    moved: HashSet<u64>,
+    /// The publisher whose `Moved` the bulk lane waits for, and the packets that have come meanwhile.
+    pub(crate) awaited: Option<u64>,
+    pub(crate) parked: VecDeque<ZBytes>,
     /// When the current second of the rate limit began, and how many messages it has had.
     window: (Instant, u64),
 }
@@ -37,13 +50,17 @@ struct Progress {
 
 impl Import {
     pub(crate) fn new() -> Self {
-        let (lanes, mirrors, outbound, inbound) = <_>::default();
+        let (lanes, mirrors, outbound, inbound, leaving, moved, awaited, parked) = <_>::default();
         Self {
             epoch: fastrand::u64(1..),
             lanes,
             mirrors,
             outbound,
             inbound,
+            leaving,
+            moved,
+            awaited,
+            parked,
             window: (Instant::now(), 0),
         }
     }
@@ -70,6 +87,10 @@ impl Import {
         match frame {
             Frame::Ping => {}
             Frame::Announce(endpoint) => mirrors.hold(*endpoint, Reason::Announced, context),
+            // A large response may still be on its way, in the other lane.
+            Frame::Withdraw { endpoint } if self.outbound.awaits(endpoint) => {
+                self.leaving.extend((!self.leaving.contains(&endpoint)).then_some(endpoint));
+            }
             Frame::Withdraw { endpoint } => mirrors.let_go(endpoint, Reason::Announced, context),
             Frame::Open(endpoint) => mirrors.hold(*endpoint, Reason::Opened(lane), context),
             Frame::Close { publisher } => mirrors.let_go(publisher, Reason::Opened(lane), context),
@@ -92,6 +113,16 @@ impl Import {
                 self.fill(lane, piece, export, context);
             }
             Frame::Piece => self.fill(lane, piece, export, context),
+            Frame::Moved { publisher } if self.awaited == Some(publisher) => self.awaited = None,
+            Frame::Moved { publisher } => {
+                self.moved.extend((self.moved.len() < ENDPOINTS).then_some(publisher));
+            }
+            Frame::AwaitMove { publisher } => {
+                self.awaited = (!self.moved.remove(&publisher)).then_some(publisher);
+            }
+        }
+        for server in self.leaving.extract_if(.., |server| !self.outbound.awaits(*server)) {
+            self.mirrors.let_go(server, Reason::Announced, context);
         }
     }
 
@@ -120,7 +151,7 @@ impl Import {
                 client.transpose()?.map(|client| client.loan_sized(info, len as usize))
             }
             Target::Response { call } => {
-                self.outbound.reply(call).map(|(_, reply)| reply.loan_sized(info, len as usize))
+                self.outbound.reply(call).map(|it| it.reply.loan_sized(info, len as usize))
             }
         };
         let Some(mut loan) = loan.transpose()? else { return Ok(None) };
@@ -177,7 +208,7 @@ impl Import {
                 self.mirrors.publisher(publisher).map(|it| it.topic())
             }
             Target::Request { server, .. } => export.announced(server).map(|it| &*it.name),
-            Target::Response { call } => self.outbound.reply(call).map(|(service, _)| &**service),
+            Target::Response { call } => self.outbound.reply(call).map(|it| &*it.service),
         };
         context.report(name.unwrap_or_default(), format_args!("a message is dropped: {error}"));
         self.give_up(target, context);
@@ -187,6 +218,8 @@ impl Import {
     fn give_up(&mut self, target: Target, context: &Context) {
         match target {
             Target::Topic { .. } => {}
+            // No link has so many calls in flight. This one sends, and does not read.
+            Target::Request { .. } if context.lane(Lane::Small).backlog() > 8 * ENDPOINTS => {}
             Target::Request { call, .. } => context.tell(Frame::Unanswered { call }),
             Target::Response { call } => _ = self.outbound.end(call),
         }

@@ -26,6 +26,8 @@ use crate::{
 pub(crate) const CONTROL: u64 = 0;
 /// The most bytes of a message on the small lane. At 100 Mbit/s they take under 3 ms.
 const SMALL: usize = 32 << 10;
+/// How many of a publisher's messages, and bytes, may wait. They stay in its pool meanwhile.
+const WAITING: (usize, usize) = (1024, 16 << 20);
 /// How long after it has fallen behind a publisher gets only its newest message sent.
 const CONGESTION: Duration = Duration::from_secs(1);
 
@@ -34,12 +36,9 @@ impl Lane {
         if message.len() + message.info().len() <= SMALL { Self::Small } else { Self::Bulk }
     }
 
-    /// How many of a publisher's messages may wait, and for how long, before it has fallen behind.
-    fn patience(self) -> (usize, Duration) {
-        match self {
-            Self::Small => (1024, Duration::from_secs(1)),
-            Self::Bulk => (16, Duration::from_millis(200)),
-        }
+    /// How long a publisher's messages may wait before it has fallen behind.
+    fn patience(self) -> Duration {
+        Duration::from_millis(if self == Self::Small { 1000 } else { 200 })
     }
 }
 
@@ -104,6 +103,11 @@ impl Outbox {
         self.shared.1.notify_one();
     }
 
+    /// How many jobs wait that belong to no publisher.
+    pub(crate) fn backlog(&self) -> usize {
+        lock(&self.shared.0).flows.get(&CONTROL).map_or(0, Flow::len)
+    }
+
     pub(crate) fn ping(&self) {
         if lock(&self.shared.0).turns.is_empty() {
             self.push(CONTROL, Job::Frame(Frame::Ping));
@@ -118,11 +122,14 @@ impl Outbox {
         keep: usize,
         behind_until: &mut Option<Instant>,
     ) -> u64 {
-        let ((most, longest), now) = (self.lane.patience(), Instant::now());
+        let (longest, now) = (self.lane.patience(), Instant::now());
         let mut queue = lock(&self.shared.0);
         let jobs = queue.push(flow, job);
         let is_message = |job: &Job| matches!(job, Job::Message(..));
-        let is_late = jobs.len() > most || jobs.front().is_some_and(|it| now - it.0 > longest);
+        let bytes = |(_, job): &(_, Job)| if let Job::Message(_, it) = job { it.len() } else { 0 };
+        let is_late = jobs.len() > WAITING.0
+            || (jobs.len() > 2 && jobs.iter().map(bytes).sum::<usize>() > WAITING.1)
+            || jobs.front().is_some_and(|it| now - it.0 > longest);
         let mut dropped = 0;
         if is_late || behind_until.is_some_and(|end| now < end) {
             let excess = jobs.iter().filter(|it| is_message(&it.1)).count().saturating_sub(keep);

@@ -17,6 +17,7 @@ mod mirrors;
 mod network;
 mod peer;
 mod settings;
+mod watchdog;
 mod wire;
 
 #[doc(hidden)]

@@ -34,6 +34,8 @@ pub struct Network {
     pub tls: Option<Tls>,
     /// Allows what is neither on loopback nor under mutual TLS.
     pub is_insecure: bool,
+    /// Whether it passes on what other links exchange.
+    pub is_relay: bool,
     /// A Zenoh configuration file, to which the above add.
     pub config: Option<PathBuf>,
 }
@@ -92,7 +94,7 @@ impl Network {
             json!({"period_init_ms": 100, "period_max_ms": 1000, "period_increase_factor": 2});
         for (key, ours) in [
             // Routers pass messages on, so any network of links works.
-            ("mode", json!("router")),
+            ("mode", json!(if self.is_relay { "router" } else { "peer" })),
             ("listen/endpoints", json!([])),
             ("scouting/multicast/enabled", json!(false)),
             ("scouting/gossip/enabled", json!(false)),
@@ -108,15 +110,16 @@ impl Network {
         }
 
         // Large messages get a connection of their own, so that no small one waits behind them.
-        let has_no_settings = |it: &&String| !it.contains(['?', '#']);
-        let bulk = self.connect.iter().filter(has_no_settings).map(|it| format!("{it}?prio=6-7"));
-        let connect = Vec::from_iter(self.connect.iter().cloned().chain(bulk));
+        let for_each_lane = |endpoint: &String| match endpoint.contains(['?', '#']) {
+            true => vec![endpoint.clone()],
+            false => vec![format!("{endpoint}?prio=1-5"), format!("{endpoint}?prio=6-7")],
+        };
+        let connect = Vec::from_iter(self.connect.iter().flat_map(for_each_lane));
         for (key, added) in [("listen/endpoints", &self.listen), ("connect/endpoints", &connect)] {
             if !added.is_empty() {
                 let known = get(&config, key);
                 let all = strings(&known).into_iter().chain(added.iter().map(|it| &**it));
-                let cure =
-                    || format!("write each of {added:?} as tcp/ADDRESS:PORT or tls/NAME:PORT");
+                let cure = || "write each endpoint as tcp/ADDRESS:PORT or tls/NAME:PORT";
                 set(&mut config, key, all.collect()).with_context(cure)?;
             }
         }
@@ -146,17 +149,20 @@ impl Network {
 
 fn check_security(config: &Config) -> Result<()> {
     const CURE: &str = "or, on a network that you trust, pass --insecure";
-    let is_mutual = get(config, "transport/link/tls/enable_mtls") == true;
+    // Zenoh also trusts the public authorities, so a name that is not checked lets anyone in.
+    let is_mutual = get(config, "transport/link/tls/enable_mtls") == true
+        && get(config, "transport/link/tls/verify_name_on_connect") != false;
     for key in ["listen/endpoints", "connect/endpoints"] {
         for endpoint in strings(&get(config, key)) {
             let (protocol, rest) = endpoint.split_once('/').unwrap_or_default();
             let address = rest.split(['?', '#']).next().unwrap_or_default();
             let is_local = address.starts_with("localhost:")
                 || address.parse().is_ok_and(|it: SocketAddr| it.ip().is_loopback());
-            let is_secure = protocol == "tls" && is_mutual && !rest.contains("enable_mtls");
+            let is_changed = ["enable_mtls", "verify_name"].iter().any(|it| rest.contains(it));
+            let is_secure = protocol == "tls" && is_mutual && !is_changed;
             ensure!(
                 is_local || is_secure,
-                "whoever reaches {endpoint} could read and send every message; use tls/ with \
+                "whoever reaches {protocol}/{address} could read and send every message; use tls/ with \
                  --ca, --cert and --key, {CURE}"
             );
         }
@@ -177,8 +183,14 @@ mod tests {
 
     fn config(listen: &[&str]) -> Config {
         let listen = listen.iter().map(|it| it.to_string()).collect();
-        let network =
-            Network { listen, connect: Vec::new(), tls: None, is_insecure: false, config: None };
+        let network = Network {
+            listen,
+            connect: Vec::new(),
+            tls: None,
+            is_insecure: false,
+            is_relay: true,
+            config: None,
+        };
         network.config().unwrap()
     }
 
@@ -206,5 +218,6 @@ mod tests {
         }
         assert!(is_secure("tls/robot:1", true) && !is_secure("tls/robot:1", false));
         assert!(!is_secure("tls/robot:1#enable_mtls=false", true));
+        assert!(!is_secure("tls/robot:1#verify_name_on_connect=false", true));
     }
 }

@@ -37,6 +37,8 @@ const PAUSE: Duration = Duration::from_millis(2);
 const REPORTS: Duration = Duration::from_secs(10);
 /// The most names that it reports on in that time.
 const REPORTED_NAMES: usize = 64;
+/// The most packets of the bulk lane that wait for the small one.
+const PARKED: usize = 256;
 /// How many packets it handles before it looks at local endpoints again.
 const BATCH: usize = 32;
 
@@ -242,7 +244,14 @@ impl Peer {
         self.inbox.bell.take();
         for _ in 0..BATCH {
             match self.inbox.take() {
-                Ok(packet) => self.receive(&packet),
+                Ok(packet) => {
+                    self.receive(&packet);
+                    while self.import.awaited.is_none()
+                        && let Some(parked) = self.import.parked.pop_front()
+                    {
+                        self.receive(&parked);
+                    }
+                }
                 Err(error) => return error == TryRecvError::Empty,
             }
         }
@@ -267,6 +276,12 @@ impl Peer {
         self.last_heard = Instant::now();
         match (start, frame) {
             (Packet::Hello { machine, epoch }, _) => self.greet(&machine, epoch),
+            (Packet::Frame { lane: Lane::Bulk, .. }, _) if self.import.awaited.is_some() => {
+                self.import.parked.push_back(packet.clone());
+                if self.import.parked.len() > PARKED {
+                    self.import = Import::new();
+                }
+            }
             (Packet::Frame { epoch, lane, number }, Some(frame))
                 if self.accept(epoch, lane, number) =>
             {

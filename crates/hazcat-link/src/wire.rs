@@ -36,8 +36,12 @@ impl FromStr for LinkId {
 }
 
 /// The key of the token that shows a link to be alive.
-pub(crate) fn token_key(group: &str, link: impl fmt::Display) -> String {
-    format!("hazcat/1/{group}/links/{link}")
+pub(crate) fn token_key(
+    group: &str,
+    zenoh_id: impl fmt::Display,
+    link: impl fmt::Display,
+) -> String {
+    format!("hazcat/1/{group}/links/{zenoh_id}/{link}")
 }
 
 /// The key of one link's packets to another.
@@ -86,6 +90,14 @@ pub(crate) enum Frame {
     /// A call gets no response.
     Unanswered {
         call: u64,
+    },
+    /// On the small lane: a publisher has moved to the bulk lane, and this follows its last message here.
+    Moved {
+        publisher: u64,
+    },
+    /// On the bulk lane: nothing after this is handled until that `Moved` has come.
+    AwaitMove {
+        publisher: u64,
     },
 }
 

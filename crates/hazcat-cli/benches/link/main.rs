@@ -90,7 +90,7 @@ fn links(machines: &Machines) -> Result<[Running; 2]> {
 }
 
 fn role(machines: &Machines, machine: usize, role: &str) -> Result<Running> {
-    start(machines.command(machine, env::current_exe()?).args(["role", role]))
+    start(machines.command(machine, env::current_exe()?).args(["role", role]).stderr(Stdio::null()))
 }
 
 fn source(name: &str) -> PathBuf {
@@ -116,6 +116,11 @@ fn compile_fast_dds(program: &Path) -> Result<()> {
 fn round(contender: &str, fast_dds: &Path, tally: &mut Tally) -> Result<()> {
     let machines = Machines::new();
     let dds = |machine, role| {
+        // DDS uses only the interfaces that are running when it starts.
+        machines.shell(
+            machine,
+            "while ip link | grep -qE 'NO-CARRIER|to.*state (DOWN|UNKNOWN)'; do sleep 0.05; done",
+        );
         let mut command = machines.command(machine, fast_dds);
         command.env("FASTRTPS_DEFAULT_PROFILES_FILE", source("fast_dds.xml"));
         command.env("ROS_AUTOMATIC_DISCOVERY_RANGE", "SUBNET").env("ROS_LOG_DIR", machines.root());

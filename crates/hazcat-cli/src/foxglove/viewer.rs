@@ -1,7 +1,7 @@
 //! One viewer's server, and the topics that it shows.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, VecDeque},
     net::{Ipv4Addr, TcpStream},
     os::fd::AsFd,
     sync::Arc,
@@ -30,6 +30,8 @@ const LARGE: usize = 64 << 10;
 const QUEUED_MESSAGES: usize = 2 << 20;
 /// Enough for a burst, and for a latched topic's history.
 const DEPTH: usize = 256;
+/// The most publishers of one topic that have a message waiting.
+const WAITING: usize = 32;
 /// How often it looks whether a viewer that is behind has caught up.
 const BEAT: Duration = Duration::from_millis(5);
 /// How often the viewer is told of messages that it did not get.
@@ -48,8 +50,8 @@ struct Topic {
     mapping: Mapping,
     /// There is one only while the viewer shows the topic.
     subscriber: Option<Subscriber<Untyped>>,
-    /// The newest message, if the viewer has been too far behind for it.
-    waiting: Option<Loan<Untyped>>,
+    /// Each publisher's newest message, if the viewer has been too far behind for it.
+    waiting: VecDeque<Loan<Untyped>>,
     skipped: u64,
     /// How many lost messages the viewer has been told of.
     told: u64,
@@ -100,7 +102,7 @@ impl Viewer<'_> {
         self.selector.add(Key::Graph, watcher.as_fd())?;
         self.advertise(topics::as_ros_nodes(watcher.survey()?))?;
         while !self.gate.is_closed() {
-            let is_behind = self.topics.values().any(|it| it.waiting.is_some());
+            let is_behind = self.topics.values().any(|it| !it.waiting.is_empty());
             for key in self.selector.wait(Some(if is_behind { BEAT } else { REPORTS }))?.to_vec() {
                 match key {
                     Key::Bell => {
@@ -112,7 +114,7 @@ impl Viewer<'_> {
                 }
             }
             // The one that has waited longest goes first.
-            let waiting = self.topics.values_mut().filter(|it| it.waiting.is_some());
+            let waiting = self.topics.values_mut().filter(|it| !it.waiting.is_empty());
             let mut waiting = Vec::from_iter(waiting);
             waiting.sort_by_key(|it| it.last_sent);
             waiting.into_iter().for_each(|it| it.send(&self.gate, &mut self.cdr, self.server));
@@ -171,14 +173,15 @@ impl Viewer<'_> {
     }
 
     fn take(&mut self, name: &str) {
+        let is_alone = self.topics.iter().all(|(other, it)| other == name || it.waiting.is_empty());
         let Some(topic) = self.topics.get_mut(name) else { return };
         for _ in 0..DEPTH {
             match topic.subscriber.as_mut().map_or(Ok(None), Subscriber::try_recv) {
                 Ok(Some(message)) => {
                     let is_large = message.len() >= LARGE;
-                    topic.skipped += u64::from(topic.waiting.replace(message).is_some());
+                    topic.keep(message);
                     // A large one waits for its turn, unless there is nobody to take turns with.
-                    if !is_large || self.gate.backlog() == 0 {
+                    if !is_large || is_alone {
                         topic.send(&self.gate, &mut self.cdr, self.server);
                     }
                 }
@@ -209,11 +212,21 @@ impl Topic {
         Some(Self { channel, mapping, subscriber, waiting, skipped, told, last_sent })
     }
 
-    /// Sends the waiting message, unless the viewer is too far behind.
+    fn keep(&mut self, message: Loan<Untyped>) {
+        let publisher = message.header().publisher();
+        let older = self.waiting.iter().position(|it| it.header().publisher() == publisher);
+        if let Some(dropped) = older.or((self.waiting.len() == WAITING).then_some(0)) {
+            self.waiting.remove(dropped);
+            self.skipped += 1;
+        }
+        self.waiting.push_back(message);
+    }
+
+    /// Sends a waiting message, unless the viewer is too far behind.
     fn send(&mut self, gate: &Gate, cdr: &mut Vec<u8>, server: &WebSocketServerHandle) {
         let has_room =
             |it: &mut Loan<Untyped>| gate.backlog() < BACKLOG[usize::from(it.len() < LARGE)];
-        let Some(message) = self.waiting.take_if(has_room) else { return };
+        let Some(message) = self.waiting.pop_front_if(has_room) else { return };
         self.last_sent = Some(Instant::now());
         match self.mapping.serialize(&message, cdr) {
             Ok(()) => {

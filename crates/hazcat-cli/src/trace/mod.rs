@@ -70,11 +70,12 @@ impl Args {
 
         let mut chain = Chain::new(inputs.len());
         let end = Instant::now() + self.seconds;
-        listen(&mut inputs, &mut chain, (&interrupt, end), |chain| chain.seen(0) >= MOST)?;
+        listen(&mut inputs, &mut chain, (Some(&interrupt), end), |chain| chain.seen(0) >= MOST)?;
         chain.close(monotonic_now());
         let linked = self.linked(&node)?;
         let end = Instant::now() + chain.longest().saturating_mul(2).clamp(GRACE, 30 * GRACE);
-        listen(&mut inputs, &mut chain, (&interrupt, end), Chain::is_complete)?;
+        // Also after Ctrl-C, or what is on its way would count as dropped.
+        listen(&mut inputs, &mut chain, (None, end), Chain::is_complete)?;
 
         self.explain(&chain, &inputs, &linked);
         if let Some(file) = file {
@@ -108,7 +109,7 @@ impl Args {
             let problem = match (chain.seen(index), chain.repeated(index)) {
                 (0, _) => "had no messages; `hazcat doctor` may say why",
                 (seen, repeated) if repeated > seen => {
-                    "repeats its stamps; give each message its own"
+                    "has no stamps, or repeats them; give each message its own"
                 }
                 _ if index > 0 && chain.seen(index - 1) > 0 && chain.hop(index - 1).count == 0 => {
                     "has none of the stamps of the topic before it; have its node copy its input's header"
@@ -151,7 +152,7 @@ impl Args {
 fn listen(
     inputs: &mut [Input],
     chain: &mut Chain,
-    (interrupt, end): (&Interrupt, Instant),
+    (interrupt, end): (Option<&Interrupt>, Instant),
     is_done: impl Fn(&Chain) -> bool,
 ) -> Result<()> {
     loop {
@@ -167,9 +168,12 @@ fn listen(
                 }
             }
         }
-        if Instant::now() >= end || interrupt.has_come() || is_done(chain) {
+        if Instant::now() >= end || interrupt.is_some_and(Interrupt::has_come) || is_done(chain) {
             return Ok(());
         }
-        interrupt.wait(inputs.iter().map(AsFd::as_fd), Some(end))?;
+        match interrupt {
+            Some(interrupt) => _ = interrupt.wait(inputs.iter().map(AsFd::as_fd), Some(end))?,
+            None => std::thread::sleep(Duration::from_millis(1)),
+        }
     }
 }

@@ -44,18 +44,21 @@ pub fn write(file: &File, topics: &[String], chain: &Chain) -> io::Result<()> {
                 rows.len() - 1
             });
             rows[row].1 = end.unwrap_or(begin);
-            add(json!({
+            let mut slice = json!({
                 "ph": "X",
                 "name": if end.is_some() { &pair[1] } else { "dropped" },
                 "pid": pid,
                 "tid": rows[row].0,
                 "ts": since_start(begin),
                 "dur": microseconds(rows[row].1 - begin),
-                "bind_id": format!("{:#x}", id + 1),
-                "flow_in": hop > 0,
-                "flow_out": end.is_some() && hop + 2 < topics.len(),
                 "args": {"stamp": stamp.to_string()},
-            }))?;
+            });
+            let (comes_in, goes_on) = (hop > 0, end.is_some() && hop + 2 < topics.len());
+            if comes_in || goes_on {
+                slice["bind_id"] = json!(format!("{:#x}", id + 1));
+                (slice["flow_in"], slice["flow_out"]) = (json!(comes_in), json!(goes_on));
+            }
+            add(slice)?;
         }
     }
     writeln!(out, "\n]}}").and_then(|()| out.flush())

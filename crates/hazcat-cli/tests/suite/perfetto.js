@@ -6,7 +6,7 @@ const vm = require("vm");
 
 const [folder, trace, sql] = process.argv.slice(2);
 const worker = { WebAssembly, URL, TextDecoder, TextEncoder, console, crypto, performance, setTimeout };
-Object.assign(worker, { Uint8Array, WorkerGlobalScope: {}, self: worker, location: { href: "file:///" } });
+Object.assign(worker, { TypeError, Uint8Array, WorkerGlobalScope: {}, self: worker, location: { href: "file:///" } });
 worker.XMLHttpRequest = class {
   open(_, name) {
     this.response = fs.readFileSync(`${folder}/${name}`);

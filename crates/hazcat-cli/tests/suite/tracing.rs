@@ -104,7 +104,7 @@ fn it_says_why_a_chain_cannot_be_followed() {
     trace.signal(rustix::process::Signal::INT);
     let outcome = trace.finish(0);
     assert_has(&outcome.err, "/b has none of the stamps of the topic before it");
-    assert_has(&outcome.err, "/c repeats its stamps");
+    assert_has(&outcome.err, "/c has no stamps, or repeats them");
     assert_has(&outcome.err, "/d had no messages");
     assert_has(&crate::harness::squeezed(&outcome.out), "/a /b 0 5 - - -\n");
     assert_has(&world.start("trace /a /a").finish(1).err, "given twice");

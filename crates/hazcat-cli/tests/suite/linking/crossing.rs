@@ -279,3 +279,42 @@ fn trace_says_that_a_far_topic_has_the_times_of_its_arrival() {
     let outcome = fleet.start(1, "trace /far /near --seconds 0.1").finish(0);
     assert_has(&outcome.err, "its times are those of its arrival here");
 }
+
+#[test]
+fn a_publisher_of_small_and_large_messages_keeps_their_order_and_loses_none() {
+    let fleet = Fleet::new();
+    let _links = fleet.pair("", "");
+    let (mut out, mut input) = fleet.topic::<[u8]>("/mixed", 0, 1);
+    let sizes = [&[20_000; 49][..], &[40_000], &[1; 100]].concat();
+    sizes.iter().for_each(|&size| out.send(&vec![0; size]).unwrap());
+    assert_eq!(Vec::from_iter(sizes.iter().map(|_| next(&mut input).len())), sizes);
+}
+
+#[test]
+fn a_large_response_arrives_though_its_server_ends_at_once() {
+    let fleet = Fleet::new();
+    let _links = fleet.pair("", "");
+    let mut server = fleet.nodes[0].server::<u8, [u8]>("/map").build().unwrap();
+    let client = fleet.nodes[1].client::<u8, [u8]>("/map").build().unwrap();
+    client.wait_for_server(TIMEOUT).unwrap();
+    let mut call = client.send_value(&0).unwrap();
+    server.recv_timeout(TIMEOUT).unwrap().unwrap().1.send_value(&vec![1; 20 << 20]).unwrap();
+    drop(server);
+    assert_eq!(call.wait(TIMEOUT).unwrap().len(), 20 << 20);
+    eventually("its mirror has gone", || !client.has_server());
+}
+
+#[test]
+fn a_link_with_a_filter_passes_nothing_on_between_others() {
+    let fleet = Fleet::new();
+    let _robot = fleet.link(0, &format!("{LISTEN} --exclude /secret"));
+    let _others = [1, 2].map(|at| fleet.link(at, &format!("--insecure {}", connect(at, 0))));
+    let secret = fleet.nodes[1].publisher::<u8>("/secret").build().unwrap();
+    let spy = fleet.nodes[2].subscriber::<u8>("/secret").build().unwrap();
+    for (name, from, to) in [("/a", 1, 0), ("/b", 0, 2), ("/c", 2, 0), ("/d", 0, 1)] {
+        let (mut out, mut input) = fleet.topic::<u8>(name, from, to);
+        out.send(&1).unwrap();
+        next(&mut input);
+    }
+    assert_eq!((secret.subscriber_count(), spy.publisher_count()), (0, 0));
+}

@@ -136,6 +136,15 @@ fn a_slow_network_gets_the_newest_frames_and_every_small_message() {
             twists.await_fresh();
         }
         assert_eq!(twists.input.missed(), 0);
+        let sockets = fleet.machines.shell(0, "ss -Htin state established");
+        let sent = sockets
+            .split_whitespace()
+            .filter_map(|it| it.strip_prefix("bytes_sent:")?.parse().ok());
+        assert_eq!(
+            sent.filter(|&bytes: &u64| bytes > 5000).count(),
+            2,
+            "each has its own connection"
+        );
         eventually("it says so", || near.so_far().err.contains("/video: "));
         assert_has(&near.so_far().err, "were skipped, since the network is too slow");
     });

@@ -121,7 +121,8 @@ fn garbage_from_a_far_machine_harms_nothing() {
     let (heard, packets) = mpsc::channel();
     let inbox = session.declare_subscriber(format!("hazcat/1/default/to/{OWN}/*"));
     let _inbox = inbox.callback(move |sample| _ = heard.send(sample)).wait().unwrap();
-    let _token = session.liveliness().declare_token(format!("hazcat/1/default/links/{OWN}")).wait();
+    let _token =
+        session.liveliness().declare_token(format!("hazcat/1/default/links/1/{OWN}")).wait();
     let hello = packets.recv_timeout(TIMEOUT).unwrap();
     let key = format!("hazcat/1/default/to/{}/{OWN}", hello.key_expr().rsplit('/').next().unwrap());
     let (_, _, epoch): (u8, String, u64) =
