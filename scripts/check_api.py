@@ -367,7 +367,11 @@ def read_api(tree: Path) -> dict[str, Promise]:
         "--all-features",
         manifest,
     ]
-    command += [f"--package={name}" for name in libraries]
+    if tree == ROOT:
+        # As scripts/test has it, so that no dependency is checked again.
+        command += ["--workspace", "--example=publisher"]
+    else:
+        command += [f"--package={name}" for name in libraries]
     # Cargo would skip a crate whose HTML is up to date, unless the flags have changed.
     flags = f"--cfg=run_{time.time_ns()}"
     environment = {

@@ -1,6 +1,9 @@
 //! Calls between this machine and one other.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{
+    collections::{HashMap, hash_map::Entry},
+    sync::Arc,
+};
 
 use anyhow::{Context as _, Result, ensure};
 use hazcat::{Call, Client, LoanMut, Node, Reply, Server, Untyped};
@@ -113,10 +116,13 @@ impl Inbound {
                 anyhow::bail!("it is no service; see that all links run one release");
             };
             let domain = server.node.ros_domain;
-            if !self.nodes.contains_key(&domain) {
-                self.nodes.insert(domain, context.new_node(context.node.name(), domain)?);
-            }
-            let builder = self.nodes[&domain].client(&server.name).message_types(request, response);
+            let node = match self.nodes.entry(domain) {
+                Entry::Occupied(entry) => entry.into_mut(),
+                Entry::Vacant(entry) => {
+                    entry.insert(context.new_node(context.node.name(), domain)?)
+                }
+            };
+            let builder = node.client(&server.name).message_types(request, response);
             let client =
                 builder.tags(carrier_tags()).coexist().calls(CALLS).hold_limit(CALLS).build()?;
             context.selector.add(Key::Client(server.id), &client)?;

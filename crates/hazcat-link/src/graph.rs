@@ -137,10 +137,9 @@ impl LocalNode {
         let (name, role, direction) = match it.service() {
             Some(service) if is_local_service(service) => return None,
             Some(service) => {
-                let is_marker = |other: &&Box<EndpointStatus>| {
+                let marker = self.endpoints.values().find(|other| {
                     other.topic.ends_with("/_response") && other.service() == Some(service)
-                };
-                let marker = self.endpoints.values().find(is_marker)?;
+                })?;
                 let (request, response) = (message_type?, marker.message_type.clone()?);
                 if it.is_server() {
                     let is_shared = it.tags.has(marks::SHARED);
