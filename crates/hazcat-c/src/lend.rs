@@ -158,9 +158,9 @@ unsafe fn image(
     lend: impl Lend,
     out: &mut hazcat_storage,
 ) -> Result<()> {
-    // SAFETY: the caller's promise.
     if let Some(known) = LENT.with(
         #[inline(always)]
+        // SAFETY: the caller's promise.
         |cache| unsafe { cache.by_info(given, size) },
     ) {
         lend.lend_into(known.size, sort, out)?;
