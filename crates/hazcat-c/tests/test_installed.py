@@ -328,7 +328,7 @@ def test_a_cuda_filter_gives_the_same_picture_without_another_copy(prefix, tmp_p
     program = nvcc(source, tmp_path / "filter", prefix, "--use_fast_math")
     compare = [
         sys.executable,
-        ROOT / "examples/cpp/compare.py",
+        ROOT / "examples/cpp/compare_filters.py",
         example("pipeline"),
         program,
     ]
