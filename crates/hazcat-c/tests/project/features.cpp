@@ -58,7 +58,7 @@ void a_failed_publish_keeps_the_draft(const Node &node) {
 
 void bad_arguments_name_their_cause(const Node &node) {
     FAILS(Name, "not a valid name", node.publisher<Pose>("/two words"));
-    FAILS(Limit, "depth", node.subscriber<Pose>("/deep", SubscriberOptions().depth(1 << 20)));
+    FAILS(Limit, "depth", node.subscriber<Pose>("/deep", SubscriberOptions().depth(1U << 20U)));
     FAILS(Invalid, "is no domain", Domain::open("gpu"));
     Pair<Image> images(node, "/bad");
     FAILS(Invalid, "check its spelling", images.output.loan({2, 2, "rbg8"}));
@@ -167,19 +167,21 @@ void one_name_has_one_definition(const Node &node) {
     FAILS(Invalid, "Vector3", node.publisher<Namesakes>("/namesakes"));
 }
 
-const Everything EVERYTHING{{3'000'000'004, "base"},
-                            {},
-                            {true, false, true},
-                            u"größe",
-                            "abcd",
-                            {-1, 2},
-                            {"", "two"},
-                            {Path{{}, {}, 7}},
-                            std::byte{9}};
+Everything everything() {
+    return {{3'000'000'004, "base"},
+            {},
+            {true, false, true},
+            u"größe",
+            "abcd",
+            {-1, 2},
+            {"", "two"},
+            {Path{{}, {}, 7}},
+            std::byte{9}};
+}
 
 void records_have_every_kind_of_field(const Node &node, const Domain &from, const Domain &to) {
     Pair<Everything> all(node, "/everything", from, to);
-    all.output.send(EVERYTHING);
+    all.output.send(everything());
     const auto message = take(all.input);
     CHECK(message.header().stamp() == 3'000'000'004 && message.header().frame_id() == "base");
     const auto frame_id = message.header().frame_id();
@@ -187,8 +189,8 @@ void records_have_every_kind_of_field(const Node &node, const Domain &from, cons
     Everything got;
     got.words = {"a", "b", "c"};
     message.read_into(got);
-    CHECK(got.bits == EVERYTHING.bits && got.wide == u"größe" && got.code == "abcd");
-    CHECK(has(got.pair, {-1, 2}) && got.words == EVERYTHING.words && got.paths.at(0).id == 7);
+    CHECK(got.bits == everything().bits && got.wide == u"größe" && got.code == "abcd");
+    CHECK(has(got.pair, {-1, 2}) && got.words == everything().words && got.paths.at(0).id == 7);
     CHECK(got.raw == std::byte{9});
     got.code = "abcde";
     FAILS(Invalid, "longer than its bound", all.output.send(got));
@@ -202,10 +204,10 @@ void records_have_every_kind_of_field(const Node &node, const Domain &from, cons
 
 void a_damaged_record_is_an_error_and_never_a_crash() {
     detail::Writer measure(nullptr, 0);
-    detail::Codec<Everything>::write(measure, EVERYTHING);
+    detail::Codec<Everything>::write(measure, everything());
     std::vector<unsigned char> whole(measure.size());
     detail::Writer writer(whole.data(), whole.size());
-    detail::Codec<Everything>::write(writer, EVERYTHING);
+    detail::Codec<Everything>::write(writer, everything());
     const auto is_read = [](const std::vector<unsigned char> &cdr) {
         Everything got;
         detail::Reader reader(cdr.data(), cdr.size());
@@ -331,9 +333,8 @@ void the_clock_and_names_follow_the_settings() {
     CHECK(Node("real").now() > 1'600'000'000'000'000'000);
 }
 
-Guard stop;
-
 void a_signal_can_end_a_wait(const Node &node) {
+    static Guard stop;
     auto input = node.subscriber<int>("/never");
     CHECK(std::signal(SIGUSR1, [](int) { stop.trigger(); }) != SIG_ERR);
     std::thread other([] { CHECK(std::raise(SIGUSR1) == 0); });
