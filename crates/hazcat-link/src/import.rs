@@ -25,6 +25,8 @@ const LAST_SEQUENCE: u64 = 1 << 62;
 /// All that lasts for one epoch.
 pub(crate) struct Import {
     pub(crate) epoch: u64,
+    /// Whether a frame of this epoch has come.
+    pub(crate) has_begun: bool,
     lanes: [Progress; 2],
     pub(crate) mirrors: Mirrors,
     pub(crate) outbound: Outbound,
@@ -53,6 +55,7 @@ impl Import {
         let (lanes, mirrors, outbound, inbound, leaving, moved, awaited, parked) = <_>::default();
         Self {
             epoch: fastrand::u64(1..),
+            has_begun: false,
             lanes,
             mirrors,
             outbound,
@@ -65,14 +68,11 @@ impl Import {
         }
     }
 
-    pub(crate) fn has_begun(&self) -> bool {
-        self.lanes.iter().any(|lane| lane.number > 0)
-    }
-
     /// Whether no frame before this one has been lost.
-    pub(crate) fn is_next(&mut self, lane: Lane, number: u64) -> bool {
+    pub(crate) fn is_next(&mut self, lane: Lane, number: u64, is_ping: bool) -> bool {
+        self.has_begun = true;
         let next = &mut self.lanes[lane as usize].number;
-        std::mem::replace(next, *next + 1) == number
+        std::mem::replace(next, *next + u64::from(!is_ping)) == number
     }
 
     /// `piece` is what follows the frame, in parts.

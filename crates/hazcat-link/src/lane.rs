@@ -234,7 +234,7 @@ impl Sender {
 
     fn packet(&mut self, epoch: u64, frame: &Frame, piece: Bytes) -> ZBytes {
         let number = if self.numbered.0 == epoch { self.numbered.1 } else { 0 };
-        self.numbered = (epoch, number + 1);
+        self.numbered = (epoch, number + u64::from(*frame != Frame::Ping));
         let mut packet = ZBytes::writer();
         packet.append(
             wire::encode(&(Packet::Frame { epoch, lane: self.lane, number }, frame)).into(),

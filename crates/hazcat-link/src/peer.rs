@@ -232,7 +232,7 @@ impl Peer {
             .hellos
             .put(wire::encode(&Packet::Hello { machine, epoch: self.import.epoch }))
             .wait();
-        self.next_hello = Instant::now() + HELLO[usize::from(self.import.has_begun())];
+        self.next_hello = Instant::now() + HELLO[usize::from(self.import.has_begun)];
         self.import.mirrors.retry(&mut self.context);
         self.import.mirrors.has_new_wants = true;
         self.export.see_off(&mut self.graph, &mut self.context, true);
@@ -269,7 +269,7 @@ impl Peer {
             if let Ok(Packet::Frame { epoch, lane, number }) =
                 postcard::from_bytes(&packet.to_bytes())
             {
-                self.accept(epoch, lane, number);
+                self.accept((epoch, lane, number), false);
             }
             return;
         };
@@ -283,7 +283,7 @@ impl Peer {
                 }
             }
             (Packet::Frame { epoch, lane, number }, Some(frame))
-                if self.accept(epoch, lane, number) =>
+                if self.accept((epoch, lane, number), frame == Frame::Ping) =>
             {
                 if matches!(frame, Frame::Message(_))
                     && std::mem::take(&mut self.import.mirrors.has_new_wants)
@@ -303,12 +303,13 @@ impl Peer {
     }
 
     /// Whether a frame is the next of this epoch. After a loss, it asks for everything again.
-    fn accept(&mut self, epoch: u64, lane: Lane, number: u64) -> bool {
+    fn accept(&mut self, (epoch, lane, number): (u64, Lane, u64), is_ping: bool) -> bool {
         if epoch != self.import.epoch || self.context.machine.is_empty() {
             return false;
         }
-        let is_next = self.import.is_next(lane, number);
+        let is_next = self.import.is_next(lane, number, is_ping);
         if !is_next {
+            self.context.report("", "some of what it sent was lost, so its mirrors are made anew");
             self.import = Import::new();
             self.next_hello = self.next_hello.min(Instant::now() + HELLO[0]);
         }

@@ -67,7 +67,8 @@ pub(crate) enum Packet {
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) enum Frame {
-    /// Shows the loss of the frames before it, if there has been any.
+    /// Shows the loss of the frames before it, if there has been any. It has the number of the next
+    /// frame and uses none up, so that its own loss does no harm: the first may overtake the hello.
     Ping,
     Announce(Box<Endpoint>),
     Withdraw {

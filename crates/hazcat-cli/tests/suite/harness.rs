@@ -206,6 +206,10 @@ impl Run {
 impl Drop for Run {
     fn drop(&mut self) {
         self.kill();
+        if thread::panicking() {
+            let said = fs::read_to_string(&self.files[1]).unwrap_or_default();
+            eprintln!("Child {} said:\n{said}", self.child.id());
+        }
     }
 }
 

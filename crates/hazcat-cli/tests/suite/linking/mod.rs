@@ -2,6 +2,7 @@
 
 mod crossing;
 mod failures;
+mod mock;
 mod security;
 
 use hazcat::{Kind, Node, Publisher, Subscriber};

@@ -1,13 +1,10 @@
 //! Who may connect, and what a far machine may send.
 
-use std::{fs, sync::mpsc};
-
-use hazcat::{Kind, Tags};
-use zenoh::Wait;
+use std::fs;
 
 use super::Fleet;
 use crate::{
-    harness::{TIMEOUT, World, assert_has, eventually, next},
+    harness::{assert_has, eventually, next},
     machines::address,
 };
 
@@ -103,76 +100,4 @@ fn sizes_and_rates_past_their_limits_are_dropped_and_counted() {
         (0..20).for_each(|_| out.send(&0).unwrap());
         far.so_far().err.contains("raise --max-rate here")
     });
-}
-
-/// A far machine that is played by hand, on loopback.
-#[test]
-fn garbage_from_a_far_machine_harms_nothing() {
-    const OWN: &str = "00000000000000010000000000000002";
-    let world = World::new();
-    let port = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
-    let mut link = world.start(&format!("link --listen tcp/127.0.0.1:{port}"));
-    eventually("it has started", || link.so_far().err.contains("waiting"));
-    let config = format!(
-        "{{mode: 'client', connect: {{endpoints: ['tcp/127.0.0.1:{port}']}}, listen: {{endpoints: []}},
-          scouting: {{multicast: {{enabled: false}}, gossip: {{enabled: false}}}}}}"
-    );
-    let session = zenoh::open(zenoh::Config::from_json5(&config).unwrap()).wait().unwrap();
-    let (heard, packets) = mpsc::channel();
-    let inbox = session.declare_subscriber(format!("hazcat/1/default/to/{OWN}/*"));
-    let _inbox = inbox.callback(move |sample| _ = heard.send(sample)).wait().unwrap();
-    let _token =
-        session.liveliness().declare_token(format!("hazcat/1/default/links/1/{OWN}")).wait();
-    let hello = packets.recv_timeout(TIMEOUT).unwrap();
-    let key = format!("hazcat/1/default/to/{}/{OWN}", hello.key_expr().rsplit('/').next().unwrap());
-    let (_, _, epoch): (u8, String, u64) =
-        postcard::from_bytes(&hello.payload().to_bytes()).unwrap();
-    let put = |bytes: Vec<u8>| {
-        let put = session.put(&key, bytes).congestion_control(zenoh::qos::CongestionControl::Block);
-        put.wait().unwrap();
-    };
-    put(postcard::to_stdvec(&(0u8, "mock\x1b[2J", 1u64)).unwrap());
-    let mut number = 0u64;
-    let mut frame = |frame: &[u8]| {
-        put([&postcard::to_stdvec(&(1u8, epoch, 0u8, number)).unwrap(), frame].concat());
-        number += 1;
-    };
-    let announce = |id: u64, name: &str| {
-        let (node, role) = ((id, "mock", None::<u32>), (0u8, u32::message_type(), 0u64));
-        postcard::to_stdvec(&(1u8, id, node, name, role, Tags::new(), [("k", "v")].as_slice()))
-            .unwrap()
-    };
-    let message = |id: u64, sequence: u64, len: u64, body: &[u8]| {
-        let head = (6u8, (0u8, id, sequence, false), 0i64, "", [0u8; 0].as_slice(), len);
-        [&postcard::to_stdvec(&head).unwrap(), body].concat()
-    };
-
-    let mut input = world.subscriber::<u32>("/honest");
-    frame(&announce(1, "/honest"));
-    for (id, name) in (2..).zip(["relative", "/a/../b", "/s/_request", "/\n", ""]) {
-        frame(&announce(id, name));
-    }
-    for (sequence, len, body) in
-        [(0, u64::MAX, &[][..]), (1, 4, &[0; 9]), (2, 3, &[0; 3]), (u64::MAX, 4, &[0; 4])]
-    {
-        frame(&message(1, sequence, len, body));
-    }
-    let mut random = fastrand::Rng::with_seed(3);
-    for round in 0..600 {
-        let id = 1000 + round % 100;
-        let mut damaged = if round % 2 == 0 {
-            announce(id, "/other")
-        } else {
-            message(id - 1, round, 4, &[0; 4])
-        };
-        let at = random.usize(..damaged.len());
-        damaged[at] = random.u8(..);
-        damaged.truncate(if round % 5 == 0 { at } else { usize::MAX });
-        frame(&damaged);
-    }
-    frame(&message(1, 9, 4, &7u32.to_le_bytes()));
-    assert_eq!(*next(&mut input), 7);
-    let said = link.so_far().err;
-    assert!(!link.has_ended() && !said.contains("panicked") && !said.contains('\x1b'), "{said}");
-    assert_has(&said, "no link sends such a name");
 }
