@@ -55,8 +55,9 @@ pub use interop::cudarc::CudaDomain;
 pub use record::internal as __internal;
 pub use {
     api::{
-        AnyDomain, InfoOnly, Loan, LoanMut, PublishError, Publisher, PublisherBuilder, Subscriber,
-        SubscriberBuilder, Subscribers, Synchronizer, WaitSet, Waitable,
+        AnyDomain, DmaBuf, DmaBufPublisher, InfoOnly, Loan, LoanMut, PublishError, Publisher,
+        PublisherBuilder, Subscriber, SubscriberBuilder, Subscribers, Synchronizer, WaitSet,
+        Waitable,
     },
     clock::{Clock, ManualClock, Timer},
     domain::{Domain, DomainId, host::Host},

@@ -270,6 +270,10 @@ unsafe impl Domain for Cuda {
         fence::follow_uploads(&self.gpu, &self.stream).is_ok()
     }
 
+    fn uploads_from_any_memory(&self) -> bool {
+        true
+    }
+
     fn shares_segments(&self) -> bool {
         matches!(self.memory, Memory::Device)
     }

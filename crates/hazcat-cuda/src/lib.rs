@@ -52,6 +52,10 @@ macro_rules! same_domain {
                 self.0.order_after_copies()
             }
 
+            fn uploads_from_any_memory(&self) -> bool {
+                self.0.uploads_from_any_memory()
+            }
+
             fn fence(&self) -> Box<dyn domain::Fence> {
                 self.0.fence()
             }

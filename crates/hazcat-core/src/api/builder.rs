@@ -1,12 +1,22 @@
 //! The settings of publishers and subscribers.
 
-use std::{any::TypeId, fmt, marker::PhantomData, mem, sync::Arc, time::Duration};
+use std::{
+    any::{Any, TypeId},
+    fmt,
+    marker::PhantomData,
+    mem,
+    sync::Arc,
+    time::Duration,
+};
 
-use super::{AnyDomain, LinkSettings, Publisher, Subscriber, link_settings, receiver::Receiver};
+use super::{
+    AnyDomain, DmaBufPublisher, LinkSettings, Publisher, Subscriber, link_settings,
+    receiver::Receiver,
+};
 use crate::{
-    Allocator, Domain, Error, Host, Kind, MessageType, Node, Result, Role, Tags, Untyped,
+    Allocator, Domain, DomainId, Error, Host, Kind, MessageType, Node, Result, Role, Tags, Untyped,
     counters::Counters,
-    domain::PoolSpec,
+    domain::{Access, PoolSpec},
     limits,
     link_events::Reporter,
     node::{Endpoint, PEER_TIMEOUT},
@@ -73,6 +83,7 @@ struct Settings {
     is_lendable: bool,
     is_sealed: bool,
     is_stream_ordered: bool,
+    release_event: Option<Event>,
     links: LinkSettings,
     service: ServiceSettings,
 }
@@ -141,6 +152,7 @@ impl Settings {
             is_lendable: false,
             is_sealed: false,
             is_stream_ordered: false,
+            release_event: None,
             links: LinkSettings::default(),
             service: ServiceSettings::default(),
         }
@@ -155,6 +167,20 @@ impl Settings {
     fn in_domain(mut self, domain: Arc<dyn Domain>) -> Self {
         (self.registration.domain, self.registration.reach) = (domain.id(), domain.reach());
         Self { domain, ..self }
+    }
+
+    fn features(&self) -> Features {
+        let Self { registration, domain, .. } = self;
+        let takes_dma_bufs = match registration.access(DomainId::HOST) {
+            Some(Access::Copy) => domain.uploads_from_any_memory(),
+            _ => (&**domain as &dyn Any).is::<Host>() || !registration.wants_bodies,
+        };
+        let is_reader = registration.role == Role::Subscriber;
+        Features::ALL.with(if is_reader && takes_dma_bufs {
+            Features::DMA_BUFS
+        } else {
+            Features::NONE
+        })
     }
 
     fn register<T: Kind + ?Sized>(&self) -> Result<Arc<Registration>> {
@@ -173,7 +199,7 @@ impl Settings {
             node: self.node.0.origin.check().map(|()| self.node.id())?,
             topic: self.node.resolve(&self.registration.topic)?,
             extensions: RegistrationExtensions {
-                features: Features::ALL,
+                features: self.features(),
                 ros_domain: self.node.ros_domain(),
                 required_tag: self.service.required_tag.clone(),
                 is_record: record.is_some(),
@@ -221,6 +247,7 @@ impl Settings {
                 (false, 1..) if owner.role == Role::Publisher => Eviction::RatherThanWait,
                 (false, _) => Eviction::AtLimit,
             },
+            release_event: self.release_event.take(),
             node: Arc::downgrade(&self.node.node_thread()),
             sleep_pages: self.node.0.sleep_pages.clone(),
         };
@@ -368,6 +395,23 @@ impl<T: Kind + ?Sized, D> PublisherBuilder<T, D> {
         endpoint.sender = Some(sender.clone());
         let registered = self.settings.node.join(endpoint, Deadline::after(PEER_TIMEOUT))?;
         Ok(Publisher::new(registered, sender, custom))
+    }
+}
+
+impl<T: Kind + ?Sized> PublisherBuilder<T> {
+    /// Like [`build`](Self::build), for a publisher that can also send the buffers of a driver.
+    ///
+    /// # Errors
+    ///
+    /// As for `build`, and if it has a history.
+    pub fn build_for_dma_bufs(mut self) -> Result<DmaBufPublisher<T>> {
+        if self.settings.registration.depth > 0 {
+            return Err(Error::invalid(
+                "a history would keep dma-bufs from their driver; set none",
+            ));
+        }
+        let event = self.settings.release_event.insert(Event::new()?).clone();
+        Ok(DmaBufPublisher::new(self.build()?, event))
     }
 }
 

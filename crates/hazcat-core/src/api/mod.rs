@@ -3,6 +3,7 @@
 mod any_domain;
 pub(crate) mod bindings;
 mod builder;
+mod dma_buf;
 mod link_settings;
 mod loan;
 mod loan_mut;
@@ -20,6 +21,7 @@ use std::any::Any;
 
 pub use any_domain::AnyDomain;
 pub use builder::{InfoOnly, PublisherBuilder, SubscriberBuilder};
+pub use dma_buf::{DmaBuf, DmaBufPublisher};
 pub use loan::Loan;
 pub use loan_mut::LoanMut;
 pub use publisher::{PublishError, Publisher};

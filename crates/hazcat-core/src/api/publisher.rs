@@ -274,15 +274,22 @@ impl<T: Kind + ?Sized, D> Publisher<T, D> {
         if !Arc::ptr_eq(sender, &loan.lent.sender) {
             return Err(Error::ForeignLoan { topic: sender.owner.topic.clone() });
         }
-        T::check(&loan.info, loan.len())?;
-        if TypeId::of::<T>() == TypeId::of::<Untyped>()
-            && let Some(message_type) = &sender.owner.message_type
-        {
-            message_type.check_bytes(loan.len())?;
-        }
+        self.check_body(&loan.info, loan.len())?;
         let draft = loan.lent.draft.as_mut().expect("publishing consumes the loan");
         draft.encode_metadata(&loan.info)?;
         sender.publish(&mut loan.lent.draft, extras)
+    }
+
+    /// Whether a message can have this info, and so many elements.
+    #[inline(always)]
+    pub(super) fn check_body(&self, info: &T::Info, len: usize) -> Result<()> {
+        T::check(info, len)?;
+        if TypeId::of::<T>() == TypeId::of::<Untyped>()
+            && let Some(message_type) = &self.inner.sender.owner.message_type
+        {
+            message_type.check_bytes(len)?;
+        }
+        Ok(())
     }
 
     /// Waits until every message published so far is there for subscribers to take. On the host

@@ -93,8 +93,9 @@ pub unsafe trait Domain: Any + Send + Sync {
     ///
     /// # Safety
     ///
-    /// Each range lies within one segment of this domain, and stays mapped until the fence has
-    /// passed or failed. Until then nothing touches the destination, and nothing writes the source
+    /// Each range lies within one segment of this domain, or is a source that
+    /// [needs none](Self::uploads_from_any_memory). It stays mapped until the fence has passed or
+    /// failed. Until then nothing touches the destination, and nothing writes the source
     /// but work that [`order_downloads`](Self::order_downloads) has put first.
     unsafe fn copy(&self, transfer: Transfer) -> Result<Box<dyn Fence>>;
 
@@ -108,6 +109,13 @@ pub unsafe trait Domain: Any + Send + Sync {
     /// returns whether it did. A subscriber can then [have](crate::SubscriberBuilder::stream_ordered)
     /// its message while that is being copied.
     fn order_after_copies(&self) -> bool {
+        false
+    }
+
+    /// Whether [`copy`](Self::copy) also uploads from host memory that is not registered, given by the
+    /// CPU's address. Its subscribers can then take [dma-bufs](crate::DmaBufPublisher) as they are.
+    /// [`register`](Self::register) is tried on those first, and may fail.
+    fn uploads_from_any_memory(&self) -> bool {
         false
     }
 

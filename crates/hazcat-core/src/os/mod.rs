@@ -1,6 +1,7 @@
 //! The operating system: shared memory, sockets, wake-ups, threads and `fork`.
 
 pub(crate) mod cache;
+pub(crate) mod dma_buf;
 pub(crate) mod event;
 pub(crate) mod exit;
 pub(crate) mod fork;

@@ -22,7 +22,7 @@ use rustix::{
 
 use super::{event::Deadline, fork::Uninherited};
 
-const MAX_FDS: usize = 6;
+const MAX_FDS: usize = 7;
 /// A stopped node keeps all that is sent to it: the pools of dead publishers, and descriptors that
 /// count against the user's limit of those in flight. This bounds how many peers can add to that.
 const BACKLOG: i32 = 64;

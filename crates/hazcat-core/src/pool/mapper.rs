@@ -3,17 +3,18 @@
 use std::{
     any::Any,
     mem,
-    os::fd::{BorrowedFd, OwnedFd},
+    os::fd::{AsFd, BorrowedFd, OwnedFd},
     path::Path,
+    ptr::NonNull,
     sync::{Arc, Weak},
 };
 
 use super::{Extent, parts};
 use crate::{
-    Domain, Host, Result,
-    domain::{PoolSpec, Reservation, Segment},
+    Domain, Error, Host, Result,
+    domain::{HostPages, PoolSpec, Reservation, Segment},
     handoff::Worker,
-    os::{Lock, exit, memory::SharedMapping, thread},
+    os::{Lock, dma_buf, exit, memory::SharedMapping, thread},
 };
 
 /// Host segments from this size on take too long to unmap on a thread that has messages to pass.
@@ -93,6 +94,30 @@ impl Mapper {
         Ok(self.keep(extent, segment, reservation))
     }
 
+    /// Maps the files of a dma-buf, for the host or a domain that uploads from any memory.
+    pub(crate) fn open_dma_buf(&self, extent: Extent, files: &[OwnedFd]) -> Result<Mapped> {
+        let (map, _) = dma_buf::map(files)?;
+        let start = NonNull::new(map.as_mut_ptr()).filter(|_| map.len() as u64 == extent.len);
+        let start = start.ok_or_else(|| Error::invalid("a peer's dma-buf is not of its length"))?;
+        self.guard_exit();
+        // A domain is promised one whole file, so it uploads from several as they are.
+        let registered = <&[_; 1]>::try_from(files).ok().and_then(|[file]| {
+            let bytes = NonNull::slice_from_raw_parts(start, map.len());
+            // SAFETY: the pages are that file's, and are unmapped only after the registration.
+            unsafe { self.domain.register(HostPages { bytes, fd: file.as_fd(), writable: false }) }
+                .ok()
+        });
+        let address =
+            registered.as_ref().map_or(start.expose_provenance().get() as u64, |it| it.address());
+        Ok(self.mapped(extent, address, Box::new((registered, map, self.domain.clone()))))
+    }
+
+    fn guard_exit(&self) {
+        if !self.is_host() {
+            exit::guard((&*self.domain as &dyn Any).type_id());
+        }
+    }
+
     fn reservation(&self, generation: u64) -> Result<Arc<dyn Reservation>> {
         let known = self.reservation.lock().clone();
         if let Some((_, known)) = known.filter(|(of, _)| *of == generation)
@@ -106,9 +131,7 @@ impl Mapper {
     }
 
     fn reserve(&self, pool: PoolSpec) -> Result<Arc<dyn Reservation>> {
-        if !self.is_host() {
-            exit::guard((&*self.domain as &dyn Any).type_id());
-        }
+        self.guard_exit();
         Ok(pool.reserve(&self.domain)?.into())
     }
 

@@ -142,6 +142,11 @@ impl<R, P> Writer<R, P> {
         Some(self.ring.slot(position, self.window.slots).entry())
     }
 
+    /// Whether a reader holds `position` or can still take it, as of a complete `reclaim`.
+    pub(crate) fn keeps(&self, position: u64) -> bool {
+        self.entry(position).is_some() || self.holds.contains(position)
+    }
+
     /// Widens the ring in place to `slots`, a greater power of two.
     pub(crate) fn grow(&mut self, slots: u64) {
         // An entry either stays or moves to a slot that was never used, so readers that know the

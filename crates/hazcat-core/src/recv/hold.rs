@@ -12,7 +12,7 @@ use std::{
 };
 
 use super::{Link, aligned::AlignedCopy};
-use crate::{Header, Info, MessageType, domain::Body};
+use crate::{Header, Info, MessageType, domain::Body, os::dma_buf::CpuRead};
 
 /// One hold of a link, and what was read with it. The subscriber keeps these to fill again, so a
 /// take needs no heap; one is free when the subscriber has its only `Arc`.
@@ -23,6 +23,8 @@ pub(crate) struct Held<I> {
     pub(super) shares: AtomicUsize,
     /// Whether a device's work may use the body, so that the hold must wait for a fence.
     pub(super) needs_fence: bool,
+    /// The body's offset, if it lies in a dma-buf.
+    pub(super) dma_buf: Option<u64>,
     pub(crate) body: Body,
     pub(crate) header: Header,
     pub(crate) info: I,
@@ -92,23 +94,37 @@ impl<I: Info> Drop for Share<I> {
         // Acquire and AcqRel: every other share's reads come before the last one's release. With a
         // count of one there is no other share to clone from, so the count needs no write.
         if held.shares.load(Acquire) == 1 || held.shares.fetch_sub(1, AcqRel) == 1 {
-            if held.needs_fence {
-                release_after_work(held)
-            } else {
-                held.link.page.release(held.index)
-            }
+            if held.needs_fence { release_after_work(held) } else { held.release() }
         }
+    }
+}
+
+impl<I> Held<I> {
+    #[inline(always)]
+    fn release(&self) {
+        match self.dma_buf {
+            None => self.link.page.release(self.index),
+            Some(offset) => self.release_dma_buf(offset),
+        }
+    }
+
+    #[cold]
+    fn release_dma_buf(&self, offset: u64) {
+        // The read is over, whatever the driver says of that.
+        let _ = self.link.sync_dma_buf(offset, CpuRead::End);
+        self.link.page.release(self.index);
+        self.link.notify_of_release();
     }
 }
 
 #[inline(never)]
 fn release_after_work<I: Info>(held: Arc<Held<I>>) {
     let subscriber = held.link.subscriber.clone();
-    let Some(device) = subscriber.device.clone() else { return held.link.page.release(held.index) };
+    let Some(device) = subscriber.device.clone() else { return held.release() };
     subscriber.begin_release();
     // A fence that fails means that the work has stopped, which is all that matters here.
     device.fence_thread.now_or_after(held.body.fences(&*device.domain), move || {
-        held.link.page.release(held.index);
+        held.release();
         drop(held);
         subscriber.end_release();
     });

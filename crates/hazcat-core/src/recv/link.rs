@@ -18,13 +18,14 @@ use crate::{
     limits,
     os::{
         Lock,
+        dma_buf::{self, CpuRead},
         event::Event,
         fork::Origin,
         memory::{self, Peers, Words},
     },
     pool::Mapper,
     queue::{ClaimBoard, Page, Ring, SleepCount},
-    wire::{Arrivals, Connection, Frame, LinkOffer, Peer, PoolKind, Unmapped},
+    wire::{Arrivals, Connection, Features, Frame, LinkOffer, Peer, PoolKind, Unmapped},
 };
 
 pub(crate) struct Link {
@@ -39,6 +40,8 @@ pub(crate) struct Link {
     pub(super) sleep_count: SleepCount,
     /// Where a lossless sender sleeps, until that has ended.
     room_event: Lock<Option<Event>>,
+    /// Set if the sender publishes dma-bufs, and so must be told when one may have been let go.
+    release_event: Option<Event>,
     pub(crate) origin: Origin,
     pub(crate) subscriber: Arc<Links>,
     /// Loans keep the connection open through this, and so keep their holds.
@@ -106,6 +109,10 @@ impl Link {
                 page.sleep_count()
             }
         };
+        let mut release_event = None;
+        if offer.extensions.has_dma_bufs {
+            release_event = Some(Event::adopt(next()?).ok_or_else(lacking)?);
+        }
         Ok(Self {
             mappers: [
                 Mapper::new(subscriber.domain.clone(), offer.pool(PoolKind::Bodies)),
@@ -118,6 +125,7 @@ impl Link {
             row,
             sleep_count,
             room_event: Lock::new(room_event),
+            release_event,
             origin: subscriber.origin,
             subscriber: subscriber.clone(),
             connection: connection.clone(),
@@ -159,6 +167,21 @@ impl Link {
         if let Some(event) = event {
             event.notify();
         }
+    }
+
+    /// To be called when a hold was cleared or the cursor has moved, and a dma-buf may have come free
+    /// by that. The system call orders those stores before the sender's look.
+    #[inline]
+    pub(super) fn notify_of_release(&self) {
+        if let Some(event) = &self.release_event {
+            event.notify();
+        }
+    }
+
+    /// Tells the driver of the dma-buf with this offset of a read, if this link maps bodies.
+    #[cold]
+    pub(super) fn sync_dma_buf(&self, offset: u64, step: CpuRead) -> Result<()> {
+        self.arrivals.dma_buf(offset).map_or(Ok(()), |files| dma_buf::sync(&files, step))
     }
 
     /// Tells the other subscribers of its domain that it wants no copy below `position`.
@@ -220,9 +243,14 @@ impl Link {
     }
 
     fn map(&self, segment: &Unmapped) -> Result<()> {
-        let file = (segment.fd.as_fd(), self.offer.link.sender);
-        let mapped =
-            self.mappers[segment.pool as usize].open((segment.extent, segment.generation), file)?;
+        let Unmapped { extent, generation, files, .. } = segment;
+        let mapper = &self.mappers[segment.pool as usize];
+        let mapped = match segment.is_dma_buf {
+            true => mapper.open_dma_buf(*extent, files)?,
+            false => {
+                mapper.open((*extent, *generation), (files[0].as_fd(), self.offer.link.sender))?
+            }
+        };
         self.arrivals.install(segment, mapped);
         Ok(())
     }
@@ -265,6 +293,8 @@ impl Link {
 fn check_offer(Links { owner, .. }: &Links, offer: &LinkOffer) -> Result<()> {
     let is_sound = owner.access(offer.memory) == Some(offer.access)
         && (offer.access == Access::Copy) == offer.row.is_some()
+        && (!offer.extensions.has_dma_bufs
+            || (offer.memory.is_host() && owner.supports(Features::DMA_BUFS)))
         && offer.span <= 2 * limits::POOL as u64
         && match (&offer.message_type, &owner.message_type) {
             (None, _) => owner.uploads() && offer.memory == owner.domain,

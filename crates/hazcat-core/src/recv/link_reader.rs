@@ -24,10 +24,10 @@ use crate::{
     domain::{Access, Body, host::pointer},
     limits,
     marks::LIFESPAN,
-    os::{cache, current_core, now_ns},
+    os::{cache, current_core, dma_buf::CpuRead, now_ns},
     queue::{Changed, Entry, Found, Look, Losses, Reader, Sleepers},
     record::cdr::PREAMBLE,
-    wire::PoolKind,
+    wire::{LinkOffer, PoolKind},
 };
 
 pub(crate) struct LinkReader<T: Kind + ?Sized> {
@@ -39,6 +39,7 @@ pub(crate) struct LinkReader<T: Kind + ?Sized> {
     pub(crate) attachment: Option<Arc<dyn Any + Send + Sync>>,
     message_type: Option<Arc<MessageType>>,
     wants_bodies: bool,
+    has_dma_bufs: bool,
     /// Whether its bodies are CDR, and so may start four bytes into their blocks.
     may_be_shifted: bool,
     /// What a body's address is a multiple of. An untyped reader in C relies on the type's.
@@ -86,6 +87,7 @@ impl<T: Kind + ?Sized> LinkReader<T> {
             attachment: None,
             message_type: link.offer.message_type.clone().map(Arc::new),
             wants_bodies: owner.wants_bodies,
+            has_dma_bufs: link.offer.extensions.has_dma_bufs,
             align: (link.offer.message_type.as_ref())
                 .map_or(0, |it| it.element_align())
                 .max(align_of::<T::Element>().max(64)) as u64,
@@ -199,6 +201,7 @@ impl<T: Kind + ?Sized> LinkReader<T> {
         self.prefetch_backlog();
         let Some(index) = self.free_hold() else { return Take::NoRoom };
         if !self.reader.ring.take(found, &self.reader.page, index) {
+            self.link.notify_of_release();
             return Take::Retry;
         }
         if self.mirrored.as_mut().is_some_and(|it| it.is_unwanted(found, &self.link)) {
@@ -230,6 +233,7 @@ impl<T: Kind + ?Sized> LinkReader<T> {
         self.reader.page.release(index);
         self.reader.advance();
         self.link.subscriber.counters.withdrawn.add(withdrawn);
+        self.link.notify_of_release();
         self.wake_sender();
         Take::Retry
     }
@@ -267,6 +271,7 @@ impl<T: Kind + ?Sized> LinkReader<T> {
             self.link.subscriber.counters.unreadable.add(1);
             self.wake_sender();
         }
+        self.link.notify_of_release();
         outcome
     }
 
@@ -353,6 +358,10 @@ impl<T: Kind + ?Sized> LinkReader<T> {
         if !is_same || held.checked_len != Some(entry.len) {
             parse_and_check::<T>(held, (!is_same).then_some(metadata), entry.len)?;
         }
+        if self.has_dma_bufs {
+            held.dma_buf = Some(entry.body).filter(|at| LinkOffer::DMA_BUF_OFFSETS.contains(at));
+            held.dma_buf.map(|at| self.link.sync_dma_buf(at, CpuRead::Start)).transpose()?;
+        }
         held.header.set_from_entry([entry.stamp, entry.origin, entry.sequence, entry.published]);
         held.body.reuse(address, entry.len as usize);
         held.aligned.clear();
@@ -434,6 +443,7 @@ impl<T: Kind + ?Sized> LinkReader<T> {
             shares: 0.into(),
             // A message that is to be copied is read by that copy alone, which keeps a share.
             needs_fence: self.link.subscriber.device.is_some() && !self.must_copy(),
+            dma_buf: None,
             body: Body::new(0, 0),
             header: Header::default(),
             info,

@@ -274,6 +274,7 @@ impl Links {
         for link in self.all() {
             link.page.set_cursor(Page::LEFT);
             link.notify_sender();
+            link.notify_of_release();
             // Without loans the link is dropped next, and the sender hears of that.
             if link.offer.extensions.never_waits || link.page.holds().count() > 0 {
                 link.connection.send(&Frame::Left(link.offer.link), []);

@@ -141,6 +141,12 @@ impl Sender {
             extensions.sleep_count = Some(wake.index);
             fds.extend([wake.page.fd.clone(), wake.event.0.clone()]);
         }
+        if let Some(event) =
+            self.release_event.as_ref().filter(|_| receiver.supports(Features::DMA_BUFS))
+        {
+            extensions.has_dma_bufs = true;
+            fds.push(event.0.clone());
+        }
         let pool = setup.mappers[PoolKind::Bodies as usize].pool;
         let offer = LinkOffer {
             link: LinkId { sender: self.owner.id, receiver: receiver.id },
@@ -214,6 +220,7 @@ impl Sender {
 
         let mut state = self.state.lock();
         state.shift = self.shift_for(&table);
+        state.do_all_take_dma_bufs = self.release_event.is_some() && table.do_all_take_dma_bufs();
         let has_history = id == QueueId::Downloads && state.queue_history_for_download();
         let queue = state.queue(id);
         queue.memory.bodies.may_shrink = may_shrink;
@@ -243,6 +250,7 @@ impl Sender {
         connection.queue(&Frame::Link(Box::new(offer)), fds);
         if let Some(link) = table.links.last() {
             table.segments.iter().for_each(|segment| link.queue_segment(segment));
+            table.dma_bufs.iter().for_each(|buffer| link.queue_dma_buf(buffer));
         }
         has_history
     }
@@ -321,6 +329,7 @@ impl Sender {
 
         let mut state = self.state.lock();
         state.shift = self.shift_for(&table);
+        state.do_all_take_dma_bufs = self.release_event.is_some() && table.do_all_take_dma_bufs();
         let queue = state.queue(id);
         queue.memory.bodies.may_shrink = may_shrink;
         let is_it = |reader: &Reader| reader.receiver == link.id.receiver;
@@ -333,11 +342,10 @@ impl Sender {
         true
     }
 
-    /// Wakes a publisher that waits for room, and a client that waits for its server.
+    /// Wakes a publisher that waits for room or a dma-buf, and a client that waits for its server.
     pub(crate) fn notify_publisher(&self) {
-        if let Some((_, event)) = &self.lossless {
-            event.notify();
-        }
+        let for_room = self.lossless.iter().map(|(_, event)| event);
+        for_room.chain(&self.release_event).for_each(Event::notify);
     }
 
     /// Tells the readers that nothing more will come.

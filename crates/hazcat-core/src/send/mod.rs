@@ -9,6 +9,7 @@
 mod borrowed;
 mod copies;
 mod deferred;
+mod dma_bufs;
 mod downloads;
 mod draft;
 mod growth;
@@ -67,6 +68,8 @@ pub(crate) struct SenderSettings {
     /// How long `publish` waits for lossless subscribers, if it does, and on which event. That is
     /// also notified when they come and go.
     pub(crate) lossless: Option<(Duration, Event)>,
+    /// Set if it may publish dma-bufs. It is notified whenever one may have been released.
+    pub(crate) release_event: Option<Event>,
     pub(crate) node: Weak<dyn NodeThread>,
     pub(crate) sleep_pages: Arc<SleepPages>,
 }
@@ -82,6 +85,7 @@ pub(crate) struct Sender {
     shift: usize,
     eviction: Eviction,
     lossless: Option<(Duration, Event)>,
+    release_event: Option<Event>,
     pub(crate) origin: Origin,
     state: Lock<State>,
     main: Setup,
@@ -120,6 +124,7 @@ struct State {
     is_trim_scheduled: bool,
     /// The sender's `shift`, or zero while some reader cannot take that.
     shift: usize,
+    do_all_take_dma_bufs: bool,
 }
 
 impl Sender {
@@ -147,6 +152,7 @@ impl Sender {
             waiters,
             is_trim_scheduled: false,
             shift,
+            do_all_take_dma_bufs: true,
         };
         let sender = Arc::new(Self {
             align: owner.message_type.as_ref().map_or(least, |it| it.element_align().max(least)),
@@ -157,6 +163,7 @@ impl Sender {
             device,
             eviction: settings.eviction,
             lossless: settings.lossless,
+            release_event: settings.release_event,
             origin: Origin::here(),
             state: Lock::new(state),
             main: setup,

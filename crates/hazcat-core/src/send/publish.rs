@@ -100,7 +100,7 @@ impl Sender {
     }
 
     /// Gets all that the draft needs to be published, and returns with the lock.
-    fn prepare(
+    pub(super) fn prepare(
         self: &Arc<Self>,
         draft: &mut Draft,
         prepared: &mut Prepared,

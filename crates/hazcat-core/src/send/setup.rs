@@ -3,6 +3,7 @@
 use std::{os::fd::OwnedFd, sync::Arc, time::Instant};
 
 use super::{
+    dma_bufs,
     memory::Memory,
     queue::SendQueue,
     wake::{SleepPages, Waker},
@@ -42,6 +43,7 @@ pub(super) struct Table {
     pub(super) boards: Vec<Board>,
     /// In the order of their offsets.
     pub(super) segments: Vec<Segment>,
+    pub(super) dma_bufs: Vec<dma_bufs::Registered>,
     /// The offsets of the segments that are being made.
     pub(super) planned: Vec<(PoolKind, Extent)>,
     /// How many segments have been removed, of which readers are told.
@@ -156,6 +158,14 @@ impl Table {
     pub(super) fn can_remove_segments(&self) -> bool {
         let mut readers = self.links.iter().filter(|link| link.wants_bodies);
         readers.all(|link| link.features.contains(Features::SEGMENT_REMOVAL))
+    }
+
+    /// Tells readers that the segment of bodies at this offset has gone.
+    pub(super) fn queue_removal(&mut self, offset: u64) {
+        self.removals += 1;
+        for link in self.links.iter().filter(|link| link.wants_bodies) {
+            link.connection.queue(&Frame::SegmentRemoved { link: link.id, offset }, []);
+        }
     }
 }
 

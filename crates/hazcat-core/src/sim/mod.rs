@@ -209,6 +209,10 @@ unsafe impl Domain for Sim {
         true
     }
 
+    fn uploads_from_any_memory(&self) -> bool {
+        true
+    }
+
     fn shares_segments(&self) -> bool {
         true
     }

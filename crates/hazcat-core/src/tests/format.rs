@@ -72,12 +72,17 @@ fn extensions_follow_the_first_release_s_bytes_and_unknown_ones_are_skipped() {
     let later = Registration::decode(&[&plain[..], &[2, 99, 2, 0xff, 0xff, 1, 1, 7]].concat());
     assert_eq!(later.unwrap().extensions.ros_domain, Some(7));
 
-    let extensions =
-        OfferExtensions { sleep_count: Some(1), removals: 2, never_waits: true, ..<_>::default() };
+    let extensions = OfferExtensions {
+        sleep_count: Some(1),
+        removals: 2,
+        never_waits: true,
+        has_dma_bufs: true,
+        ..<_>::default()
+    };
     let bytes =
         Frame::Link(Box::new(LinkOffer { extensions: extensions.clone(), ..offer() })).encode();
     let plain = Frame::Link(Box::new(offer())).encode();
-    assert_eq!(hex(&bytes), hex(&plain) + "03" + "030101" + "040102" + "0500");
+    assert_eq!(hex(&bytes), hex(&plain) + "04" + "030101" + "040102" + "0500" + "0a00");
     let Some(Frame::Link(read)) = Frame::decode(&bytes).unwrap() else { panic!("it is a link") };
     assert_eq!(read.extensions, extensions);
 }

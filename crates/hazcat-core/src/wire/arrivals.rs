@@ -16,6 +16,7 @@ use crate::{
 pub(crate) struct Arrivals {
     /// The range of offsets of each kind of pool.
     spans: [u64; 2],
+    has_dma_bufs: bool,
     table: Lock<Table>,
     /// By their messages' sequence numbers, oldest first.
     descriptors: Lock<VecDeque<(u64, OwnedFd)>>,
@@ -35,13 +36,18 @@ struct Segment {
     /// The count of removals when it arrived.
     generation: u64,
     memory: Memory,
+    /// A dma-buf's descriptors stay open, to tell its driver of each read.
+    dma_buf: Option<Files>,
     /// Whether the subscriber has its address, so that only the subscriber may let it go.
     is_in_use: bool,
     is_removed: bool,
 }
 
+/// At least one.
+type Files = Arc<[OwnedFd]>;
+
 enum Memory {
-    Unmapped(Arc<OwnedFd>),
+    Unmapped(Files),
     Mapped(Mapped),
 }
 
@@ -51,7 +57,8 @@ pub(crate) struct Unmapped {
     pub(crate) pool: PoolKind,
     pub(crate) extent: Extent,
     pub(crate) generation: u64,
-    pub(crate) fd: Arc<OwnedFd>,
+    pub(crate) files: Files,
+    pub(crate) is_dma_buf: bool,
 }
 
 /// Which segment has a range of a pool.
@@ -67,9 +74,10 @@ pub(crate) enum Lookup {
 
 impl Segment {
     fn unmapped(&self) -> Option<Unmapped> {
-        let Memory::Unmapped(fd) = &self.memory else { return None };
+        let Memory::Unmapped(files) = &self.memory else { return None };
         let Self { number, pool, extent, generation, .. } = *self;
-        Some(Unmapped { number, pool, extent, generation, fd: fd.clone() })
+        let (files, is_dma_buf) = (files.clone(), self.dma_buf.is_some());
+        Some(Unmapped { number, pool, extent, generation, files, is_dma_buf })
     }
 }
 
@@ -84,23 +92,47 @@ impl Arrivals {
         let table = Table { segments: Vec::new(), arrived: 0, removals: offer.extensions.removals };
         Self {
             spans: [PoolKind::Bodies, PoolKind::Metadata].map(|kind| offer.pool(kind).len as u64),
+            has_dma_bufs: offer.extensions.has_dma_bufs,
             table: Lock::new(table),
             descriptors: Lock::default(),
         }
     }
 
-    pub(super) fn add_segment(&self, pool: PoolKind, extent: Extent, fd: OwnedFd) -> Result<()> {
-        extent.check(self.spans[pool as usize])?;
-        let memory = Memory::Unmapped(Arc::new(fd));
+    fn is_dma_buf(&self, pool: PoolKind, offset: u64) -> bool {
+        self.has_dma_bufs && pool == PoolKind::Bodies && offset >= LinkOffer::DMA_BUF_OFFSETS.start
+    }
+
+    /// Where a range that starts here must end.
+    fn span(&self, pool: PoolKind, offset: u64) -> u64 {
+        match self.is_dma_buf(pool, offset) {
+            true => LinkOffer::DMA_BUF_OFFSETS.end,
+            false => self.spans[pool as usize],
+        }
+    }
+
+    /// `files` has at least one.
+    pub(super) fn add_segment(
+        &self,
+        pool: PoolKind,
+        extent: Extent,
+        files: Vec<OwnedFd>,
+    ) -> Result<()> {
+        extent.check(self.span(pool, extent.offset))?;
+        let files = Files::from(files);
+        let dma_buf = self.is_dma_buf(pool, extent.offset).then(|| files.clone());
+        let memory = Memory::Unmapped(files);
         let mut table = self.table.lock();
         if table.current(pool).any(|segment| segment.extent.overlaps(extent)) {
             return Err(Error::invalid("it sent segments that overlap"));
         }
-        limits::check("the segments of a pool", table.current(pool).count() + 1, 1, MAX_SEGMENTS)?;
+        let alike = table.current(pool).filter(|it| it.dma_buf.is_some() == dma_buf.is_some());
+        let most = if dma_buf.is_some() { limits::DMA_BUFS } else { MAX_SEGMENTS };
+        limits::check("the segments of a pool", alike.count() + 1, 1, most)?;
         table.arrived += 1;
         let (number, generation) = (table.arrived, table.removals);
         let (is_in_use, is_removed) = (false, false);
-        let segment = Segment { number, pool, extent, generation, memory, is_in_use, is_removed };
+        let segment =
+            Segment { number, pool, extent, generation, memory, dma_buf, is_in_use, is_removed };
         table.segments.push(segment);
         Ok(())
     }
@@ -121,7 +153,7 @@ impl Arrivals {
 
     pub(crate) fn find(&self, pool: PoolKind, offset: u64, len: u64) -> Lookup {
         let range = Extent { offset, len };
-        if offset.checked_add(len).is_none_or(|end| end > self.spans[pool as usize]) {
+        if offset.checked_add(len).is_none_or(|end| end > self.span(pool, offset)) {
             return Lookup::Invalid;
         }
         let mut table = self.table.lock();
@@ -136,6 +168,14 @@ impl Arrivals {
                 Lookup::Mapped(segment.extent, mapped.address)
             }
         }
+    }
+
+    /// The descriptors of the dma-buf that has this offset.
+    pub(crate) fn dma_buf(&self, offset: u64) -> Option<Files> {
+        let table = self.table.lock();
+        let mut found = table.segments.iter().filter(|it| it.extent.locate(offset, 1).is_some());
+        // Only a mapping has checked what they are.
+        found.find(|it| matches!(it.memory, Memory::Mapped(_)))?.dma_buf.clone()
     }
 
     pub(crate) fn unmapped(&self) -> Vec<Unmapped> {

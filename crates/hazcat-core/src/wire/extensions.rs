@@ -21,6 +21,7 @@ pub(super) enum Tag {
     Attributes = 7,
     RequiredAttributes = 8,
     RefusedBy = 9,
+    DmaBufs = 10,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -84,6 +85,13 @@ impl Features {
     /// Its subscribers take a CDR body that starts four bytes into its block.
     pub(crate) const SHIFTED_BODIES: Self = Self(1 << 6);
     pub(crate) const ALL: Self = Self((1 << 7) - 1);
+    /// Not of a node but of one subscriber, since it depends on the domain: it maps dma-bufs, and
+    /// tells when it lets go of one.
+    pub(crate) const DMA_BUFS: Self = Self(1 << 7);
+
+    pub(crate) fn with(self, other: Self) -> Self {
+        Self(self.0 | other.0)
+    }
 
     pub(crate) fn contains(self, other: Self) -> bool {
         self.0 & other.0 == other.0

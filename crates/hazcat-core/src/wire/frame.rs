@@ -1,5 +1,7 @@
 //! The packets that follow a greeting.
 
+use std::ops::Range;
+
 use serde::{Deserialize, Serialize};
 
 use super::{
@@ -32,6 +34,7 @@ pub(crate) enum Frame {
     /// this receiver.
     Declined { link: LinkId, reason: Option<String> },
     /// To a receiver, with a segment's descriptor. It precedes every entry that names the segment.
+    /// One at [`LinkOffer::DMA_BUF_OFFSETS`] has up to four, which are mapped one after another.
     Segment { link: LinkId, pool: PoolKind, extent: Extent },
     /// To a receiver, with a descriptor that belongs to a message. It precedes that message's entry.
     Descriptor { link: LinkId, sequence: u64 },
@@ -120,7 +123,7 @@ pub(crate) enum PoolKind {
 
 /// A new link. Its descriptors are, in this order and as far as it has them: the ring, the reader's
 /// page, the claim board, the event on which the sender waits for room, the page of sleep counts,
-/// and the event by which the sender wakes its readers.
+/// the event by which the sender wakes its readers, and that by which they tell of a dma-buf's release.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct LinkOffer {
     pub(crate) link: LinkId,
@@ -147,6 +150,8 @@ pub(crate) struct OfferExtensions {
     pub(crate) removals: u64,
     /// The sender never sleeps until a lossless receiver makes room, so it sends no event for that.
     pub(crate) never_waits: bool,
+    /// The sender may publish dma-bufs.
+    pub(crate) has_dma_bufs: bool,
     /// The sender's.
     pub(crate) attributes: Attributes,
 }
@@ -157,6 +162,7 @@ impl OfferExtensions {
             .with(Tag::SleepCount, self.sleep_count)
             .with(Tag::Removals, Some(self.removals).filter(|&count| count > 0))
             .with(Tag::NeverWaits, self.never_waits.then_some(()))
+            .with(Tag::DmaBufs, self.has_dma_bufs.then_some(()))
             .with_attributes(&self.attributes)
     }
 
@@ -165,6 +171,7 @@ impl OfferExtensions {
             sleep_count: list.get(Tag::SleepCount),
             removals: list.get(Tag::Removals).unwrap_or(0),
             never_waits: list.get::<()>(Tag::NeverWaits).is_some(),
+            has_dma_bufs: list.get::<()>(Tag::DmaBufs).is_some(),
             attributes: list.attributes(),
         }
     }
@@ -174,6 +181,8 @@ impl LinkOffer {
     /// The words of a page of sleep counts, and those from one count to the next: a cache line.
     pub(crate) const SLEEP_PAGE_WORDS: usize = 512;
     pub(crate) const SLEEP_COUNT_STRIDE: usize = 8;
+    /// The offsets of bodies that lie in dma-bufs. No pool reaches them, and none is used twice.
+    pub(crate) const DMA_BUF_OFFSETS: Range<u64> = 2 * limits::POOL as u64..1 << 62;
 
     /// One of the sender's pools.
     pub(crate) fn pool(&self, kind: PoolKind) -> PoolSpec {

@@ -180,8 +180,8 @@ impl Connection {
                 Some(Incoming::Link(offer, fds, arrivals))
             }
             Frame::Segment { link, pool, extent } => {
-                let fd = fds.pop().ok_or_else(lacking)?;
-                let added = arrivals(link).map(|arrivals| arrivals.add_segment(pool, extent, fd));
+                fds.first().ok_or_else(lacking)?;
+                let added = arrivals(link).map(|arrivals| arrivals.add_segment(pool, extent, fds));
                 added.transpose()?.map(|()| Incoming::Segments(link))
             }
             Frame::SegmentRemoved { link, offset } => arrivals(link).map(|arrivals| {

@@ -19,6 +19,7 @@ mod copies;
 mod crowds;
 mod device_faults;
 mod device_waits;
+mod dma_bufs;
 mod domains;
 mod endings;
 mod errors;

@@ -152,10 +152,11 @@ prop_compose! {
         row in any::<u8>(),
         rowed_wrongly in mostly(false, Just(true)),
         (sleep_count, removals, never_waits) in (any::<Option<u8>>(), mostly(0, word()), any::<bool>()),
-        attributes in attributes(),
+        (has_dma_bufs, attributes) in (mostly(false, Just(true)), attributes()),
     ) -> LinkOffer {
         let row = ((access == Access::Copy) != rowed_wrongly).then_some(row);
-        let extensions = OfferExtensions { sleep_count, removals, never_waits, attributes };
+        let extensions =
+            OfferExtensions { sleep_count, removals, never_waits, has_dma_bufs, attributes };
         LinkOffer { link, message_type, memory, access, span, lossless, row, extensions }
     }
 }
