@@ -4,6 +4,7 @@
 mod admit;
 mod bag;
 mod call;
+mod camera;
 mod completions;
 mod definition;
 mod doctor;
@@ -68,6 +69,7 @@ enum Command {
     Record(record::Args),
     Play(play::Args),
     Summary(summary::Args),
+    Camera(camera::Args),
     #[cfg(feature = "link")]
     Link(link::Args),
     #[cfg(feature = "foxglove")]
@@ -109,6 +111,7 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
         Command::Record(args) => args.run(),
         Command::Play(args) => args.run(),
         Command::Summary(args) => args.run(),
+        Command::Camera(args) => args.run(),
         #[cfg(feature = "link")]
         Command::Link(args) => args.run(),
         #[cfg(feature = "foxglove")]

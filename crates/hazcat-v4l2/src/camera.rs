@@ -1,0 +1,177 @@
+//! A camera's publisher, which outlasts its device's coming and going.
+
+use std::{
+    fmt,
+    path::PathBuf,
+    time::{Duration, Instant},
+};
+
+use hazcat::{DmaBufPublisher, Header, Image, Node, Selector};
+use nix::errno::Errno;
+
+use crate::{CameraBuilder, Error, Mode, Result, Route, stream::Stream};
+
+/// How often it tries a device that is lost.
+const RETRY: Duration = Duration::from_millis(250);
+
+/// A V4L2 device that is published on a topic, for as long as [`next_event`](Self::next_event) is
+/// called. No subscriber can starve it of buffers.
+pub struct Camera {
+    /// `None` while the device is lost.
+    stream: Option<Stream>,
+    frames: DmaBufPublisher<Image>,
+    settings: CameraBuilder,
+    header: Header,
+    counts: Counts,
+    /// Whether the stream's start has been told.
+    has_told_start: bool,
+    /// Those before it have failed in mid-stream.
+    first_route: Route,
+    /// While it is lost: when to try again, and why the last attempt has failed.
+    retry: (Instant, String),
+}
+
+/// What has happened to a [`Camera`].
+#[derive(Debug)]
+#[non_exhaustive]
+pub enum Event {
+    /// It captures: at first, and again after each loss.
+    Started(Mode),
+    /// A frame was published.
+    Published,
+    /// The device was unplugged or has failed, and is tried until it works again. This comes once for
+    /// each new cause.
+    Lost(Error),
+}
+
+/// A camera's frames so far.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Counts {
+    /// Those that became messages.
+    pub published: u64,
+    /// Those of them that the CPU copied.
+    pub copied: u64,
+    /// Those that the driver skipped or damaged, or that the pool had no room for.
+    pub dropped: u64,
+}
+
+impl Camera {
+    /// Settings for a device such as `/dev/video0`. One in `/dev/v4l/by-id` keeps its name when it is
+    /// plugged in again.
+    pub fn builder(device: impl Into<PathBuf>) -> CameraBuilder {
+        CameraBuilder::new(device.into())
+    }
+
+    pub(crate) fn start(settings: CameraBuilder, node: &Node) -> Result<Self> {
+        let mut header = Header::default();
+        header.set_frame_id(&settings.frame_id)?;
+        let frames = node.publisher(&settings.topic).build_for_dma_bufs()?;
+        let mut camera = Self {
+            stream: None,
+            frames,
+            settings,
+            header,
+            counts: Counts::default(),
+            has_told_start: false,
+            first_route: Route::Loans,
+            retry: (Instant::now(), String::new()),
+        };
+        let Mode { info, format, rate, .. } = camera.open()?.mode.clone();
+        // A device forgets these when it is unplugged.
+        camera.settings = camera.settings.size(info.width, info.height).format(&format);
+        camera.settings.first_rate = rate;
+        Ok(camera)
+    }
+
+    /// Starts a stream by the first route that works.
+    fn open(&mut self) -> Result<&Stream> {
+        let mut route = self.settings.route.unwrap_or(self.first_route);
+        loop {
+            match (Stream::start(&self.settings, route, &mut self.frames), route) {
+                (Ok(stream), _) => return Ok(self.stream.insert(stream)),
+                (Err(error), _) if self.settings.route.is_some() => return Err(error),
+                (Err(_), Route::Loans) => route = Route::DmaBufs,
+                (Err(_), Route::DmaBufs) => route = Route::Copy,
+                (Err(error), Route::Copy) => return Err(error),
+            }
+        }
+    }
+
+    /// Waits up to `timeout` for a frame and publishes it, or tells of a change.
+    ///
+    /// # Errors
+    ///
+    /// If the wait is [interrupted](hazcat::Guard::interrupting), or the machine is out of memory. It
+    /// can be called again. A device's failure is no error but an [`Event::Lost`].
+    pub fn next_event(&mut self, timeout: Duration) -> Result<Option<Event>> {
+        let deadline = Instant::now().checked_add(timeout);
+        loop {
+            if let Some(event) = self.look()? {
+                return Ok(Some(event));
+            }
+            let left = deadline.map(|end| end.saturating_duration_since(Instant::now()));
+            match &mut self.stream {
+                _ if left == Some(Duration::ZERO) => return Ok(None),
+                Some(stream) => stream.wait(left)?,
+                None => {
+                    let pause = self.retry.0.saturating_duration_since(Instant::now());
+                    Selector::<()>::new()?.wait(Some(pause.min(left.unwrap_or(pause))))?;
+                }
+            }
+        }
+    }
+
+    fn look(&mut self) -> Result<Option<Event>> {
+        if self.stream.is_none() && self.retry.0 <= Instant::now() {
+            self.retry.0 = Instant::now() + RETRY;
+            if let Err(error) = self.open() {
+                let is_new =
+                    std::mem::replace(&mut self.retry.1, error.to_string()) != self.retry.1;
+                return Ok(is_new.then_some(Event::Lost(error)));
+            }
+        }
+        let Some(stream) = &mut self.stream else { return Ok(None) };
+        if !std::mem::replace(&mut self.has_told_start, true) {
+            return Ok(Some(Event::Started(stream.mode.clone())));
+        }
+        match stream.publish_next(&mut self.frames, &mut self.header, &mut self.counts) {
+            Ok(is_published) => Ok(is_published.then_some(Event::Published)),
+            Err(error @ Error::Hazcat(_)) => Err(error),
+            Err(error) => Ok(Some(self.lose(error))),
+        }
+    }
+
+    fn lose(&mut self, error: Error) -> Event {
+        // A driver that needs contiguous memory may take a few loans by luck.
+        if let Error::Device { error, .. } = &error
+            && matches!(
+                error.raw_os_error().map(Errno::from_raw),
+                Some(Errno::EFAULT | Errno::EINVAL)
+            )
+        {
+            self.first_route = Route::DmaBufs;
+        }
+        if let Some(stream) = self.stream.take() {
+            stream.stop(&mut self.frames);
+        }
+        (self.has_told_start, self.retry.1) = (false, String::new());
+        Event::Lost(error)
+    }
+
+    /// Its frames so far.
+    pub fn counts(&self) -> Counts {
+        self.counts
+    }
+
+    /// The topic's full name.
+    pub fn topic(&self) -> &str {
+        self.frames.topic()
+    }
+}
+
+impl fmt::Debug for Camera {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.debug_tuple("Camera").field(&self.settings).finish()
+    }
+}
