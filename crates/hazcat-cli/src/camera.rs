@@ -80,11 +80,14 @@ impl Args {
             (Counts::default(), Instant::now(), false);
         while !interrupt.has_come() {
             match camera.next_event(WAIT)? {
-                Some(Event::Started(mode)) => {
+                Some(Event::Started { mode, .. }) => {
                     always_copies = mode.route == Route::Copy;
                     output::notice(format_args!("{}: {mode}", camera.topic()));
                 }
-                Some(Event::Lost(error)) => output::notice(format_args!("waiting, since {error}")),
+                Some(Event::Full { error, .. }) => output::notice(error),
+                Some(Event::Lost { error, .. }) => {
+                    output::notice(format_args!("waiting, since {error}"))
+                }
                 _ => {}
             }
             let counts = camera.counts();

@@ -142,12 +142,12 @@ impl Kind for Cdr {
     type Info = Serialized;
     type Element = u8;
 
-    #[cfg(feature = "records")]
+    #[cfg(feature = "current")]
     fn message_type() -> MessageType {
         hazcat::schema::Schema::parse("acme_msgs/msg/Blob", "uint8[] data").unwrap().message_type()
     }
 
-    #[cfg(not(feature = "records"))]
+    #[cfg(not(feature = "current"))]
     fn message_type() -> MessageType {
         MessageType::new::<Self>("acme_msgs/msg/Blob")
     }

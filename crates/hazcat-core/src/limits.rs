@@ -9,7 +9,7 @@ pub const DOMAINS: usize = 32;
 pub const ENDPOINTS: usize = 4096;
 /// Subscribers of one topic that take its bodies on the same device.
 pub const DEVICE_SUBSCRIBERS: usize = 256;
-/// Buffers that are [registered](crate::DmaBufPublisher::register) with one publisher. One that has
+/// Buffers that are [registered](crate::DmaBufPublisher::register_dma_buf) with one publisher. One that has
 /// been unregistered counts until its readers have let go.
 pub const DMA_BUFS: usize = 256;
 /// Clients of one service.

@@ -6,16 +6,19 @@ use std::{
     time::{Duration, Instant},
 };
 
-use hazcat::{DmaBufPublisher, Header, Image, Node, Selector};
-use nix::errno::Errno;
+use hazcat::{DmaBufPublisher, ErrorKind, Header, Image, Node, Selector};
 
-use crate::{CameraBuilder, Error, Mode, Result, Route, stream::Stream};
+use crate::{
+    CameraBuilder, Error, Mode, Result, Route,
+    error::is_unplugged,
+    stream::{INTO_LOANS, Stream},
+};
 
 /// How often it tries a device that is lost.
 const RETRY: Duration = Duration::from_millis(250);
 
 /// A V4L2 device that is published on a topic, for as long as [`next_event`](Self::next_event) is
-/// called. No subscriber can starve it of buffers.
+/// called. Subscribers that keep frames take no buffers from it, short of filling its pool of 4 GiB.
 pub struct Camera {
     /// `None` while the device is lost.
     stream: Option<Stream>,
@@ -25,6 +28,8 @@ pub struct Camera {
     counts: Counts,
     /// Whether the stream's start has been told.
     has_told_start: bool,
+    /// Whether the pool's being full has been told.
+    is_full: bool,
     /// Those before it have failed in mid-stream.
     first_route: Route,
     /// While it is lost: when to try again, and why the last attempt has failed.
@@ -36,12 +41,27 @@ pub struct Camera {
 #[non_exhaustive]
 pub enum Event {
     /// It captures: at first, and again after each loss.
-    Started(Mode),
+    #[non_exhaustive]
+    Started {
+        /// What it captures, and how.
+        mode: Mode,
+    },
     /// A frame was published.
-    Published,
+    #[non_exhaustive]
+    Published {},
+    /// Subscribers hold the whole pool, so frames are dropped until one is published again.
+    #[non_exhaustive]
+    Full {
+        /// It names them.
+        error: hazcat::Error,
+    },
     /// The device was unplugged or has failed, and is tried until it works again. This comes once for
     /// each new cause.
-    Lost(Error),
+    #[non_exhaustive]
+    Lost {
+        /// The cause.
+        error: Error,
+    },
 }
 
 /// A camera's frames so far.
@@ -74,6 +94,7 @@ impl Camera {
             header,
             counts: Counts::default(),
             has_told_start: false,
+            is_full: false,
             first_route: Route::Loans,
             retry: (Instant::now(), String::new()),
         };
@@ -125,18 +146,28 @@ impl Camera {
     fn look(&mut self) -> Result<Option<Event>> {
         if self.stream.is_none() && self.retry.0 <= Instant::now() {
             self.retry.0 = Instant::now() + RETRY;
+            // This frees the last stream's buffers, whose memory the driver may need.
+            self.frames.try_released()?;
             if let Err(error) = self.open() {
-                let is_new =
-                    std::mem::replace(&mut self.retry.1, error.to_string()) != self.retry.1;
-                return Ok(is_new.then_some(Event::Lost(error)));
+                if is_unplugged(&error) {
+                    self.first_route = Route::Loans;
+                }
+                let last = std::mem::replace(&mut self.retry.1, error.to_string());
+                return Ok((last != self.retry.1).then_some(Event::Lost { error }));
             }
         }
         let Some(stream) = &mut self.stream else { return Ok(None) };
         if !std::mem::replace(&mut self.has_told_start, true) {
-            return Ok(Some(Event::Started(stream.mode.clone())));
+            return Ok(Some(Event::Started { mode: stream.mode.clone() }));
         }
         match stream.publish_next(&mut self.frames, &mut self.header, &mut self.counts) {
-            Ok(is_published) => Ok(is_published.then_some(Event::Published)),
+            Ok(is_published) => {
+                self.is_full &= !is_published;
+                Ok(is_published.then_some(Event::Published {}))
+            }
+            Err(Error::Hazcat(error)) if error.kind() == ErrorKind::PoolFull => {
+                Ok((!std::mem::replace(&mut self.is_full, true)).then_some(Event::Full { error }))
+            }
             Err(error @ Error::Hazcat(_)) => Err(error),
             Err(error) => Ok(Some(self.lose(error))),
         }
@@ -144,19 +175,14 @@ impl Camera {
 
     fn lose(&mut self, error: Error) -> Event {
         // A driver that needs contiguous memory may take a few loans by luck.
-        if let Error::Device { error, .. } = &error
-            && matches!(
-                error.raw_os_error().map(Errno::from_raw),
-                Some(Errno::EFAULT | Errno::EINVAL)
-            )
-        {
+        if matches!(error, Error::Device { action: INTO_LOANS, .. }) && !is_unplugged(&error) {
             self.first_route = Route::DmaBufs;
         }
         if let Some(stream) = self.stream.take() {
             stream.stop(&mut self.frames);
         }
         (self.has_told_start, self.retry.1) = (false, String::new());
-        Event::Lost(error)
+        Event::Lost { error }
     }
 
     /// Its frames so far.

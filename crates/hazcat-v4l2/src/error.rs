@@ -30,9 +30,16 @@ pub enum Error {
     Hazcat(#[from] hazcat::Error),
 }
 
+const UNPLUGGED: [Errno; 3] = [Errno::ENOENT, Errno::ENODEV, Errno::ENXIO];
+
+pub(crate) fn is_unplugged(error: &Error) -> bool {
+    let Error::Device { error, .. } = error else { return false };
+    error.raw_os_error().is_some_and(|code| UNPLUGGED.contains(&Errno::from_raw(code)))
+}
+
 fn cure(error: &io::Error) -> &'static str {
     match error.raw_os_error().map(Errno::from_raw) {
-        Some(Errno::ENOENT | Errno::ENODEV | Errno::ENXIO) => "; see that it is plugged in",
+        Some(errno) if UNPLUGGED.contains(&errno) => "; see that it is plugged in",
         Some(Errno::EACCES) => "; add this user to the group `video`",
         Some(Errno::EBUSY) => "; stop the other program that captures from it",
         Some(Errno::ENOSPC) => {

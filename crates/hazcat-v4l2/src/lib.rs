@@ -9,8 +9,8 @@
 //! let mut camera = Camera::builder("/dev/video0").size(1280, 720).format("yuyv").build(&node)?;
 //! loop {
 //!     match camera.next_event(Duration::MAX)? {
-//!         Some(Event::Started(mode)) => println!("{mode}"),
-//!         Some(Event::Lost(error)) => println!("{error}"),
+//!         Some(Event::Started { mode, .. }) => println!("{mode}"),
+//!         Some(Event::Lost { error, .. }) => println!("{error}"),
 //!         _ => {}
 //!     }
 //! }

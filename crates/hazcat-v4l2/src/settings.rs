@@ -13,7 +13,7 @@ use crate::{
 };
 
 /// How frames get from the driver into messages. They are tried in this order.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Route {
     /// The driver writes into loans (`V4L2_MEMORY_USERPTR`).

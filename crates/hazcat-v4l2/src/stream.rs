@@ -5,12 +5,11 @@ use std::{
     ops::Range,
     os::fd::{AsFd, OwnedFd},
     ptr,
-    time::Duration,
+    time::{Duration, Instant},
 };
 
-use hazcat::{DmaBuf, DmaBufPublisher, ErrorKind, Header, Image, ImageInfo, LoanMut, Selector};
+use hazcat::{DmaBuf, DmaBufPublisher, Header, Image, ImageInfo, LoanMut, Selector};
 use memmap2::MmapRaw;
-use nix::errno::Errno;
 
 use crate::{
     CameraBuilder, Counts, Result, Route,
@@ -25,6 +24,10 @@ use crate::{
 const QUEUED: u32 = 4;
 /// How many it is asked for when subscribers hold some of them.
 const SHARED: u32 = 12;
+/// For so long a camera may give only damaged frames. Some drivers show an unplugged one in no other way.
+const MOST_DAMAGE: Duration = Duration::from_secs(2);
+/// What a device cannot do, in the error for a loan that it has refused.
+pub(crate) const INTO_LOANS: &str = "capture into loans";
 
 type Frames = DmaBufPublisher<Image>;
 
@@ -60,14 +63,16 @@ pub(crate) struct Stream {
     pub(crate) mode: Mode,
     /// The driver's number for the last frame.
     sequence: Option<u32>,
+    /// For each buffer, whether the driver has it.
+    is_queued: Vec<bool>,
+    /// Set while every frame is damaged.
+    damaged_since: Option<Instant>,
 }
 
 /// By the driver's indices.
 enum Buffers {
-    /// The driver has each of them.
     Loans(Vec<LoanMut<Image>>),
-    /// With how many subscribers have. The driver has the rest.
-    DmaBufs(Vec<DmaBuf>, usize),
+    DmaBufs(Vec<DmaBuf>),
     /// A mapping for each plane.
     Mapped(Vec<Vec<MmapRaw>>),
 }
@@ -83,11 +88,12 @@ impl Stream {
             Mode { info: layout.info.clone(), format: name_of(layout.format.fourcc), rate, route };
         let buffers = match route {
             Route::Loans => Buffers::Loans(Vec::new()),
-            Route::DmaBufs => Buffers::DmaBufs(Vec::new(), 0),
+            Route::DmaBufs => Buffers::DmaBufs(Vec::new()),
             Route::Copy => Buffers::Mapped(Vec::new()),
         };
+        let (selector, (sequence, is_queued, damaged_since)) = (Selector::new()?, <_>::default());
         let mut stream =
-            Self { device, buffers, selector: Selector::new()?, layout, mode, sequence: None };
+            Self { selector, device, buffers, layout, mode, sequence, is_queued, damaged_since };
         match stream.begin(frames) {
             Ok(()) => Ok(stream),
             Err(error) => {
@@ -101,6 +107,10 @@ impl Stream {
         let (memory, count) =
             (self.memory(), if self.mode.route == Route::DmaBufs { SHARED } else { QUEUED });
         let count = self.device.request_buffers(memory, count).map_err(|it| self.refusal(it))?;
+        if self.mode.route == Route::DmaBufs && count <= QUEUED as usize {
+            return Err(self.refusal(io::Error::other(format!("it has only {count}"))));
+        }
+        self.is_queued = vec![false; count];
         for index in 0..count {
             let (device, planes) = (&self.device, 0..self.layout.starts.len());
             let added = match &mut self.buffers {
@@ -108,13 +118,13 @@ impl Stream {
                     loans.push(frames.loan_sized(self.layout.info.clone(), self.layout.loan_len)?);
                     Ok(())
                 }
-                Buffers::DmaBufs(buffers, _) => {
+                Buffers::DmaBufs(buffers) => {
                     match planes.map(|it| device.export(index, it)).collect::<Result<Vec<_>, _>>() {
                         Ok(files) => {
                             let files = Vec::from_iter(files.iter().map(OwnedFd::as_fd));
                             // SAFETY: only the driver can write it, which gets it again only once it is
                             // released. After `stop` or a drop, that driver has stopped for good.
-                            buffers.push(unsafe { frames.register(&files) }?);
+                            buffers.push(unsafe { frames.register_dma_buf(&files) }?);
                             Ok(())
                         }
                         Err(error) => Err(error.into()),
@@ -135,9 +145,9 @@ impl Stream {
 
     pub(crate) fn stop(self, frames: &mut Frames) {
         drop((self.selector, self.device));
-        if let Buffers::DmaBufs(buffers, _) = &self.buffers {
+        if let Buffers::DmaBufs(buffers) = &self.buffers {
             // It fails only once the publisher is of no more use.
-            buffers.iter().for_each(|buffer| _ = frames.unregister(buffer));
+            buffers.iter().for_each(|buffer| _ = frames.unregister_dma_buf(buffer));
         }
     }
 
@@ -147,7 +157,7 @@ impl Stream {
 
     fn refusal(&self, error: impl Into<io::Error>) -> crate::Error {
         let action = match self.mode.route {
-            Route::Loans => "capture into loans",
+            Route::Loans => INTO_LOANS,
             Route::DmaBufs => "share its buffers",
             Route::Copy => "capture",
         };
@@ -170,6 +180,7 @@ impl Stream {
             }
             _ => self.device.queue(index),
         };
+        self.is_queued[index] = true;
         queued.map_err(|it| self.refusal(it))
     }
 
@@ -177,54 +188,52 @@ impl Stream {
         Ok(self.selector.wait(timeout).map(drop)?)
     }
 
-    /// Publishes the next frame, and returns whether there was one.
+    /// Deals with the next frame, and returns whether one was published.
     pub(crate) fn publish_next(
         &mut self,
         frames: &mut Frames,
         header: &mut Header,
         counts: &mut Counts,
     ) -> Result<bool> {
-        loop {
-            self.take_back(frames)?;
-            let frame = self
-                .device
-                .dequeue(self.memory())
-                .map_err(|it| self.device.failure("capture", it))?;
-            let Some(frame) = frame else { return Ok(false) };
-            // Some drivers do not count, or begin again.
-            let step = self
-                .sequence
-                .replace(frame.sequence)
-                .map_or(1, |last| frame.sequence.wrapping_sub(last));
-            counts.dropped += (step as i32).saturating_sub(1).max(0) as u64;
-            header.set_stamp(stamp(frame.time));
-            let outcome = self.publish(&frame, frames, header);
-            if !matches!(outcome, Ok(Some(Sent::Shared | Sent::CopiedFromShared))) {
-                self.queue(frame.index)?;
-            }
-            match outcome {
-                Ok(Some(sent)) => {
-                    counts.published += 1;
-                    counts.copied +=
-                        u64::from(matches!(sent, Sent::Copied | Sent::CopiedFromShared));
-                    return Ok(true);
-                }
-                Ok(None) => counts.dropped += 1,
-                Err(crate::Error::Hazcat(error)) if error.kind() == ErrorKind::PoolFull => {
-                    counts.dropped += 1
-                }
-                Err(error) => return Err(error),
-            }
+        self.take_back(frames)?;
+        let frame = self.device.dequeue(self.memory());
+        let Some(frame) = frame.map_err(|it| self.device.failure("capture", it))? else {
+            return Ok(false);
+        };
+        if !self.is_queued.get_mut(frame.index).is_some_and(std::mem::take) {
+            return Err(self.failure("it has returned a buffer that it did not have"));
         }
+        // Some drivers do not count, or begin again.
+        let last = self.sequence.replace(frame.sequence);
+        let step = last.map_or(1, |last| frame.sequence.wrapping_sub(last));
+        counts.dropped += (step as i32).saturating_sub(1).max(0) as u64;
+        header.set_stamp(stamp(frame.time));
+        let outcome = self.publish(&frame, frames, header);
+        counts.published += u64::from(matches!(outcome, Ok(Some(_))));
+        counts.copied += u64::from(matches!(outcome, Ok(Some(Sent::Copied))));
+        counts.dropped += u64::from(!matches!(outcome, Ok(Some(_))));
+        // A dma-buf that was published goes back when it is released.
+        if self.mode.route != Route::DmaBufs || !matches!(outcome, Ok(Some(_))) {
+            self.queue(frame.index)?;
+        }
+        if outcome?.is_some() {
+            self.damaged_since = None;
+        } else if self.damaged_since.get_or_insert_with(Instant::now).elapsed() > MOST_DAMAGE {
+            return Err(self.failure("it gives only damaged frames; check its cable"));
+        }
+        Ok(self.damaged_since.is_none())
+    }
+
+    fn failure(&self, reason: &str) -> crate::Error {
+        self.device.failure("capture", io::Error::other(reason))
     }
 
     /// Gives the driver the buffers that subscribers have let go of.
     fn take_back(&mut self, frames: &mut Frames) -> Result<()> {
         while let Some(released) = frames.try_released()? {
-            if let Buffers::DmaBufs(buffers, out) = &mut self.buffers
+            if let Buffers::DmaBufs(buffers) = &self.buffers
                 && let Some(index) = buffers.iter().position(|it| *it == released)
             {
-                *out -= 1;
                 self.queue(index)?;
             }
         }
@@ -238,33 +247,30 @@ impl Stream {
         frames: &mut Frames,
         header: &Header,
     ) -> Result<Option<Sent>> {
-        let Self { device, buffers, layout, .. } = self;
+        let Self { buffers, layout, is_queued, .. } = self;
         let starts = match buffers {
-            Buffers::Loans(loans) => loans.get(frame.index).map(|_| &layout.starts[..]),
-            Buffers::DmaBufs(buffers, _) => buffers.get(frame.index).map(DmaBuf::starts),
-            Buffers::Mapped(maps) => maps.get(frame.index).map(|_| &layout.starts[..]),
+            Buffers::DmaBufs(buffers) => buffers[frame.index].starts(),
+            Buffers::Loans(_) | Buffers::Mapped(_) => &layout.starts,
         };
-        let starts = starts.ok_or_else(|| device.failure("capture", Errno::EINVAL))?;
         let described = layout.describe(starts, |plane| frame.bytes(plane));
         let Some((info, bytes)) = described.filter(|_| !frame.is_damaged) else { return Ok(None) };
         let (mut loan, mut sent) = match buffers {
-            Buffers::DmaBufs(buffers, out) => {
+            Buffers::DmaBufs(buffers) => {
                 let (buffer, copies) = (&buffers[frame.index], frames.copies());
-                match buffers.len() - *out > QUEUED as usize {
+                match is_queued.iter().filter(|&&it| it).count() >= QUEUED as usize {
                     true => frames.publish_dma_buf(buffer, bytes, info, header)?,
                     false => frames.publish_copy(buffer, bytes, info, header)?,
                 }
-                *out += 1;
                 return Ok(Some(if frames.copies() > copies {
-                    Sent::CopiedFromShared
+                    Sent::Copied
                 } else {
-                    Sent::Shared
+                    Sent::InPlace
                 }));
             }
             // Its successor first, so that a full pool loses one frame and not a buffer.
             Buffers::Loans(loans) => {
                 let next = frames.loan_sized(layout.info.clone(), layout.loan_len)?;
-                (std::mem::replace(&mut loans[frame.index], next), Sent::Loaned)
+                (std::mem::replace(&mut loans[frame.index], next), Sent::InPlace)
             }
             Buffers::Mapped(maps) => {
                 let mut loan = frames.loan_sized(layout.info.clone(), layout.loan_len)?;
@@ -292,10 +298,7 @@ impl Stream {
     }
 }
 
-/// How a frame was published. The last two leave its buffer out until it is released.
 enum Sent {
-    Loaned,
+    InPlace,
     Copied,
-    Shared,
-    CopiedFromShared,
 }

@@ -85,6 +85,7 @@
 //! | Ways to wait | [`Subscriber`], [`Selector`], [`WaitSet`] |
 //! | Kinds of message | [`Message`](derive@Message), [`Image`], [`PointCloud2`], [`Tensor`], [`Kind`], [`Untyped`] |
 //! | Strings, vectors and ROS types | [`Record`](trait@Record), [`Publisher::send`], [`Loan::view`] |
+//! | The buffers of a camera or another driver | [`DmaBufPublisher`] |
 //! | Requests and responses | [`Server`], [`Client`] |
 //! | Several processes on one buffer | [`Lender`], [`Worker`] |
 //! | A control loop of microseconds | [`control`] |

@@ -13,7 +13,12 @@ pub enum Pretence {
     NoExport,
     /// Memory of the user's is not contiguous.
     ScatteredPages,
+    FourBuffers,
+    /// The next frame is damaged.
     Damage,
+    DamageAll,
+    /// Each frame is said to be in this buffer.
+    Index(u32),
 }
 
 pub const JPEG_LEN: u32 = 12_345;
@@ -40,7 +45,8 @@ unsafe extern "C" fn ioctl(fd: c_int, request: c_ulong, argument: *mut u32) -> c
     let call = (PRETENCE.get(), (request >> 8) as u8, request as u8);
     match call {
         (Pretence::NoExport, b'V', 16) => return fail(libc::ENOTTY),
-        (Pretence::ScatteredPages, b'V', 15) if word(15).get() == 2 => return fail(libc::EFAULT),
+        (Pretence::ScatteredPages, b'V', 15) if word(15).get() == 2 => return fail(libc::ENOMEM),
+        (Pretence::FourBuffers, b'V', 8) => word(0).set(4),
         (Pretence::Mjpeg, b'V', 5) if word(4).get() == MJPG => word(4).set(GREY),
         _ => {}
     }
@@ -56,8 +62,11 @@ unsafe extern "C" fn ioctl(fd: c_int, request: c_ulong, argument: *mut u32) -> c
             _ = (word(4).set(MJPG), word(6).set(0))
         }
         (Pretence::Mjpeg, b'V', 17) => word(2).set(JPEG_LEN),
-        (Pretence::Damage, b'V', 17) => {
-            PRETENCE.set(Pretence::None);
+        (Pretence::Index(index), b'V', 17) => word(0).set(index),
+        (Pretence::Damage | Pretence::DamageAll, b'V', 17) => {
+            if call.0 == Pretence::Damage {
+                PRETENCE.set(Pretence::None);
+            }
             word(3).set(word(3).get() | 0x40);
         }
         _ => {}

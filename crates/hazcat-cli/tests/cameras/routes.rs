@@ -101,14 +101,16 @@ fn a_route_that_fails_gives_way_to_the_next() {
     let builder = |device| Camera::builder(device).size(320, 180).format("yuyv").rate(30.0);
     let refusal = builder(CONTIGUOUS[0]).route(Route::Loans).build(&node).unwrap_err();
     assert!(refusal.to_string().contains("cannot capture into loans"), "{refusal}");
-    PRETENCE.set(Pretence::NoExport);
-    assert_eq!(mode(&mut builder(CONTIGUOUS[0]).build(&node).unwrap()).route, Route::Copy);
+    for pretence in [Pretence::NoExport, Pretence::FourBuffers] {
+        PRETENCE.set(pretence);
+        assert_eq!(mode(&mut builder(CONTIGUOUS[0]).build(&node).unwrap()).route, Route::Copy);
+    }
 
     PRETENCE.set(Pretence::None);
     let mut camera = builder(SCATTERED[0]).build(&node).unwrap();
     assert_eq!(mode(&mut camera).route, Route::Loans);
     PRETENCE.set(Pretence::ScatteredPages);
-    assert!(matches!(camera.next_event(TIMEOUT), Ok(Some(Event::Lost(_)))));
+    assert!(matches!(camera.next_event(TIMEOUT), Ok(Some(Event::Lost { .. }))));
     PRETENCE.set(Pretence::None);
     assert_eq!(mode(&mut camera).route, Route::DmaBufs);
     capture(&mut camera, 3);

@@ -1,13 +1,13 @@
 //! What a user asks for, and what befalls a device.
 
-use std::fs;
+use std::{fs, time::Duration};
 
 use hazcat::Image;
-use hazcat_v4l2::Camera;
+use hazcat_v4l2::{Camera, Event};
 use rustix::process::Signal;
 
 use crate::{
-    harness::{World, eventually, next},
+    harness::{TIMEOUT, World, eventually, next},
     pretend::{PRETENCE, Pretence},
     vivid::{CONTIGUOUS, Run, SCATTERED, TOPIC, assert_bars, capture, mode},
 };
@@ -66,6 +66,43 @@ fn skipped_and_damaged_frames_are_counted_and_stamps_are_the_drivers() {
         stamps[1] - stamps[0] < (stamps[6] - stamps[0]) / 2,
         "it waited in the driver: {stamps:?}"
     );
+}
+
+#[test]
+#[ignore = "needs vivid"]
+fn a_driver_that_goes_wrong_is_reported_and_its_buffers_are_freed() {
+    let world = World::new();
+    let node = world.node("camera");
+    let mut input = node.subscriber::<Image>(TOPIC).depth(1).build().unwrap();
+    let is_mapped = || fs::read_to_string("/proc/self/maps").unwrap().contains("/dmabuf");
+    for (pretence, cause) in [
+        (Pretence::DamageAll, "only damaged frames"),
+        (Pretence::Index(99), "did not have"),
+        (Pretence::Index(0), "did not have"),
+    ] {
+        let builder = Camera::builder(CONTIGUOUS[0]).size(320, 180).format("yuyv").rate(30.0);
+        let mut camera = builder.route(hazcat_v4l2::Route::DmaBufs).build(&node).unwrap();
+        mode(&mut camera);
+        capture(&mut camera, 1);
+        let held = next(&mut input);
+        PRETENCE.set(pretence);
+        let Ok(Some(Event::Lost { error, .. })) = camera.next_event(TIMEOUT) else {
+            panic!("it goes on")
+        };
+        assert!(error.to_string().contains(cause) && is_mapped(), "{error}");
+
+        // It cannot start again meanwhile.
+        PRETENCE.set(Pretence::NoExport);
+        drop(held);
+        eventually("no buffer is left", || {
+            camera.next_event(Duration::ZERO).unwrap();
+            input.try_recv().unwrap().is_none() && !is_mapped()
+        });
+        PRETENCE.set(Pretence::None);
+        mode(&mut camera);
+        capture(&mut camera, 1);
+        next(&mut input);
+    }
 }
 
 #[test]

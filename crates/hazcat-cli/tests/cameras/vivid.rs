@@ -53,7 +53,7 @@ pub fn assert_bars(info: &ImageInfo, body: &[u8]) {
 /// Takes a camera's first event.
 pub fn mode(camera: &mut Camera) -> Mode {
     match camera.next_event(TIMEOUT).unwrap() {
-        Some(Event::Started(mode)) => mode,
+        Some(Event::Started { mode, .. }) => mode,
         other => panic!("{other:?}"),
     }
 }
@@ -62,7 +62,7 @@ pub fn mode(camera: &mut Camera) -> Mode {
 pub fn capture(camera: &mut Camera, frames: usize) {
     for _ in 0..frames {
         let event = camera.next_event(TIMEOUT).unwrap();
-        assert!(matches!(event, Some(Event::Published)), "{event:?}");
+        assert!(matches!(event, Some(Event::Published { .. })), "{event:?}");
     }
 }
 

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::{channel::Channel, peer::Command};
 
 /// Whether this is the build of this tree.
-const IS_CURRENT: bool = cfg!(feature = "records");
+const IS_CURRENT: bool = cfg!(feature = "current");
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum GraphCommand {

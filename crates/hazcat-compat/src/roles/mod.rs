@@ -3,6 +3,7 @@
 
 pub mod control;
 pub mod counters;
+pub mod dma_bufs;
 pub mod graph;
 pub mod lending;
 pub mod served;
@@ -27,6 +28,7 @@ const FOREVER: Duration = Duration::from_secs(3600);
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Role {
     Publisher(topic::Settings),
+    DmaBufPublisher(topic::Settings),
     Subscriber(topic::Settings),
     Server,
     Client,
@@ -75,6 +77,7 @@ fn play_in<D: Memory>(domain: &D, role: Role, channel: Channel) {
             KindName::Image => topic::subscriber::<Image, D>(node, domain, &settings, channel),
             KindName::Cdr => topic::subscriber::<Cdr, D>(node, domain, &settings, channel),
         },
+        Role::DmaBufPublisher(settings) => dma_bufs::publisher(node, &settings, channel),
         Role::Server => service::server(node, domain, channel),
         Role::Client => service::client(node, domain, channel),
         Role::DescriptorServer => service::descriptor_server(node, channel),

@@ -43,6 +43,7 @@ pub const ALL: &[Scenario] = scenarios![
     topics::publisher_first in ALL_PAIRS,
     topics::subscriber_first in ALL_PAIRS,
     topics::serialised_bodies in ALL_PAIRS,
+    topics::dma_bufs in &[(Host, Host), (Host, Sim)],
     topics::history in ALL_PAIRS,
     topics::sleeping_subscribers in ALL_PAIRS,
     topics::lossless in ALL_PAIRS,

@@ -5,6 +5,7 @@ use crate::{
     content::KindName,
     memory::DomainName::{Host, Sim},
     peer::{Side, eventually},
+    roles::Role,
     roles::topic::{
         PublisherCommand::{self, AwaitSubscribers, Prepare, Publish},
         Settings,
@@ -60,6 +61,21 @@ pub fn serialised_bodies(a: Side<'_>, b: Side<'_>) {
     publisher.run(AwaitSubscribers(1));
     publisher.run(Publish(8..12, SMALL));
     own.run(Receive(0..12, SMALL));
+}
+
+/// A subscriber of the other build joins a publisher of dma-bufs, and later leaves.
+pub fn dma_bufs(a: Side<'_>, b: Side<'_>) {
+    let settings = Settings::new(KindName::Bytes);
+    let mut publisher = a.spawn::<PublisherCommand>(Role::DmaBufPublisher(settings.clone()));
+    let mut own = a.subscriber(&settings);
+    publisher.run(Publish(0..3, LARGE));
+    let mut other = b.subscriber(&settings);
+    own.run(Receive(0..3, LARGE));
+    publisher.run(Publish(3..9, LARGE));
+    other.run(Receive(3..9, LARGE));
+    drop(other);
+    publisher.run(Publish(9..12, LARGE));
+    own.run(Receive(3..12, LARGE));
 }
 
 pub fn history(a: Side<'_>, b: Side<'_>) {

@@ -44,13 +44,13 @@ use crate::{
 /// # let node = hazcat::Node::builder("doc").directory(&directory).build()?;
 /// # let exported = memfd_create("doc", MemfdFlags::ALLOW_SEALING)?;
 /// # ftruncate(&exported, 640 * 480)?;
-/// # fcntl_add_seals(&exported, SealFlags::SHRINK)?;
+/// # fcntl_add_seals(&exported, SealFlags::SHRINK | SealFlags::GROW)?;
 /// use hazcat::{Encoding, Header, Image, ImageInfo};
 ///
 /// let mut frames = node.publisher::<Image>("/image").build_for_dma_bufs()?;
 /// let mut input = node.subscriber::<Image>("/image").build()?;
 /// // SAFETY: the driver gets it back only when it has been released.
-/// let buffer = unsafe { frames.register(&[exported.as_fd()]) }?;
+/// let buffer = unsafe { frames.register_dma_buf(&[exported.as_fd()]) }?;
 ///
 /// let info = ImageInfo::new(640, 480, Encoding::MONO8);
 /// frames.publish_dma_buf(&buffer, 0..640 * 480, info, &Header::default())?;
@@ -70,7 +70,7 @@ pub struct DmaBufPublisher<T: ?Sized> {
     copies: u64,
 }
 
-/// Names a buffer that is [registered](DmaBufPublisher::register) with one publisher.
+/// Names a buffer that is [registered](DmaBufPublisher::register_dma_buf) with one publisher.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct DmaBuf {
     publisher: u64,
@@ -105,8 +105,9 @@ impl<T: Kind + ?Sized> DmaBufPublisher<T> {
     /// Makes one buffer of up to four descriptors, as for the planes of an image. Their memories
     /// follow one another, each from the [start](DmaBuf::starts) of a page.
     ///
-    /// Each is a dma-buf that the CPU can map, or a memfd with `F_SEAL_SHRINK`. They are duplicated,
-    /// and subscribers map them for reading. Export them read-only, and no subscriber can do more.
+    /// Each is a dma-buf that the CPU can map, or a memfd with `F_SEAL_SHRINK` and `F_SEAL_GROW`.
+    /// They are duplicated, and subscribers map them for reading. Export them read-only, and no
+    /// subscriber can do more.
     ///
     /// # Safety
     ///
@@ -117,7 +118,7 @@ impl<T: Kind + ?Sized> DmaBufPublisher<T> {
     /// # Errors
     ///
     /// If a descriptor is of any other memory, or [`limits::DMA_BUFS`] are registered.
-    pub unsafe fn register(&mut self, descriptors: &[BorrowedFd<'_>]) -> Result<DmaBuf> {
+    pub unsafe fn register_dma_buf(&mut self, descriptors: &[BorrowedFd<'_>]) -> Result<DmaBuf> {
         self.publisher.sender().origin.check()?;
         self.collect();
         let count = self.buffers.len() + 1;
@@ -142,7 +143,7 @@ impl<T: Kind + ?Sized> DmaBufPublisher<T> {
     /// # Errors
     ///
     /// If it is not registered here.
-    pub fn unregister(&mut self, buffer: &DmaBuf) -> Result<()> {
+    pub fn unregister_dma_buf(&mut self, buffer: &DmaBuf) -> Result<()> {
         let index = self.find(buffer)?;
         (self.buffers[index].is_unregistered, self.buffers[index].is_out) = (true, false);
         self.collect();
@@ -258,7 +259,7 @@ impl<T: Kind + ?Sized> DmaBufPublisher<T> {
     fn find(&self, buffer: &DmaBuf) -> Result<usize> {
         self.publisher.sender().origin.check()?;
         let found = self.buffers.iter().position(|it| it.name == *buffer && !it.is_unregistered);
-        let cure = "use what its `register` has returned";
+        let cure = "use what its `register_dma_buf` has returned";
         found.ok_or_else(|| {
             Error::invalid(format!("this buffer is not registered for {}; {cure}", self.topic()))
         })
@@ -316,7 +317,7 @@ impl<T: Kind + ?Sized> DmaBufPublisher<T> {
             (&self.buffers[index], as_bytes_mut(loan.data_mut()));
         dma_buf::sync(files, CpuRead::Start)?;
         // SAFETY: `prepare` found the range within the mapping, and the loan is as long. The promise
-        // of `register` is that nothing writes it now.
+        // of `register_dma_buf` is that nothing writes it now.
         unsafe {
             ptr::copy_nonoverlapping(map.as_ptr().add(bytes.start), body.as_mut_ptr(), body.len())
         };

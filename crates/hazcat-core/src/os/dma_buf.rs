@@ -1,4 +1,4 @@
-//! Memory that a driver or another library has made: dma-bufs, and memfds that cannot shrink.
+//! Memory that a driver or another library has made: dma-bufs, and memfds of a fixed size.
 
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 
@@ -28,17 +28,18 @@ pub(crate) enum CpuRead {
     End = 1 | 4,
 }
 
-/// A file's length, having checked that it can never become shorter.
+/// A file's length, having checked that that can never change.
 fn fixed_len(file: BorrowedFd<'_>) -> Result<usize> {
     const ACTION: &str = "measure a dma-buf";
     let len = if fstatfs(file).during(ACTION)?.f_type as u64 == DMA_BUF_MAGIC {
         seek(file, SeekFrom::End(0)).during(ACTION)? as usize
-    } else if fcntl_get_seals(file).is_ok_and(|seals| seals.contains(SealFlags::SHRINK)) {
+    } else if fcntl_get_seals(file).is_ok_and(|it| it.contains(SealFlags::SHRINK | SealFlags::GROW))
+    {
         fstat(file).during(ACTION)?.st_size as usize
     } else {
         return Err(Error::invalid(
-            "this descriptor is of memory that could shrink under a reader; give a dma-buf, on \
-             Linux 5.3 or later, or a memfd with F_SEAL_SHRINK",
+            "this descriptor is of memory that could shrink or grow under a reader; give a dma-buf, on \
+             Linux 5.3 or later, or a memfd with F_SEAL_SHRINK and F_SEAL_GROW",
         ));
     };
     limits::check("the bytes of a dma-buf", len, 1, limits::POOL / MOST_FILES).map(|()| len)
@@ -52,14 +53,27 @@ pub(crate) fn map(files: &[impl AsFd]) -> Result<(MmapRaw, Vec<usize>)> {
     let whole_pages = |len: usize| len.next_multiple_of(page_size());
     let lens = files.iter().map(|file| fixed_len(file.as_fd()).map(whole_pages));
     let lens = lens.collect::<Result<Vec<_>>>()?;
+    // Each by itself first, since a failure below cannot be undone.
+    let alone = files.iter().zip(&lens).map(|(file, &len)| {
+        MmapOptions::new().len(len).populate().map_raw_read_only(&file.as_fd()).during(ACTION)
+    });
+    if let Ok([only]) = <[_; 1]>::try_from(alone.collect::<Result<Vec<_>>>()?) {
+        return Ok((only, vec![0]));
+    }
     let addresses = MmapOptions::new().len(lens.iter().sum()).no_reserve_swap().map_anon();
     let (whole, mut starts) = (MmapRaw::from(addresses.during(ACTION)?), vec![0]);
     for (file, len) in files.iter().zip(lens) {
         let start = starts[starts.len() - 1];
         let flags = MapFlags::SHARED | MapFlags::FIXED | MapFlags::POPULATE;
         // SAFETY: it replaces a part of `whole`, which nothing refers to yet and which unmaps it.
-        unsafe { mmap(whole.as_mut_ptr().add(start).cast(), len, ProtFlags::READ, flags, file, 0) }
-            .during(ACTION)?;
+        let mapped = unsafe {
+            mmap(whole.as_mut_ptr().add(start).cast(), len, ProtFlags::READ, flags, file, 0)
+        };
+        if let Err(error) = mapped {
+            // The kernel may have left a hole, where another thread may map what we must not unmap.
+            std::mem::forget(whole);
+            return Err(error).during(ACTION);
+        }
         starts.push(start + len);
     }
     starts.pop();

@@ -29,8 +29,12 @@ impl Table {
 }
 
 impl LinkEnd {
+    fn maps_dma_bufs(&self) -> bool {
+        self.wants_bodies && self.features.contains(Features::DMA_BUFS)
+    }
+
     pub(super) fn queue_dma_buf(&self, (extent, files): &Registered) {
-        if self.wants_bodies && self.features.contains(Features::DMA_BUFS) && !self.has_left() {
+        if self.maps_dma_bufs() && !self.has_left() {
             let frame = Frame::Segment { link: self.id, pool: PoolKind::Bodies, extent: *extent };
             self.connection.queue(&frame, files.clone());
         }
@@ -51,7 +55,9 @@ impl Sender {
     pub(crate) fn remove_dma_buf(&self, offset: u64) {
         let mut table = self.main.table.lock();
         let removed = table.dma_bufs.extract_if(.., |(extent, _)| extent.offset == offset).next();
-        table.queue_removal(offset);
+        for link in table.links.iter().filter(|link| link.maps_dma_bufs()) {
+            link.connection.queue_dma_buf_removal(link.id, offset);
+        }
         drop((table, removed));
         self.main.flush();
     }

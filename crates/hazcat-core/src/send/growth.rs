@@ -21,7 +21,7 @@ use crate::{
     os::thread,
     pool::{Extent, MAX_SEGMENTS, Mapped, Pool},
     queue::Effort,
-    wire::PoolKind,
+    wire::{Frame, PoolKind},
 };
 
 /// A segment is given back once the pool has done without it for one whole such period.
@@ -288,9 +288,13 @@ impl Sender {
         let is_it = |segment: &mut Segment| (segment.kind, segment.part) == (kind, part);
         let segment = table.segments.extract_if(.., is_it).next();
         let extent = segment.as_ref().map_or(part, |segment| segment.extent);
+        table.removals += 1;
         table.last_removal = Some(now);
         table.generation += 1;
-        table.queue_removal(extent.offset);
+        for link in table.links.iter().filter(|link| link.wants_bodies) {
+            link.connection
+                .queue(&Frame::SegmentRemoved { link: link.id, offset: extent.offset }, []);
+        }
         drop(table);
         setup.flush();
         drop(segment);

@@ -159,14 +159,6 @@ impl Table {
         let mut readers = self.links.iter().filter(|link| link.wants_bodies);
         readers.all(|link| link.features.contains(Features::SEGMENT_REMOVAL))
     }
-
-    /// Tells readers that the segment of bodies at this offset has gone.
-    pub(super) fn queue_removal(&mut self, offset: u64) {
-        self.removals += 1;
-        for link in self.links.iter().filter(|link| link.wants_bodies) {
-            link.connection.queue(&Frame::SegmentRemoved { link: link.id, offset }, []);
-        }
-    }
 }
 
 impl LinkEnd {

@@ -139,7 +139,9 @@ impl Arrivals {
 
     pub(super) fn remove_segment(&self, offset: u64) {
         let mut table = self.table.lock();
-        table.removals = table.removals.saturating_add(1);
+        // The count is for offsets that are used again, which those of a dma-buf never are.
+        let is_counted = !self.is_dma_buf(PoolKind::Bodies, offset);
+        table.removals = table.removals.saturating_add(is_counted.into());
         if let Some(segment) = table.current(PoolKind::Bodies).find(|it| it.extent.offset == offset)
         {
             segment.is_removed = true;

@@ -62,6 +62,11 @@ enum Outgoing {
         link: LinkId,
         unread: u64,
     },
+    /// The end of the dma-buf at this offset.
+    RemoveDmaBuf {
+        link: LinkId,
+        offset: u64,
+    },
 }
 
 struct Packet {
@@ -69,6 +74,8 @@ struct Packet {
     fds: Vec<Arc<OwnedFd>>,
     /// The link that it offers (true), or that it is of no use without (false).
     link: Option<(LinkId, bool)>,
+    /// The offset of the segment that it brings.
+    segment: Option<u64>,
 }
 
 impl Packet {
@@ -80,7 +87,9 @@ impl Packet {
             | Frame::Descriptor { link, .. } => Some((*link, false)),
             _ => None,
         };
-        Self { bytes: frame.encode(), fds, link }
+        let segment =
+            if let Frame::Segment { extent, .. } = frame { Some(extent.offset) } else { None };
+        Self { bytes: frame.encode(), fds, link, segment }
     }
 }
 
@@ -110,6 +119,7 @@ impl Connection {
             bytes: greeting.encode(),
             fds: vec![],
             link: None,
+            segment: None,
         }));
         connection
     }
@@ -147,6 +157,12 @@ impl Connection {
     /// Queues the end of a link, of which the receiver has not read `unread` messages.
     pub(crate) fn queue_close(&self, link: LinkId, unread: u64) {
         self.push(Outgoing::Close { link, unread });
+    }
+
+    /// Queues the removal of a dma-buf. One that is still in the outbox is dropped instead, so that a
+    /// stopped peer does not keep its descriptors open.
+    pub(crate) fn queue_dma_buf_removal(&self, link: LinkId, offset: u64) {
+        self.push(Outgoing::RemoveDmaBuf { link, offset });
     }
 
     fn push(&self, outgoing: Outgoing) {
@@ -200,6 +216,16 @@ impl Connection {
             let packet = match self.queued.pop().map(|boxed| *boxed) {
                 Some(Outgoing::Packet(packet)) => packet,
                 Some(Outgoing::Close { link, unread }) => self.end_link(&mut outbox, link, unread),
+                Some(Outgoing::RemoveDmaBuf { link, offset }) => {
+                    let is_it =
+                        |it: &Packet| (it.link, it.segment) == (Some((link, false)), Some(offset));
+                    if let Some(index) = outbox.iter().rposition(is_it) {
+                        outbox.remove(index);
+                        self.unsent.fetch_sub(2, Relaxed);
+                        continue;
+                    }
+                    Packet::new(&Frame::SegmentRemoved { link, offset }, Vec::new())
+                }
                 None => break,
             };
             outbox.push_back(packet);

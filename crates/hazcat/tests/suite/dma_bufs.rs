@@ -1,8 +1,10 @@
 //! Publishing memory that is not Hazcat's. Memfds stand in for dma-bufs, which `scripts/vm cameras` has.
 
 use std::{
+    collections::VecDeque,
     fs::{self, File},
     os::{fd::AsFd, unix::fs::FileExt},
+    sync::mpsc,
     thread,
     time::Duration,
 };
@@ -25,7 +27,7 @@ fn file(name: &str, bytes: &[u8]) -> File {
     let file =
         File::from(memfd_create(name, MemfdFlags::ALLOW_SEALING | MemfdFlags::CLOEXEC).unwrap());
     file.write_all_at(bytes, 0).unwrap();
-    fcntl_add_seals(&file, SealFlags::SHRINK).unwrap();
+    fcntl_add_seals(&file, SealFlags::SHRINK | SealFlags::GROW).unwrap();
     file
 }
 
@@ -38,7 +40,7 @@ fn register<T: hazcat::Kind + ?Sized>(
     files: &[File],
 ) -> hazcat::Result<DmaBuf> {
     // SAFETY: no test writes a file while its buffer is out.
-    unsafe { out.register(&Vec::from_iter(files.iter().map(File::as_fd))) }
+    unsafe { out.register_dma_buf(&Vec::from_iter(files.iter().map(File::as_fd))) }
 }
 
 fn buffer(out: &mut Output, seed: usize) -> DmaBuf {
@@ -190,7 +192,7 @@ fn a_loan_outlasts_its_buffer_and_its_publisher_and_then_nothing_is_left_mapped(
     for seed in 0..2 * limits::DMA_BUFS {
         let passing = register(&mut out, &[file("passing", &pattern(seed, LEN))]).unwrap();
         publish(&mut out, &passing);
-        out.unregister(&passing).unwrap();
+        out.unregister_dma_buf(&passing).unwrap();
         assert!(*next(&mut input) == pattern(seed, LEN));
     }
     eventually("all are unmapped", || {
@@ -229,6 +231,77 @@ fn mistakes_are_refused_and_change_nothing() {
     let memory = [file("frame", &[0])];
     (1..limits::DMA_BUFS).for_each(|_| drop(register(&mut images, &memory).unwrap()));
     assert_eq!(register(&mut images, &memory).unwrap_err().kind(), ErrorKind::Limit);
+}
+
+#[test]
+fn a_stopped_subscriber_does_not_keep_buffers_that_have_come_and_gone() {
+    const FRAMES: usize = 2000;
+    let world = World::new();
+    let reader = world.role(|line| {
+        let mut input = world.node("reader").subscriber::<[u8]>("/t").depth(1).build().unwrap();
+        line.say("ready");
+        line.hear();
+        assert!(*next(&mut input) == pattern(FRAMES - 1, LEN));
+    });
+    let mut out = output(&world.node("camera"));
+    let mut reader = reader.spawn();
+    reader.line.expect("ready");
+    reader.stop();
+    for seed in 0..FRAMES {
+        let passing = register(&mut out, &[file("unsent", &pattern(seed, LEN))]).unwrap();
+        publish(&mut out, &passing);
+        out.unregister_dma_buf(&passing).unwrap();
+    }
+    eventually("only the newest is open", || {
+        let files = fs::read_dir("/proc/self/fd").unwrap().flat_map(|it| fs::read_link(it?.path()));
+        files.filter(|it| it.to_string_lossy().contains("memfd:unsent")).count() == 1
+    });
+    reader.signal(rustix::process::Signal::CONT);
+    reader.line.say("read");
+    reader.finish();
+}
+
+/// Each buffer is written again as soon as it is released, while subscribers come, hold and go.
+#[test]
+fn no_buffer_is_released_early_and_every_release_is_told() {
+    let world = World::new();
+    let (mut out, mut random) = (output(&world.node("camera")), fastrand::Rng::with_seed(1));
+    let read = |node: Node, mut random: fastrand::Rng, running: mpsc::Receiver<()>| {
+        let mut kept = VecDeque::new();
+        while running.try_recv() == Err(mpsc::TryRecvError::Empty) {
+            let mut input =
+                node.subscriber::<[u8]>("/t").depth(random.usize(1..9)).build().unwrap();
+            for _ in 0..random.usize(..200) {
+                let message = input.recv_timeout(Duration::from_micros(200)).unwrap();
+                let most = if message.is_some() { random.usize(..4) } else { 0 };
+                kept.extend(message);
+                for old in kept.drain(..kept.len().saturating_sub(most)) {
+                    assert!(old.iter().all(|&byte| byte == old.header().stamp() as u8));
+                }
+            }
+        }
+    };
+    thread::scope(|scope| {
+        let _running = [(); 3].map(|()| {
+            let (node, random, (keep, running)) =
+                (world.node("reader"), random.fork(), mpsc::channel());
+            scope.spawn(move || read(node, random, running));
+            keep
+        });
+        let files = [(); 4].map(|()| [file("frame", &[0; 256])]);
+        let buffers = files.each_ref().map(|it| register(&mut out, it).unwrap());
+        let (mut unused, mut header) = (buffers.to_vec(), Header::default());
+        for stamp in 0..20_000 {
+            let buffer =
+                unused.pop().or_else(|| in_time(|| out.wait_released(TIMEOUT)).unwrap()).unwrap();
+            let index = buffers.iter().position(|it| *it == buffer).unwrap();
+            files[index][0].write_all_at(&[stamp as u8; 256], 0).unwrap();
+            header.set_stamp(stamp);
+            let send =
+                if random.u8(..10) == 0 { Output::publish_copy } else { Output::publish_dma_buf };
+            send(&mut out, &buffer, 0..256, (), &header).unwrap();
+        }
+    });
 }
 
 on_every_device!(subscribers_on_a_device_share_one_upload);
