@@ -178,7 +178,7 @@ unsafe fn image(
 }
 
 #[inline(always)]
-fn plain_size(of: &Type, size: usize) -> Result<usize> {
+pub(crate) fn plain_size(of: &Type, size: usize) -> Result<usize> {
     let (message_type, one) = (&of.message_type, of.message_type.element_size());
     match message_type.is_single() {
         true if size == 0 || size == one => Ok(one),
@@ -202,7 +202,7 @@ fn image_size(info: &ImageInfo, size: usize) -> Result<usize> {
 }
 
 #[cold]
-fn wrong_info(form: Form) -> Failure {
+pub(crate) fn wrong_info(form: Form) -> Failure {
     let cure = match form {
         Form::Image => "`image`, and no other info",
         Form::Cloud => "`cloud`, and no other info",
@@ -212,10 +212,14 @@ fn wrong_info(form: Form) -> Failure {
     Failure::invalid(format!("this endpoint sends {}; give its loan {cure}", form.name()))
 }
 
+/// The bytes of a body with this info, where a `size` of zero leaves them to the info.
+pub(crate) fn size_for<K: Kind>(info: &K::Info, size: usize) -> Result<usize> {
+    Ok(if size == 0 { K::len(info)? } else { K::check(info, size).map(|()| size)? })
+}
+
 #[inline(never)]
 fn described<K: Kind>(sort: Sort, info: &K::Info, size: usize, lend: impl Lend) -> Result<Draft> {
-    let size = if size == 0 { K::len(info)? } else { K::check(info, size).map(|()| size)? };
-    let mut draft = Draft { loan: lend.lend(size)?, sort };
+    let mut draft = Draft { loan: lend.lend(size_for::<K>(info, size)?)?, sort };
     draft.set_info(info);
     Ok(draft)
 }

@@ -240,6 +240,17 @@ pub struct hazcat_header {
     pub frame_id: [c_char; HAZCAT_NAME_SIZE],
 }
 
+impl hazcat_header {
+    /// Copies its stamp and its frame id.
+    #[inline]
+    pub(crate) fn copy_to(&self, to: &mut Header) -> Result<()> {
+        // SAFETY: the whole field is readable.
+        to.set_frame_id(unsafe { name_in(&self.frame_id, "frame_id") }?)?;
+        to.set_stamp(self.stamp);
+        Ok(())
+    }
+}
+
 /// A loan's header.
 #[unsafe(no_mangle)]
 pub extern "C" fn hazcat_loan_header(
@@ -266,10 +277,7 @@ pub extern "C" fn hazcat_loan_set_header(
 ) -> hazcat_status {
     guarded(|| {
         let (to, from) = (Draft::of(loan)?.loan.header_mut(), given(header, "header")?);
-        // SAFETY: the whole field is readable.
-        to.set_frame_id(unsafe { name_in(&from.frame_id, "frame_id") }?)?;
-        to.set_stamp(from.stamp);
-        Ok(())
+        from.copy_to(to)
     })
 }
 

@@ -3,7 +3,8 @@
 use std::{ffi::c_char, mem::MaybeUninit};
 
 use hazcat::{
-    __internal::publish_in_place, AnyDomain, EndpointStatus, Loan, Publisher, Subscriber, Untyped,
+    __internal::publish_in_place, AnyDomain, EndpointStatus, Loan, Publisher, PublisherBuilder,
+    Subscriber, Untyped,
 };
 
 use crate::{
@@ -42,6 +43,33 @@ pub struct hazcat_publisher_options {
     pub reserve: usize,
 }
 
+/// A builder with these settings but for their domain, and that domain.
+///
+/// # Safety
+///
+/// The pointers are null, or as their types say.
+pub(crate) unsafe fn publisher_builder(
+    node: &hazcat_node,
+    topic: *const c_char,
+    message_type: &hazcat_type,
+    settings: *const hazcat_publisher_options,
+) -> Result<(PublisherBuilder<Untyped>, AnyDomain)> {
+    // SAFETY: the caller's promise.
+    let (topic, settings) = unsafe { (text(topic, "topic")?, options(settings)?) };
+    // SAFETY: as above.
+    let domain = unsafe { domain_or_host(settings.domain) };
+    let builder = node.0.publisher::<Untyped>(topic);
+    let mut builder = builder.message_type(message_type.0.message_type.clone());
+    configure!(builder, settings, [history, pool_limit, reserve]);
+    if settings.lossless_ns != 0 {
+        builder = builder.lossless(timeout(settings.lossless_ns));
+    }
+    if settings.lifespan_ns != 0 {
+        builder = builder.lifespan(timeout(settings.lifespan_ns));
+    }
+    Ok((builder, domain))
+}
+
 /// Makes a publisher.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn hazcat_publisher_new(
@@ -54,20 +82,9 @@ pub unsafe extern "C" fn hazcat_publisher_new(
     make(out, || {
         let (node, message_type) = (given(node, "node")?, given(message_type, "message_type")?);
         // SAFETY: see the crate.
-        let (topic, settings) = unsafe { (text(topic, "topic")?, options(settings)?) };
-        // SAFETY: as above.
-        let domain = unsafe { domain_or_host(settings.domain) };
-        let builder = node.0.publisher::<Untyped>(topic).any_domain(&domain);
-        let mut builder = builder.message_type(message_type.0.message_type.clone());
-        configure!(builder, settings, [history, pool_limit, reserve]);
-        if settings.lossless_ns != 0 {
-            builder = builder.lossless(timeout(settings.lossless_ns));
-        }
-        if settings.lifespan_ns != 0 {
-            builder = builder.lifespan(timeout(settings.lifespan_ns));
-        }
+        let (builder, domain) = unsafe { publisher_builder(node, topic, message_type, settings) }?;
         let (sort, message_type) = (Sort::new(message_type.0.form, &domain), message_type.clone());
-        Ok(hazcat_publisher { endpoint: builder.build()?, message_type, sort })
+        Ok(hazcat_publisher { endpoint: builder.any_domain(&domain).build()?, message_type, sort })
     })
 }
 

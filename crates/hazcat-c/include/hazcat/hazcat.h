@@ -41,6 +41,10 @@ struct CUstream_st;
 // Calls a service. Any thread may use it.
 typedef struct hazcat_client hazcat_client;
 
+// Publishes buffers that a driver has filled, without a copy, and tells when each can be filled
+// again. Subscribers get ordinary loans.
+typedef struct hazcat_dma_buf_publisher hazcat_dma_buf_publisher;
+
 // A kind of memory, with a stream if it is a device's. Any thread may use it, and endpoints keep
 // their own copy.
 typedef struct hazcat_domain hazcat_domain;
@@ -75,6 +79,31 @@ typedef struct hazcat_type hazcat_type;
 // The result of a call: zero, `HAZCAT_NOTHING`, or an error. Later releases may add errors.
 typedef int32_t hazcat_status;
 
+// A publisher's settings.
+typedef struct hazcat_publisher_options {
+  size_t struct_size;
+  // Where its messages are. By default that is the host.
+  const struct hazcat_domain *domain;
+  // How many of its last messages a late subscriber gets.
+  size_t history;
+  // How long a publish waits for lossless subscribers. By default it never waits.
+  int64_t lossless_ns;
+  // How long after its publishing a message may be taken. By default that is for ever.
+  int64_t lifespan_ns;
+  // The most bytes that its pool may have. By default that is 4 GiB.
+  size_t pool_limit;
+  // Bytes that its pool has from the start.
+  size_t reserve;
+} hazcat_publisher_options;
+
+// A registered buffer.
+typedef struct hazcat_dma_buf {
+  // Names it to its publisher. It is never zero.
+  uint64_t id;
+  // For each of its descriptors, the buffer's byte at which that one's memory starts.
+  size_t starts[HAZCAT_MAX_PLANES];
+} hazcat_dma_buf;
+
 // One plane of an image.
 typedef struct hazcat_plane {
   // Bytes from the start of the body.
@@ -101,54 +130,6 @@ typedef struct hazcat_image_info {
 // A type of number: one of the `HAZCAT_U8` to `HAZCAT_BOOL` that follow.
 typedef uint32_t hazcat_data_type;
 
-// What a pixel of an image's first plane is made of.
-typedef struct hazcat_channels {
-  hazcat_data_type data_type;
-  uint32_t count;
-} hazcat_channels;
-
-// What a loan, a reply or a call is made of. It is empty if `mark` is zero. Only the library writes it.
-typedef struct hazcat_storage {
-  uint64_t mark;
-  // The body of a loan that is in host memory, and otherwise null. The C++ headers read it.
-  void *host;
-  uint64_t words[10];
-} hazcat_storage;
-
-// One message: one that was received and is read-only, or a draft to fill and publish.
-//
-// It lives in the caller's memory, and all zeroes is an empty one. It may be moved by copying its
-// bytes, after which the original must not be used. It may outlive its endpoint and its node.
-typedef struct hazcat_loan {
-  struct hazcat_storage storage;
-} hazcat_loan;
-
-// Is shown a record's CDR, which lasts for the call.
-typedef hazcat_status (*hazcat_cdr_reader)(void *user, const void *cdr, size_t size);
-
-// What every message has beside its body.
-typedef struct hazcat_header {
-  // When its data was measured, in nanoseconds.
-  int64_t stamp;
-  // The id of its publisher. Hazcat sets this and the next two.
-  uint64_t publisher;
-  // Its number among that publisher's messages.
-  uint64_t sequence;
-  // When it was published, in nanoseconds of `CLOCK_MONOTONIC`.
-  uint64_t published;
-  // Its frame of coordinates.
-  char frame_id[HAZCAT_NAME_SIZE];
-} hazcat_header;
-
-// The type and shape of a tensor.
-typedef struct hazcat_tensor_info {
-  hazcat_data_type data_type;
-  size_t rank;
-  size_t shape[HAZCAT_MAX_RANK];
-  // In elements. For a loan, all zero means row-major without gaps.
-  size_t strides[HAZCAT_MAX_RANK];
-} hazcat_tensor_info;
-
 // One field of a cloud's points.
 typedef struct hazcat_point_field {
   // Bytes from the start of a point.
@@ -174,6 +155,69 @@ typedef struct hazcat_cloud_info {
   size_t field_count;
   const struct hazcat_point_field *fields;
 } hazcat_cloud_info;
+
+// The type and shape of a tensor.
+typedef struct hazcat_tensor_info {
+  hazcat_data_type data_type;
+  size_t rank;
+  size_t shape[HAZCAT_MAX_RANK];
+  // In elements. For a loan, all zero means row-major without gaps.
+  size_t strides[HAZCAT_MAX_RANK];
+} hazcat_tensor_info;
+
+// What every message has beside its body.
+typedef struct hazcat_header {
+  // When its data was measured, in nanoseconds.
+  int64_t stamp;
+  // The id of its publisher. Hazcat sets this and the next two.
+  uint64_t publisher;
+  // Its number among that publisher's messages.
+  uint64_t sequence;
+  // When it was published, in nanoseconds of `CLOCK_MONOTONIC`.
+  uint64_t published;
+  // Its frame of coordinates.
+  char frame_id[HAZCAT_NAME_SIZE];
+} hazcat_header;
+
+// What a buffer is published as.
+typedef struct hazcat_dma_buf_message {
+  size_t struct_size;
+  // The buffer's byte at which the body starts. Unless it is a multiple of 64, the body is copied.
+  size_t offset;
+  // Bytes in the body. With an info, or for one struct, zero means as many as that needs.
+  size_t size;
+  // The info, which is needed for these three types.
+  const struct hazcat_image_info *image;
+  const struct hazcat_cloud_info *cloud;
+  const struct hazcat_tensor_info *tensor;
+  // Its stamp and frame id, if it has any.
+  const struct hazcat_header *header;
+} hazcat_dma_buf_message;
+
+// What a pixel of an image's first plane is made of.
+typedef struct hazcat_channels {
+  hazcat_data_type data_type;
+  uint32_t count;
+} hazcat_channels;
+
+// What a loan, a reply or a call is made of. It is empty if `mark` is zero. Only the library writes it.
+typedef struct hazcat_storage {
+  uint64_t mark;
+  // The body of a loan that is in host memory, and otherwise null. The C++ headers read it.
+  void *host;
+  uint64_t words[10];
+} hazcat_storage;
+
+// One message: one that was received and is read-only, or a draft to fill and publish.
+//
+// It lives in the caller's memory, and all zeroes is an empty one. It may be moved by copying its
+// bytes, after which the original must not be used. It may outlive its endpoint and its node.
+typedef struct hazcat_loan {
+  struct hazcat_storage storage;
+} hazcat_loan;
+
+// Is shown a record's CDR, which lasts for the call.
+typedef hazcat_status (*hazcat_cdr_reader)(void *user, const void *cdr, size_t size);
 
 // A rule that gives a topic or a service another name.
 typedef struct hazcat_remap {
@@ -265,23 +309,6 @@ typedef struct hazcat_client_options {
   // How long a wait polls before it sleeps. Less than zero means not at all.
   int64_t spin_ns;
 } hazcat_client_options;
-
-// A publisher's settings.
-typedef struct hazcat_publisher_options {
-  size_t struct_size;
-  // Where its messages are. By default that is the host.
-  const struct hazcat_domain *domain;
-  // How many of its last messages a late subscriber gets.
-  size_t history;
-  // How long a publish waits for lossless subscribers. By default it never waits.
-  int64_t lossless_ns;
-  // How long after its publishing a message may be taken. By default that is for ever.
-  int64_t lifespan_ns;
-  // The most bytes that its pool may have. By default that is 4 GiB.
-  size_t pool_limit;
-  // Bytes that its pool has from the start.
-  size_t reserve;
-} hazcat_publisher_options;
 
 // What an endpoint has counted.
 typedef struct hazcat_counters {
@@ -423,6 +450,59 @@ typedef struct hazcat_subscriber_options {
 #ifdef __cplusplus
 extern "C" {
 #endif // __cplusplus
+
+// Makes such a publisher. Its options have neither a domain nor a history.
+hazcat_status hazcat_dma_buf_publisher_new(const struct hazcat_node *node,
+                                           const char *topic,
+                                           const struct hazcat_type *message_type,
+                                           const struct hazcat_publisher_options *settings,
+                                           struct hazcat_dma_buf_publisher **out);
+
+// Makes one buffer of up to four descriptors, which it duplicates. Each is a dma-buf, or a memfd with
+// `F_SEAL_SHRINK` and `F_SEAL_GROW`. Their memories follow one another, each from the start of a page.
+//
+// Nothing may write a buffer from when it is published until it is released: never again, if it is
+// unregistered or this publisher is freed before that.
+hazcat_status hazcat_dma_buf_publisher_register(struct hazcat_dma_buf_publisher *publisher,
+                                                const int *descriptors,
+                                                size_t count,
+                                                struct hazcat_dma_buf *out);
+
+// Lets go of a buffer, once its readers have. Its release is no longer told.
+hazcat_status hazcat_dma_buf_publisher_unregister(struct hazcat_dma_buf_publisher *publisher,
+                                                  uint64_t id);
+
+// Sends a buffer to every subscriber. It is then out, until it is released.
+hazcat_status hazcat_dma_buf_publisher_publish(struct hazcat_dma_buf_publisher *publisher,
+                                               uint64_t id,
+                                               const struct hazcat_dma_buf_message *message);
+
+// Sends a copy of a buffer, which is so released at once, whatever subscribers do. Use it when the
+// driver has few left.
+hazcat_status hazcat_dma_buf_publisher_publish_copy(struct hazcat_dma_buf_publisher *publisher,
+                                                    uint64_t id,
+                                                    const struct hazcat_dma_buf_message *message);
+
+// The id of a buffer that no subscriber holds or can still take, or `HAZCAT_NOTHING` if there is none
+// by the time-out.
+hazcat_status hazcat_dma_buf_publisher_wait_released(struct hazcat_dma_buf_publisher *publisher,
+                                                     int64_t timeout_ns,
+                                                     uint64_t *out);
+
+// A descriptor that is readable when a buffer may have been released. Neither read nor close it.
+hazcat_status hazcat_dma_buf_publisher_fd(const struct hazcat_dma_buf_publisher *publisher,
+                                          int *out);
+
+// How many messages it has copied out of buffers: when asked to, or for a subscriber that cannot map them.
+hazcat_status hazcat_dma_buf_publisher_copies(const struct hazcat_dma_buf_publisher *publisher,
+                                              uint64_t *out);
+
+// How many subscribers get what is published now.
+hazcat_status hazcat_dma_buf_publisher_subscriber_count(const struct hazcat_dma_buf_publisher *publisher,
+                                                        size_t *out);
+
+// Frees it. Its messages stay readable.
+void hazcat_dma_buf_publisher_free(struct hazcat_dma_buf_publisher *publisher);
 
 // A domain by name: `host`, `cuda`, `cuda:N`, `sim` or `sim:N`. A GPU's has the default stream.
 hazcat_status hazcat_domain_open(const char *name, struct hazcat_domain **out);

@@ -65,8 +65,8 @@ template <> struct Kind<Image> : BulkKind<ImageInfo, hazcat_type_image> {
         return info;
     }
 
-    template <typename Lend>
-    static hazcat_status lend(const ImageInfo &info, hazcat_loan_options &options, Lend call) {
+    template <typename Options, typename Lend>
+    static hazcat_status lend(const ImageInfo &info, Options &options, Lend call) {
         options.image = in_c(info);
         return call(options);
     }
@@ -82,8 +82,8 @@ template <> struct Kind<Tensor> : BulkKind<TensorInfo, hazcat_type_tensor> {
         return info;
     }
 
-    template <typename Lend>
-    static hazcat_status lend(const TensorInfo &info, hazcat_loan_options &options, Lend call) {
+    template <typename Options, typename Lend>
+    static hazcat_status lend(const TensorInfo &info, Options &options, Lend call) {
         hazcat_tensor_info tensor{static_cast<hazcat_data_type>(info.data_type), info.rank, {}, {}};
         std::copy(info.shape.begin(), info.shape.end(), tensor.shape);
         std::copy(info.strides.begin(), info.strides.end(), tensor.strides);
@@ -116,9 +116,8 @@ template <> struct Kind<PointCloud2> : BulkKind<PointCloud2Info, hazcat_type_clo
         return info;
     }
 
-    template <typename Lend>
-    static hazcat_status lend(const PointCloud2Info &info, hazcat_loan_options &options,
-                              Lend call) {
+    template <typename Options, typename Lend>
+    static hazcat_status lend(const PointCloud2Info &info, Options &options, Lend call) {
         const std::size_t count = info.fields.size();
         hazcat_point_field few[FEW_FIELDS];
         std::vector<hazcat_point_field> many(count > FEW_FIELDS ? count : 0);

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "dma_buf.hpp"
 #include "options.hpp"
 #include "selector.hpp"
 
@@ -73,6 +74,14 @@ class Node {
     Publisher<T> publisher(const std::string &topic, const PublisherOptions &options = {},
                            std::error_code *error = nullptr) const {
         return endpoint<Publisher<T>, T>(hazcat_publisher_new, topic, options, error);
+    }
+
+    /// Its options have neither a domain nor a history.
+    template <typename T>
+    DmaBufPublisher<T> dma_buf_publisher(const std::string &topic,
+                                         const PublisherOptions &options = {},
+                                         std::error_code *error = nullptr) const {
+        return endpoint<DmaBufPublisher<T>, T>(hazcat_dma_buf_publisher_new, topic, options, error);
     }
 
     template <typename T>

@@ -1,5 +1,7 @@
 // The C++ library within one process: mistakes, records, devices, waits and shutdown.
 
+#include <fcntl.h>
+#include <sys/mman.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -39,6 +41,39 @@ void moved_from_and_empty_handles_are_errors(const Node &node) {
     FAILS(Empty, "`node` is null", Node().publisher<Pose>("/none"));
     FAILS(Empty, "this reply is empty", Reply<Pose>().send_value({}));
     FAILS(Empty, "this call is empty", Call<Pose>().wait(1s));
+}
+
+void a_dma_buf_is_out_until_its_reader_lets_go(const Node &node, const Domain &sim) {
+    const int file = memfd_create("frame", MFD_ALLOW_SEALING);
+    CHECK(write(file, "abcdefgh", 8) == 8 &&
+          fcntl(file, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW) == 0);
+    auto frames = node.dma_buf_publisher<Image>("/dma");
+    auto input = node.subscriber<Image>("/dma");
+    const DmaBuf buffer = frames.register_dma_buf({file, file});
+    ImageInfo info(2, 2, "nv12");
+    info.set_planes({{0, 2, 2}, {buffer.starts[1], 2, 1}});
+    frames.publish_dma_buf(buffer.id, {}, info, Header(7, "lens"));
+    FAILS(Invalid, "still out", frames.publish_copy(buffer.id, {}, info, {}));
+    {
+        const auto image = take(input);
+        CHECK(image.data()[3] == 'd' && image.data()[image.info().planes()[1].offset] == 'a');
+        CHECK(image.header().frame_id() == "lens" && !frames.try_released());
+    }
+    CHECK(frames.wait_released(PATIENCE) == buffer.id && frames.copies() == 0);
+    frames.unregister_dma_buf(buffer.id);
+    FAILS(Invalid, "no buffer has the id", frames.publish_dma_buf(buffer.id, {}, info, {}));
+
+    auto bytes = node.dma_buf_publisher<std::uint8_t[]>("/dma_bytes");
+    auto reader = node.subscriber<std::uint8_t[]>("/dma_bytes");
+    Selector selector;
+    selector.add(0, bytes.fd());
+    bytes.publish_copy(bytes.register_dma_buf({file}).id, {1, 2}, {}, {});
+    CHECK(has(take(reader), {'b', 'c'}) && bytes.copies() == 1 && bytes.subscriber_count() == 1);
+    CHECK(selector.wait(PATIENCE).size() == 1 && bytes.try_released());
+    FAILS(Invalid, "negative", bytes.register_dma_buf({-1}));
+    FAILS(Invalid, "no domain",
+          node.dma_buf_publisher<Image>("/dma", PublisherOptions().domain(sim)));
+    close(file);
 }
 
 void a_failed_publish_keeps_the_draft(const Node &node) {
@@ -379,6 +414,7 @@ int main() try {
     bad_arguments_name_their_cause(node);
     infos_arrive_as_they_were_given(node);
     one_name_has_one_definition(node);
+    a_dma_buf_is_out_until_its_reader_lets_go(node, sim);
     records_have_every_kind_of_field(node, host, host);
     records_have_every_kind_of_field(node, sim, sim);
     a_damaged_record_is_an_error_and_never_a_crash();
