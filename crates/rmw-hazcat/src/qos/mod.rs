@@ -26,7 +26,8 @@ const RELIABLE: &str = "ros.reliable";
 const DURABLE: &str = "ros.transient_local";
 const MANUAL: &str = "ros.manual_liveliness";
 const DEADLINE: &str = "ros.deadline_ns";
-const LIFESPAN: &str = "ros.lifespan_ns";
+/// Hazcat's own, so that a lifespan holds between ROS nodes and native ones too.
+const LIFESPAN: &str = "hazcat.lifespan_ns";
 const LEASE: &str = "ros.lease_ns";
 
 /// A profile in which nothing is left to the middleware.
@@ -184,7 +185,8 @@ impl Qos {
         }
     }
 
-    pub(crate) fn attributes(&self) -> [(&'static str, u64); 8] {
+    pub(crate) fn attributes(&self) -> impl Iterator<Item = (&'static str, u64)> + use<> {
+        let lifespan = (self.lifespan < NEVER).then(|| (LIFESPAN, nanoseconds(self.lifespan)));
         [
             (KEEPS_ALL, self.keeps_all.into()),
             (DEPTH, self.depth as u64),
@@ -192,9 +194,10 @@ impl Qos {
             (DURABLE, self.is_durable.into()),
             (MANUAL, self.is_manual.into()),
             (DEADLINE, nanoseconds(self.deadline)),
-            (LIFESPAN, nanoseconds(self.lifespan)),
             (LEASE, nanoseconds(self.lease)),
         ]
+        .into_iter()
+        .chain(lifespan)
     }
 
     /// What a subscription with this profile needs its publishers to offer.

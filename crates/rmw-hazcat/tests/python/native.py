@@ -5,6 +5,7 @@ from pathlib import Path
 
 from common import TIMEOUT, eventually, latched, result
 from geometry_msgs.msg import PoseStamped
+from rclpy.duration import Duration
 from rclpy.qos import DurabilityPolicy, ReliabilityPolicy
 from sensor_msgs.msg import Image, PointCloud2
 from std_msgs.msg import Int32
@@ -85,3 +86,15 @@ def switch(ros):
     assert view.qos_profile.durability == DurabilityPolicy.TRANSIENT_LOCAL
     assert client.wait_for_service(TIMEOUT)
     assert result(client.call_async(SetBool.Request())).message == "Hazcat has false"
+
+
+def lifespans(ros):
+    node, seen = ros.node(), []
+    brief = latched(1)
+    brief.lifespan = Duration(nanoseconds=1)
+    node.create_publisher(Int32, "from_ros", brief).publish(Int32(data=1))
+    node.create_subscription(Int32, "from_native", seen.append, 10)
+    ros.spin()
+    assert eventually(lambda: seen)[0].data == 2
+    offered = eventually(lambda: node.get_publishers_info_by_topic("/from_native"))
+    assert 1 in [it.qos_profile.lifespan.nanoseconds for it in offered]

@@ -1,5 +1,7 @@
 //! Native nodes and ROS nodes meet directly. The ROS side of each test is in `tests/python/native.py`.
 
+use std::time::Duration;
+
 use hazcat::{
     DataType, Encoding, Image, ImageInfo, Plane, PointCloud2, PointCloud2Info, PointField,
     ros::{
@@ -77,6 +79,23 @@ fn clouds_records_numbers_and_images_with_planes_go_both_ways() {
     assert_eq!(*next(&mut numbers), -7);
     assert_eq!(next(&mut images).data(), [1, 2, 3, 4, 5, 6]);
     ros.finish();
+}
+
+#[test]
+fn a_lifespan_holds_both_ways() {
+    let world = World::new();
+    let node = world.node("native");
+    let mut input = node.subscriber::<i32>("/from_ros").build().unwrap();
+    let builder = || node.publisher::<i32>("/from_native");
+    let mut brief = builder().lifespan(Duration::from_nanos(1)).build().unwrap();
+    let mut lasting = builder().build().unwrap();
+    let ros = start(&world, "lifespans");
+    eventually("it listens", || brief.subscriber_count() + lasting.subscriber_count() == 2);
+    brief.send(&1).unwrap();
+    lasting.send(&2).unwrap();
+    ros.finish();
+    assert!(input.try_recv().unwrap().is_none());
+    assert_eq!(input.missed(), 1);
 }
 
 #[test]
