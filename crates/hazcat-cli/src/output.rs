@@ -1,8 +1,10 @@
 //! What reaches the terminal. Whatever a peer or a file says stays text.
 
 use std::{
+    collections::BTreeSet,
     fmt::Display,
     io::{self, Write},
+    sync::Mutex,
     time::Duration,
 };
 
@@ -33,6 +35,14 @@ pub fn print_json(value: &impl Serialize) -> Result<()> {
 pub fn notice(text: impl Display) {
     let lines: Vec<_> = text.to_string().split('\n').map(escape).collect();
     let _ = writeln!(io::stderr(), "hazcat: {}", lines.join("\n  "));
+}
+
+/// Like [`notice`], unless it has said just that before.
+pub fn notice_once(text: String) {
+    static SAID: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
+    if SAID.lock().is_ok_and(|mut said| said.insert(text.clone())) {
+        notice(text);
+    }
 }
 
 pub fn escape(text: &str) -> String {

@@ -7,7 +7,7 @@ use hazcat::{Image, Kind, MessageType, PointCloud2, limits::DEPTH};
 use hazcat_cdr::{Catalog, Mapping, serialized_type};
 
 use super::{qos, unpack};
-use crate::output::notice;
+use crate::output::{notice, notice_once};
 
 const FORMAT_KEY: &str = "hazcat.format";
 const FORMAT: &str = "1";
@@ -131,7 +131,7 @@ pub fn mapping(channel: &Channel, in_use: Option<&MessageType>) -> Result<Option
     };
     let text = String::from_utf8_lossy(&schema.data);
     let described = of.clone().with_schema(&schema.encoding, &text).unwrap_or_else(|error| {
-        notice(format_args!("{:?} plays without its schema: {error}", channel.topic));
+        notice_once(format!("{:?} plays without its schema: {error}", channel.topic));
         of
     });
     Ok(Some(Mapping::for_recording(&described)))
