@@ -1,7 +1,7 @@
 <?xml version="1.0"?>
 <package format="3">
   <name>rmw_hazcat</name>
-  <version>0.1.0</version>
+  <version>0.2.0</version>
   <description>A ROS 2 middleware on Hazcat: shared memory for unmodified nodes, with no daemon</description>
   <maintainer email="maintainers@hazcat.invalid">The Hazcat project</maintainer>
   <license>MIT</license>

@@ -23,9 +23,9 @@ pub struct Args {
     #[arg(long, value_name = "WxH", value_parser = size)]
     pub size: Option<(u32, u32)>,
 
-    /// Camera: how many frames to time, after a few that warm up
-    #[arg(long, value_name = "N", default_value = "100", value_parser = frames)]
-    pub frames: u32,
+    /// Camera: how many frames to time, after a few that warm up [default: 100, or 20 from 1920x1080 up]
+    #[arg(long, value_name = "N", value_parser = frames)]
+    pub frames: Option<u32>,
 
     /// Filters: where to run
     #[arg(long, default_value = "auto")]

@@ -17,7 +17,9 @@ pub fn run(args: &Args) -> Result<()> {
     let mut plans = node.publisher::<Plan>(&args.topic(topics::PLAN)).history(1).build()?;
     let mut seen = node.subscriber::<Seen>(&args.topic(topics::SEEN)).build()?;
 
-    let timed = u64::from(args.frames);
+    // A CPU takes a tenth of a second over a large frame.
+    let is_large = info.width as usize * info.height as usize >= 1920 * 1080;
+    let timed = u64::from(args.frames.unwrap_or(if is_large { 20 } else { 100 }));
     let mut plan = plans.loan()?;
     *plan = Plan { warm_up: WARM_UP, timed };
     plans.publish(plan)?;

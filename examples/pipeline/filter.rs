@@ -12,7 +12,8 @@ use crate::{say, topics};
 
 pub fn run(args: &Args, role: Role, from: &str, to: &str) -> Result<()> {
     let node = Node::new(role.name())?;
-    let stage = Stage { node, name: role.name(), from: args.topic(from), to: args.topic(to) };
+    let [from, to, handoff] = [from, to, topics::HANDOFF].map(|name| args.topic(name));
+    let stage = Stage { node, name: role.name(), from, to, handoff };
     match args.device {
         Device::Cpu => on_cpu(&stage),
         Device::Sim => on_sim(&stage),
@@ -69,6 +70,7 @@ struct Stage {
     name: &'static str,
     from: String,
     to: String,
+    handoff: String,
 }
 
 impl Stage {
@@ -82,9 +84,14 @@ impl Stage {
         let node = &self.node;
         let mut input = node.subscriber::<Image>(&self.from).domain(domain).build()?;
         let mut output = node.publisher::<Image>(&self.to).domain(domain).history(1).build()?;
+        let mut handoffs = node.publisher::<u64>(&self.handoff).build()?;
         say(self.name, format!("running on {place}"));
 
         while let Some(frame) = topics::next(&mut input)? {
+            // On a device, a frame's age includes the kernel that was queued before it was published.
+            if domain.id().is_host() {
+                handoffs.send(&frame.header().age().as_nanos().try_into()?)?;
+            }
             let info = frame.info();
             let shape = Shape { width: info.width, height: info.height, step: info.step };
             let mut smooth = output.loan_with(info.clone())?;

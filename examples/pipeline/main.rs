@@ -11,8 +11,8 @@
 //! On a GPU a frame is copied twice, up for the first filter and down for the sink. On the CPU it
 //! is never copied. No role asks for those copies: each only says where it wants its messages.
 //!
-//! Run it with `cargo run --release --example pipeline`. The roles are in `camera.rs`, `filter.rs`
-//! and `sink.rs`.
+//! Run it with `cargo run --release -p hazcat-pipeline --example pipeline`. The roles are in
+//! `camera.rs`, `filter.rs` and `sink.rs`.
 
 mod args;
 mod camera;

@@ -18,6 +18,8 @@ pub const TWICE: &str = "twice";
 pub const PLAN: &str = "plan";
 /// A [`Seen`] for each frame, from the sink to the camera.
 pub const SEEN: &str = "seen";
+/// From each filter on the CPU to the sink: the nanoseconds from a frame's publishing until its taking.
+pub const HANDOFF: &str = "handoff";
 /// The accelerator server's name.
 pub const SERVER: &str = "server";
 

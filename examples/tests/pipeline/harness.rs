@@ -81,6 +81,14 @@ pub struct Run {
 impl Run {
     pub fn start(command: &mut Command) -> Self {
         command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        // SAFETY: the closure makes one system call.
+        unsafe {
+            command.pre_exec(|| {
+                // A shell has the tests ignore it if they run as a background job.
+                libc::signal(libc::SIGINT, libc::SIG_DFL);
+                Ok(())
+            })
+        };
         let mut child = command.process_group(0).spawn().unwrap();
         let stderr = BufReader::new(child.stderr.take().unwrap());
         let (sender, lines) = mpsc::channel();
@@ -158,6 +166,8 @@ impl Outcome {
         assert_eq!(report["copies_per_frame"], f64::from(copies_per_frame), "{report}");
         let [p50, p99] = ["p50", "p99"].map(|key| report["latency_us"][key].as_f64().unwrap());
         assert!(0.0 < p50 && p50 <= p99, "{report}");
+        let share = report["latency_us"]["hazcat_p50"].as_f64();
+        assert_eq!(share.is_some_and(|it| 0.0 < it && it <= p50), device == "cpu", "{report}");
     }
 
     /// An orderly failure whose message has all of `words`.

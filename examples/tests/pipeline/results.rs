@@ -46,7 +46,9 @@ fn without_a_gpu_it_takes_the_cpu_and_says_so() {
     let outcome = Sandbox::new().run("--size 16x16");
     assert!(outcome.status.success(), "{outcome:#?}");
     assert!(outcome.stderr.contains("running on the CPU"), "{outcome:#?}");
-    for text in ["cpu", "100, 0 missed", "copies per frame  0", "p99", "pipeline.png"] {
+    for text in
+        ["cpu", "100, 0 missed", "copies per frame  0", "p99", "Hazcat's share", "pipeline.png"]
+    {
         assert!(outcome.stdout.contains(text), "no {text:?} in {outcome:#?}");
     }
 }
