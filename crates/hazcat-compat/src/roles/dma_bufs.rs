@@ -34,6 +34,6 @@ pub fn publisher(node: &Node, settings: &Settings, channel: Channel) {
             publisher.publish_dma_buf(&buffer, 0..len, (), &header).unwrap();
             publisher.unregister_dma_buf(&buffer).unwrap();
         }
-        Vec::new()
+        Vec::<super::counters::Counters>::new()
     });
 }
