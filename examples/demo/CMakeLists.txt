@@ -12,4 +12,7 @@ if(CMAKE_CUDA_COMPILER)
   enable_language(CUDA)
   set_source_files_properties(filter.cpp PROPERTIES LANGUAGE CUDA)
   target_compile_features(filter PRIVATE cuda_std_17)
+  if(NOT CMAKE_CUDA_ARCHITECTURES)
+    set_property(TARGET filter PROPERTY CUDA_ARCHITECTURES OFF) # Leaves the choice to nvcc.
+  endif()
 endif()

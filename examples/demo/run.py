@@ -109,7 +109,7 @@ def demonstrate(programs: Path, device: str, scratch: Path) -> None:
         "tracker": Process(*robot, programs / "tracker"),
         "robot's link": Process(*robot, command, "link", "--listen", address),
         "laptop's link": Process(*laptop, command, "link", "--connect", address),
-        "viewer": Process(*laptop, *python, HERE / "viewer.py"),
+        "viewer": Process(*laptop, *python, HERE / "track_viewer.py"),
     }
     try:
         goes_on("viewer", processes)
