@@ -56,3 +56,7 @@ write_basic_package_version_file(hazcat-config-version.cmake COMPATIBILITY AnyNe
 install(FILES ${generated}/hazcat-config.cmake ${generated}/hazcat-config-version.cmake
   DESTINATION ${CMAKE_INSTALL_LIBDIR}/cmake/hazcat)
 install(FILES ${generated}/hazcat.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
+
+# `cpack --config build/CPackConfig.cmake` makes an archive of all that is installed.
+set(CPACK_GENERATOR TGZ)
+include(CPack)

@@ -47,7 +47,7 @@ impl Outbox {
         let extent = (draft.info().clone(), draft.len()).into();
         let (kind, memory) = (self.kind.clone_ref(py), Memory::draft(draft, self.device.clone()));
         Contents { memory, kind, header: Header::default().into(), extent }
-            .into_object(CLASS.import(py, "hazcat._loan", "Loan")?)
+            .into_object(CLASS.import(py, "hazcat._loan", "LoanMut")?)
     }
 }
 

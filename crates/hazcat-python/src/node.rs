@@ -46,6 +46,8 @@ struct Settings {
     #[pyo3(default)]
     hold_limit: Option<usize>,
     #[pyo3(default)]
+    lifespan: Option<f64>,
+    #[pyo3(default)]
     pool_limit: Option<usize>,
     #[pyo3(default)]
     reserve: Option<usize>,
@@ -126,6 +128,9 @@ impl Node {
         let mut builder = configured!(builder, settings, [history, pool_limit, reserve]);
         if let Some(timeout) = lossless {
             builder = builder.lossless(timeout.min(LONGEST_SLEEP));
+        }
+        if let Some(seconds) = settings.lifespan {
+            builder = builder.lifespan(duration(seconds)?);
         }
         let builder = builder.any_domain(&device.domain);
         let publisher = py.detach(|| builder.build())?;

@@ -250,3 +250,10 @@ def test_a_loop_over_a_subscriber_ends_when_a_synchronizer_takes_that(node):
     source = node.subscriber("/t")
     with hazcat.Synchronizer([source]):
         assert list(source) == []
+
+
+def test_a_message_past_its_lifespan_is_passed_over(node):
+    source = node.subscriber("/brief", bytes)
+    node.publisher("/brief", bytes, lifespan=1e-9).send(b"stale")
+    node.publisher("/brief", bytes, lifespan=3600).send(b"fresh")
+    assert (take(source).read(), source.missed) == (b"fresh", 1)

@@ -26,7 +26,7 @@ from ._errors import (
 )
 from ._graph import Change, EndpointStatus, NodeStatus, Watcher
 from ._header import Header
-from ._loan import Loan
+from ._loan import LoanMut
 from ._message import Message
 from ._node import Node
 from ._plain import struct
@@ -51,7 +51,7 @@ __all__ = [
     "Header",
     "Image",
     "InvalidError",
-    "Loan",
+    "LoanMut",
     "Message",
     "Node",
     "NodeStatus",

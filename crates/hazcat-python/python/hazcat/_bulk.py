@@ -15,7 +15,7 @@ from ._kind import BYTE, Extent, Kind, Lend, filled, no_options, remembered
 from ._sources import is_foreign, source_of
 
 if TYPE_CHECKING:
-    from ._loan import Loan
+    from ._loan import LoanMut
 
 
 class Image:
@@ -74,7 +74,7 @@ class ImageKind(Kind):
 
     def fill(
         self, lend: Lend, value: Any, header: Header | None, **options: Any
-    ) -> Loan:
+    ) -> LoanMut:
         if isinstance(value, (Mapping, _records.Record)):
             return super().fill(lend, value, header, **options)
         if isinstance(value, (bytes, bytearray)):
@@ -163,7 +163,7 @@ class CloudKind(Kind):
 
     def fill(
         self, lend: Lend, value: Any, header: Header | None, **options: Any
-    ) -> Loan:
+    ) -> LoanMut:
         if isinstance(value, (Mapping, _records.Record)):
             return super().fill(lend, value, header, **options)
         if is_foreign(value):
@@ -227,7 +227,7 @@ class TensorKind(Kind):
 
     def fill(
         self, lend: Lend, value: Any, header: Header | None, **options: Any
-    ) -> Loan:
+    ) -> LoanMut:
         no_options(**options)
         source = source_of(value)
         return filled(lend, _native.encode_tensor(*source[:2]), source)

@@ -16,11 +16,11 @@ from ._message import Message
 from ._sources import Source
 
 if TYPE_CHECKING:
-    from ._loan import Loan
+    from ._loan import LoanMut
 
 # A message's encoded info, and the bytes of its body.
 Extent: TypeAlias = tuple[bytes, int]
-Lend: TypeAlias = "Callable[[bytes, int], Loan]"
+Lend: TypeAlias = "Callable[[bytes, int], LoanMut]"
 
 BYTE = np.dtype("uint8")
 # A topic's messages mostly have one extent, so what is worked out from it is remembered.
@@ -52,7 +52,7 @@ class Kind:
 
     def fill(
         self, lend: Lend, value: Any, header: Header | None, **options: Any
-    ) -> Loan:
+    ) -> LoanMut:
         """A loan with the value that a user sends."""
         no_options(**options)
         (stamp, frame_id), info, body = self.type.encode(value)
@@ -75,7 +75,7 @@ def no_options(**options: Any) -> None:
         raise TypeError(f"send() takes no argument {min(options)!r} for this type")
 
 
-def filled(lend: Lend, extent: Extent, source: Source) -> Loan:
+def filled(lend: Lend, extent: Extent, source: Source) -> LoanMut:
     loan = lend(*extent)
     source.fill(loan)
     return loan

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 References: TypeAlias = "list[weakref.ref[Any]]"
 
 
-class Loan(Message):
+class LoanMut(Message):
     """A message to fill in place. Like `numpy.empty`, it starts with whatever was there before.
 
     As a context manager it is published at the end of the block, unless that raises.
@@ -118,7 +118,7 @@ class LentArray:
 
     __slots__ = ("base", "buffer", "extent", "handed_out", "references")
 
-    def __init__(self, loan: Loan) -> None:
+    def __init__(self, loan: LoanMut) -> None:
         self.extent = loan._extent
         self.buffer = loan._view()
         self.base = loan._kind.array(*self.extent).for_numpy(self.buffer)

@@ -73,6 +73,7 @@ class Node(Closable):
         device: Any = "host",
         history: int = 0,
         lossless: float | None = None,
+        lifespan: float | None = None,
         pool_limit: int | None = None,
         reserve: int | None = None,
     ) -> Publisher:
@@ -85,6 +86,7 @@ class Node(Closable):
             device: Where its messages are: "host", "cuda", "cuda:N", "sim", or PyTorch's device.
             history: Keeps the last so many messages for subscribers that come later.
             lossless: Agrees to wait so many seconds for subscribers that ask to lose nothing.
+            lifespan: Subscribers pass over a message that is older than so many seconds.
             pool_limit: The most bytes that its messages may take. The default is 4 GiB.
             reserve: Takes so many bytes now, so that no loan waits for the pool to grow.
         """
@@ -94,7 +96,11 @@ class Node(Closable):
             )
         kind = _kinds.declared(type)
         settings = _settings(
-            device, history=history, pool_limit=pool_limit, reserve=reserve
+            device,
+            history=history,
+            lifespan=lifespan,
+            pool_limit=pool_limit,
+            reserve=reserve,
         )
         native = self._native.publisher(topic, kind, settings, lossless)
         return self._own(Publisher(native, kind))
@@ -233,11 +239,11 @@ class Node(Closable):
 
 def _settings(device: Any, **numbers: float | None) -> dict[str, Any]:
     for name, value in numbers.items():
-        is_whole = hasattr(value, "__index__") or name == "spin"
-        if value is not None and not (is_whole and value >= 0):
-            raise InvalidError(
-                f"`{name}` must be a whole number from 0 on, not {value!r}"
-            )
+        is_time = name in ("lifespan", "spin")
+        is_number = is_time or hasattr(value, "__index__")
+        if value is not None and not (is_number and value >= 0):
+            what = "seconds" if is_time else "a whole number"
+            raise InvalidError(f"`{name}` must be {what} from 0 on, not {value!r}")
     return {"device": "host" if str(device) == "cpu" else str(device), **numbers}
 
 

@@ -17,7 +17,7 @@ from ._message import Message
 from ._sources import is_foreign, source_of
 
 if TYPE_CHECKING:
-    from ._loan import Loan
+    from ._loan import LoanMut
 
 _NUMBERS = {"u1", "i1", "u2", "i2", "u4", "i4", "u8", "i8", "f2", "f4", "f8"}
 
@@ -113,7 +113,7 @@ class PlainKind(Kind):
 
     def fill(
         self, lend: Lend, value: Any, header: Header | None, **options: Any
-    ) -> Loan:
+    ) -> LoanMut:
         no_options(**options)
         if (
             self.is_bytes

@@ -12,7 +12,7 @@ from ._kind import Kind, Lend
 from ._message import Message
 
 if TYPE_CHECKING:
-    from ._loan import Loan
+    from ._loan import LoanMut
 
 
 class RecordKind(Kind):
@@ -43,7 +43,7 @@ class RecordKind(Kind):
 
     def fill(
         self, lend: Lend, value: Any, header: Header | None, **options: Any
-    ) -> Loan:
+    ) -> LoanMut:
         if isinstance(value, Message):
             value = value.read()
         if isinstance(value, (str, bool)) and self.has_only_data:

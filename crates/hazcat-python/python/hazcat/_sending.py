@@ -9,7 +9,7 @@ from . import _native
 from ._errors import InvalidError
 from ._header import Header, checked
 from ._kind import Extent, Kind
-from ._loan import Loan
+from ._loan import LoanMut
 from ._message import Message
 
 
@@ -36,7 +36,7 @@ class Sender(_native.Sender):
         kind, is_message = self._kind, isinstance(value, Message)
         if header is not None:
             header = checked(header)
-        if isinstance(value, Loan) and value._sender is self and not options:
+        if isinstance(value, LoanMut) and value._sender is self and not options:
             loan = value
         elif is_message and not options and kind.can_forward(value, header):
             loan = self._lend(*value._extent)

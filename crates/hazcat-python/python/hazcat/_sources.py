@@ -13,7 +13,7 @@ from ._arrays import DLPACK, NDArray, number_of
 from ._message import CPU, Message
 
 if TYPE_CHECKING:
-    from ._loan import Loan
+    from ._loan import LoanMut
 
 _NUMBERS = {element: name for name, element in DLPACK.items()}
 
@@ -25,7 +25,7 @@ class Source(NamedTuple):
     number: str
     shape: tuple[int, ...]
     # Copies it into a loan of that type and shape, which has no gaps.
-    fill: Callable[[Loan], None]
+    fill: Callable[[LoanMut], None]
 
 
 def is_foreign(value: object) -> bool:
@@ -54,7 +54,7 @@ def source_of(value: Any) -> Source:
 
 
 def _of_numpy(array: NDArray) -> Source:
-    def fill(loan: Loan) -> None:
+    def fill(loan: LoanMut) -> None:
         # A dtype that NumPy does not have itself, such as bfloat16, goes as its bits.
         target = loan._array()
         bits = array.view(target.dtype) if target.number == "bfloat16" else array
@@ -74,7 +74,7 @@ def _of_dlpack(value: Any) -> Source:
     return Source(number, tuple(shape), lambda loan: loan._fill_from_capsule(capsule))
 
 
-def _fill_by_cupy(loan: Loan, value: Any) -> None:
+def _fill_by_cupy(loan: LoanMut, value: Any) -> None:
     """On CuPy's current stream, so that its later work cannot overtake the copy."""
     cupy = sys.modules["cupy"]
     with value.device:
