@@ -15,9 +15,6 @@ if(CMAKE_CUDA_COMPILER)
   enable_language(CUDA)
   add_executable(filter filter.cu)
   target_compile_features(filter PRIVATE cuda_std_17)
-  if(NOT CMAKE_CUDA_ARCHITECTURES)
-    set_property(TARGET filter PROPERTY CUDA_ARCHITECTURES OFF) # Leaves the choice to nvcc.
-  endif()
   # As the pipeline's own kernel is compiled, so that both round alike.
   target_compile_options(filter PRIVATE --use_fast_math)
   target_link_libraries(filter PRIVATE hazcat::cpp)
