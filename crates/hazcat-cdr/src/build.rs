@@ -35,7 +35,8 @@ pub fn write(catalog: &Catalog, file: &str) {
             println!("cargo::rerun-if-changed={}", folder.display());
         }
     }
-    let out = env::var_os("OUT_DIR").ok_or_else(|| Error::invalid("call this from a build script"));
+    let out = env::var_os("OUT_DIR")
+        .ok_or_else(|| Error::invalid("OUT_DIR is not set; call `build::write` from build.rs"));
     let written = out.and_then(|out| {
         fs::write(Path::new(&out).join(file), source(catalog)?).map_err(Error::invalid)
     });

@@ -1,9 +1,8 @@
 //! Writing plain CDR into a buffer that grows. Hazcat's core has the reader.
 
 pub(crate) use hazcat_core::__internal::Reader;
-use hazcat_core::{Error, Header, Result};
+use hazcat_core::{__internal::PREAMBLE, Error, Header, Result};
 
-const PREAMBLE: usize = 4;
 const IS_LITTLE_ENDIAN: bool = cfg!(target_endian = "little");
 const NANOSECONDS: i64 = 1_000_000_000;
 

@@ -1,13 +1,13 @@
 //! `hazcat nodes`.
 
 use anyhow::Result;
-use hazcat::{Node, NodeStatus, Role, Survey};
+use hazcat::{NodeStatus, Role};
 use serde_json::json;
 
 use crate::{
     output,
     services::{Service, services},
-    topics::{self, Peer, is_hidden},
+    topics::{Peer, is_hidden, label, others},
 };
 
 /// List the nodes, with their processes and what they use
@@ -22,21 +22,6 @@ pub struct Args {
     /// Print JSON, with the names of each node's topics and services
     #[arg(long)]
     json: bool,
-}
-
-/// A survey of the nodes that `node` can meet, without itself.
-pub fn others(node: &Node) -> hazcat::Result<Survey> {
-    let mut survey = topics::survey(node)?;
-    survey.nodes.retain(|it| it.id != node.id());
-    Ok(survey)
-}
-
-/// Its name, with enough to tell it from another of that name.
-pub fn label(node: &NodeStatus) -> String {
-    match node.pid {
-        Some(pid) => format!("{} (pid {pid})", node.name),
-        None => format!("{} ({:016x})", node.name, node.id),
-    }
 }
 
 /// The names of what a node publishes, subscribes to, serves and calls.

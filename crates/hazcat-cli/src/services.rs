@@ -7,8 +7,8 @@ use hazcat::{MessageType, Survey};
 use serde_json::{Value, json};
 
 use crate::{
-    nodes, output,
-    topics::{Peer, is_hidden, peer_json, total},
+    output,
+    topics::{Peer, is_hidden, label, others, peer_json, total},
 };
 
 #[derive(Default)]
@@ -82,7 +82,7 @@ pub struct Args {
 
 impl Args {
     pub fn run(self) -> Result<()> {
-        let survey = nodes::others(&crate::node("hazcat_services")?)?;
+        let survey = others(&crate::node("hazcat_services")?)?;
         let services = services(&survey, self.all);
         if self.json {
             return output::print_json(&services.iter().map(Service::json).collect::<Vec<_>>());
@@ -91,8 +91,7 @@ impl Args {
             ["SERVICE", "REQUEST", "RESPONSE", "SERVER", "CLIENTS", "CALLS"].map(String::from);
         let row = |service: &Service<'_>| {
             let [request, response] = service.type_names();
-            let servers =
-                Vec::from_iter(service.servers.iter().map(|(node, _)| nodes::label(node)));
+            let servers = Vec::from_iter(service.servers.iter().map(|(node, _)| label(node)));
             [
                 service.name.into(),
                 request.into(),

@@ -6,7 +6,10 @@ use std::{
 };
 
 pub use hazcat::__internal::marks::{MONITOR, OFFERED, is_sign};
-use hazcat::{DomainId, EndpointStatus, MessageType, Node, NodeStatus, Role, Survey};
+use hazcat::{
+    __internal::marks::{ROS_NODE, ROS_NODES},
+    DomainId, EndpointStatus, MessageType, Node, NodeStatus, Role, Survey,
+};
 use rustix::event::{PollFd, PollFlags, poll};
 use serde_json::{Value, json};
 
@@ -30,6 +33,21 @@ pub fn survey(node: &Node) -> hazcat::Result<Survey> {
     Ok(as_ros_nodes(survey))
 }
 
+/// The same without `node` itself.
+pub fn others(node: &Node) -> hazcat::Result<Survey> {
+    let mut survey = survey(node)?;
+    survey.nodes.retain(|it| it.id != node.id());
+    Ok(survey)
+}
+
+/// A node's name, with enough to tell it from another of that name.
+pub fn label(node: &NodeStatus) -> String {
+    match node.pid {
+        Some(pid) => format!("{} (pid {pid})", node.name),
+        None => format!("{} ({:016x})", node.name, node.id),
+    }
+}
+
 /// A survey with each ROS node by itself, in the order of their names.
 pub fn as_ros_nodes(mut survey: Survey) -> Survey {
     survey.nodes = survey.nodes.into_iter().flat_map(ros_nodes).collect();
@@ -39,7 +57,7 @@ pub fn as_ros_nodes(mut survey: Survey) -> Survey {
 
 /// A context of rmw_hazcat as its ROS nodes, each with its own endpoints. Any other node is itself.
 fn ros_nodes(mut context: NodeStatus) -> Vec<NodeStatus> {
-    let names = context.attributes.iter().filter(|(key, _)| key.starts_with("ros.node."));
+    let names = context.attributes.iter().filter(|(key, _)| key.starts_with(ROS_NODES));
     let names = BTreeSet::from_iter(names.map(|(_, name)| name.clone()));
     if names.is_empty() {
         return vec![context];
@@ -52,8 +70,7 @@ fn ros_nodes(mut context: NodeStatus) -> Vec<NodeStatus> {
     }));
     for endpoint in endpoints {
         // Those that carry responses name no node.
-        let owner =
-            nodes.iter().position(|it| Some(&it.name) == endpoint.attributes.get("ros.node"));
+        let owner = nodes.iter().position(|it| Some(&it.name) == endpoint.attributes.get(ROS_NODE));
         nodes[owner.unwrap_or(0)].endpoints.push(endpoint);
     }
     nodes

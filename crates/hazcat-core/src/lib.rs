@@ -9,6 +9,8 @@
 #[cfg(not(all(target_os = "linux", target_pointer_width = "64")))]
 compile_error!("Hazcat needs 64-bit Linux");
 
+#[doc(hidden)]
+pub mod __internal;
 mod api;
 mod attributes;
 mod clock;
@@ -51,8 +53,6 @@ mod wire;
 
 #[cfg(feature = "cudarc")]
 pub use interop::cudarc::CudaDomain;
-#[doc(hidden)]
-pub use record::internal as __internal;
 pub use {
     api::{
         AnyDomain, DmaBuf, DmaBufPublisher, InfoOnly, Loan, LoanMut, PublishError, Publisher,

@@ -13,6 +13,13 @@ pub const MONITOR: &str = "hazcat/top";
 pub const OFFERED: &str = "hazcat.ros_type";
 /// Mark the subscribers by which a bridge claims a topic, each way.
 pub const BRIDGED: [&str; 2] = ["ros2-bridged-in", "ros2-bridged-out"];
+/// Marks an endpoint of `hazcat-ros2` whose messages reach ROS converted, so that rmw_hazcat ignores it.
+pub const CONVERTED: &str = "ros2-converted";
+
+/// The attribute of an endpoint of rmw_hazcat: the full name of its ROS node.
+pub const ROS_NODE: &str = "ros.node";
+/// A context of rmw_hazcat has an attribute with the full name of each ROS node, whose key starts so.
+pub const ROS_NODES: &str = "ros.node.";
 
 /// Marks every endpoint that `hazcat link` makes.
 pub const LINKED: &str = "hazcat/link";

@@ -4,10 +4,12 @@ use std::{hint, thread, time::Duration};
 
 use crate::{
     Result,
-    domain::pace,
     os::{event::Deadline, interrupt},
 };
 
+/// The longest that a thread spins for one piece of a device's work, unless its user has asked for
+/// more. It is a few times what waking a thread takes.
+pub const SPIN: Duration = Duration::from_micros(100);
 /// Looks between two readings of the clock, which costs more than a look.
 const LOOKS: usize = 64;
 /// The longest that a call without a time-out gives another thread of this process to finish
@@ -73,7 +75,7 @@ fn sleep_until<W: Waiter>(waiter: &mut W, deadline: Deadline) -> Result<Option<W
     loop {
         let mut device_end = None;
         while waiter.is_imminent()
-            && !device_end.get_or_insert_with(|| Deadline::after(pace::SPIN)).passed()
+            && !device_end.get_or_insert_with(|| Deadline::after(SPIN)).passed()
             && !deadline.passed()
         {
             hint::spin_loop();

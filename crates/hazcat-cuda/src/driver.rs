@@ -162,7 +162,7 @@ impl Gpu {
             };
             Ok(Self {
                 id: DomainId::new("cuda", uuid.bytes.map(|byte| byte.to_ne_bytes()[0])),
-                granularity: crate::memory::granularity(rustix::param::page_size(), unit),
+                granularity: granularity(rustix::param::page_size(), unit),
                 features,
                 uploads: CopyStream::new(&context)?,
                 downloads: CopyStream::new(&context)?,
@@ -329,6 +329,16 @@ impl Drop for CopyStream {
         let _ =
             within(&self.context, || unsafe { sys::cuStreamDestroy_v2(self.handle()) }.result());
     }
+}
+
+/// The least size that is whole both in the host's pages and in the device's.
+pub(crate) fn granularity(page: usize, device: usize) -> usize {
+    let (page, device) = (page.max(1), device.max(1));
+    let (mut divisor, mut rest) = (page, device);
+    while rest != 0 {
+        (divisor, rest) = (rest, divisor % rest);
+    }
+    page / divisor * device
 }
 
 #[cfg(test)]

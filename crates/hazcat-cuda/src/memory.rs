@@ -22,16 +22,6 @@ use crate::driver::{self, Gpu, fetch};
 
 const DESCRIPTOR: HandleType = HandleType::CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
 
-/// The least size that is whole both in the host's pages and in the device's.
-pub(crate) fn granularity(page: usize, device: usize) -> usize {
-    let (page, device) = (page.max(1), device.max(1));
-    let (mut divisor, mut rest) = (page, device);
-    while rest != 0 {
-        (divisor, rest) = (rest, divisor % rest);
-    }
-    page / divisor * device
-}
-
 /// How to get `len` bytes of addresses on a multiple of `unit` from a driver that aligns only to
 /// powers of two.
 #[derive(Debug)]
@@ -193,6 +183,7 @@ mod tests {
     use proptest::{prelude::*, test_runner::RngSeed};
 
     use super::*;
+    use crate::driver::granularity;
 
     proptest! {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]

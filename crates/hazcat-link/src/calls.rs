@@ -9,9 +9,9 @@ use anyhow::{Context as _, Result, ensure};
 use hazcat::{Call, Client, LoanMut, Node, Reply, Server, Untyped};
 
 use crate::{
+    context::{Context, Key},
     export::carrier_tags,
     lane::{CONTROL, Job},
-    peer::{Context, Key},
     settings::CALLS,
     wire::{Endpoint, Frame, Lane, Role, Target},
 };

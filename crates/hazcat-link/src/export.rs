@@ -12,9 +12,9 @@ use hazcat::{
 };
 
 use crate::{
+    context::{Context, Key},
     graph::{Endpoints, Graph},
     lane::{CONTROL, Job},
-    peer::{Context, Key},
     settings::Direction,
     wire::{Endpoint, Frame, Lane, Role, Target},
 };

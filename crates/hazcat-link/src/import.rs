@@ -12,9 +12,9 @@ use zenoh::bytes::ZBytes;
 
 use crate::{
     calls::{Inbound, Outbound},
+    context::Context,
     export::Export,
     mirrors::{Mirrors, Reason},
-    peer::Context,
     settings::ENDPOINTS,
     wire::{Frame, Head, Lane, Target},
 };

@@ -7,6 +7,7 @@
 //! `docs/design.md` in the repository has the rest.
 
 mod calls;
+mod context;
 mod export;
 mod graph;
 mod import;

@@ -14,8 +14,8 @@ use hazcat::{
 };
 
 use crate::{
+    context::{Context, Key},
     graph::is_local_service,
-    peer::{Context, Key},
     settings::{CALLS, Direction, ENDPOINTS, NODES},
     wire::{Endpoint, Lane, NodeName, Role},
 };

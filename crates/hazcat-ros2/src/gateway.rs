@@ -21,9 +21,6 @@ use crate::{
 /// Marks the Hazcat endpoints that deal with ROS by themselves, which a bridge leaves alone.
 pub(crate) const ROS_TAG: &str = "ros2";
 
-/// Marks a user's endpoint that has a route, which those of rmw_hazcat therefore ignore.
-pub(crate) const CONVERTED_TAG: &str = "ros2-converted";
-
 pub(crate) struct Gateway {
     _graph: GraphWatch,
     pub(crate) ros: Arc<rcl::Node>,

@@ -9,13 +9,12 @@ use std::{
     },
 };
 
-use hazcat::{DataType, Domain, Host, Kind, Tags, Tensor};
+use hazcat::{__internal::marks::CONVERTED, DataType, Domain, Host, Kind, Tags, Tensor};
 use hazcat_cdr::Mapping;
 
 use crate::{
     Result,
     codec::{Codec, Typing},
-    gateway::CONVERTED_TAG,
     route::{Exporter, Plan, Route, depth, is_latched, with_lifespan},
 };
 
@@ -57,7 +56,7 @@ impl<T: Kind + ?Sized, D> PublisherBuilder<T, D> {
     pub fn build(self) -> Result<Publisher<T, D>> {
         let (builder, plan, tags) = self.0?;
         let builder = match plan.shares_topic() {
-            true => builder.coexist().tags(tags.with(CONVERTED_TAG)),
+            true => builder.coexist().tags(tags.with(CONVERTED)),
             false => builder.tags(tags),
         };
         let (inner, served) = (builder.build()?, Arc::<AtomicUsize>::default());

@@ -10,11 +10,10 @@ use std::{
 
 use async_io::Async;
 use futures_core::Stream;
-use hazcat::{Domain, Host, Kind, Loan, Tags};
+use hazcat::{__internal::marks::CONVERTED, Domain, Host, Kind, Loan, Tags};
 
 use crate::{
     Error, Result,
-    gateway::CONVERTED_TAG,
     route::{Audience, Importer, Plan, Route, depth, is_latched},
 };
 
@@ -55,7 +54,7 @@ impl<T: Kind + ?Sized, D> SubscriberBuilder<T, D> {
     pub fn build(self) -> Result<Subscriber<T, D>> {
         let (builder, plan, tags) = self.0?;
         let inner = match plan.shares_topic() {
-            true => builder.coexist().tags(tags.with(CONVERTED_TAG)).build()?,
+            true => builder.coexist().tags(tags.with(CONVERTED)).build()?,
             false => builder.tags(tags).build()?,
         };
         let start =

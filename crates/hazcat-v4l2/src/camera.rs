@@ -9,7 +9,7 @@ use std::{
 use hazcat::{DmaBufPublisher, ErrorKind, Header, Image, Node, Selector};
 
 use crate::{
-    CameraBuilder, Error, Mode, Result, Route,
+    CameraBuilder, Counts, Error, Mode, Result, Route,
     error::is_unplugged,
     stream::{INTO_LOANS, Stream},
 };
@@ -64,16 +64,15 @@ pub enum Event {
     },
 }
 
-/// A camera's frames so far.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Counts {
-    /// Those that became messages.
-    pub published: u64,
-    /// Those of them that the CPU copied.
-    pub copied: u64,
-    /// Those that the driver skipped or damaged, or that the pool had no room for.
-    pub dropped: u64,
+impl CameraBuilder {
+    /// Starts to capture.
+    ///
+    /// # Errors
+    ///
+    /// If the device is missing, is in use or lacks what was asked, or the topic cannot be joined.
+    pub fn build(self, node: &Node) -> Result<Camera> {
+        Camera::start(self, node)
+    }
 }
 
 impl Camera {
@@ -83,7 +82,7 @@ impl Camera {
         CameraBuilder::new(device.into())
     }
 
-    pub(crate) fn start(settings: CameraBuilder, node: &Node) -> Result<Self> {
+    fn start(settings: CameraBuilder, node: &Node) -> Result<Self> {
         let mut header = Header::default();
         header.set_frame_id(&settings.frame_id)?;
         let frames = node.publisher(&settings.topic).build_for_dma_bufs()?;
@@ -109,7 +108,9 @@ impl Camera {
     fn open(&mut self) -> Result<&Stream> {
         let mut route = self.settings.route.unwrap_or(self.first_route);
         loop {
-            match (Stream::start(&self.settings, route, &mut self.frames), route) {
+            // Anew for each route, since only closing it surely ends what the last one began.
+            let device = self.settings.open()?;
+            match (Stream::start(device, route, &mut self.frames), route) {
                 (Ok(stream), _) => return Ok(self.stream.insert(stream)),
                 (Err(error), _) if self.settings.route.is_some() => return Err(error),
                 (Err(_), Route::Loans) => route = Route::DmaBufs,

@@ -22,15 +22,16 @@ mod device;
 mod error;
 mod formats;
 mod layout;
+mod listing;
 mod settings;
 mod stamp;
 mod stream;
 mod sys;
 
 pub use {
-    camera::{Camera, Counts, Event},
+    camera::{Camera, Event},
     error::{Error, Result},
     formats::Formats,
     settings::{CameraBuilder, Route},
-    stream::Mode,
+    stream::{Counts, Mode},
 };

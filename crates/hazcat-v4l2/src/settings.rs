@@ -2,10 +2,8 @@
 
 use std::{fmt, path::PathBuf};
 
-use hazcat::Node;
-
 use crate::{
-    Camera, Error, Formats, Result,
+    Error, Formats, Result,
     device::Device,
     formats::{self, name_of},
     layout::Layout,
@@ -34,7 +32,8 @@ impl fmt::Display for Route {
     }
 }
 
-/// Settings for a [`Camera`], from [`Camera::builder`]. Where they are silent, the device stays as it is.
+/// Settings for a [`Camera`](crate::Camera), from its `builder`. Where they are silent, the device stays
+/// as it is.
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct CameraBuilder {
@@ -91,15 +90,6 @@ impl CameraBuilder {
     /// Uses this route alone, and not the first that works.
     pub fn route(self, route: Route) -> Self {
         Self { route: Some(route), ..self }
-    }
-
-    /// Starts to capture.
-    ///
-    /// # Errors
-    ///
-    /// If the device is missing, is in use or lacks what was asked, or the topic cannot be joined.
-    pub fn build(self, node: &Node) -> Result<Camera> {
-        Camera::start(self, node)
     }
 
     /// Opens the device and sets it. Also returns its rate, if it tells that.

@@ -12,7 +12,7 @@ use hazcat::{DmaBuf, DmaBufPublisher, Header, Image, ImageInfo, LoanMut, Selecto
 use memmap2::MmapRaw;
 
 use crate::{
-    CameraBuilder, Counts, Result, Route,
+    Result, Route,
     device::{Device, Frame},
     formats::{name_of, rounded},
     layout::Layout,
@@ -53,6 +53,18 @@ impl fmt::Display for Mode {
     }
 }
 
+/// A camera's frames so far.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Counts {
+    /// Those that became messages.
+    pub published: u64,
+    /// Those of them that the CPU copied.
+    pub copied: u64,
+    /// Those that the driver skipped or damaged, or that the pool had no room for.
+    pub dropped: u64,
+}
+
 pub(crate) struct Stream {
     /// These two have the device open. They come first, so that the driver has stopped when the
     /// buffers are dropped.
@@ -79,11 +91,10 @@ enum Buffers {
 
 impl Stream {
     pub(crate) fn start(
-        settings: &CameraBuilder,
+        (device, layout, rate): (Device, Layout, Option<f64>),
         route: Route,
         frames: &mut Frames,
     ) -> Result<Self> {
-        let (device, layout, rate) = settings.open()?;
         let mode =
             Mode { info: layout.info.clone(), format: name_of(layout.format.fourcc), rate, route };
         let buffers = match route {

@@ -25,9 +25,6 @@ use crate::{
 /// How many contexts there are. It is locked while the last one ends Hazcat's threads.
 static CONTEXTS: Mutex<usize> = Mutex::new(0);
 
-/// Marks the endpoints of `hazcat-ros2` whose messages reach ROS converted, and not directly.
-const CONVERTED: &str = "ros2-converted";
-
 /// Counts a context while it lives.
 struct Counted;
 
@@ -172,5 +169,5 @@ impl Drop for Node {
 
 /// Those of every publisher and subscription.
 pub(crate) fn tags() -> Tags {
-    Tags::new().ignore(CONVERTED)
+    Tags::new().ignore(hazcat::__internal::marks::CONVERTED)
 }

@@ -18,7 +18,7 @@ use crate::{
     error::During,
     limits,
     os::{
-        dma_buf::{self, CpuRead, MOST_FILES},
+        dma_buf::{self, MOST_FILES, ReadStep},
         event::{Deadline, Event},
     },
     pool::Extent,
@@ -315,13 +315,13 @@ impl<T: Kind + ?Sized> DmaBufPublisher<T> {
         let mut loan = self.publisher.loan_sized(info, bytes.len() / size_of::<T::Element>())?;
         let (Buffer { files, map, .. }, body) =
             (&self.buffers[index], as_bytes_mut(loan.data_mut()));
-        dma_buf::sync(files, CpuRead::Start)?;
+        dma_buf::sync(files, ReadStep::Start)?;
         // SAFETY: `prepare` found the range within the mapping, and the loan is as long. The promise
         // of `register_dma_buf` is that nothing writes it now.
         unsafe {
             ptr::copy_nonoverlapping(map.as_ptr().add(bytes.start), body.as_mut_ptr(), body.len())
         };
-        dma_buf::sync(files, CpuRead::End)?;
+        dma_buf::sync(files, ReadStep::End)?;
         loan.header_mut().clone_from(header);
         self.publisher.publish(loan)?;
         self.copies += 1;

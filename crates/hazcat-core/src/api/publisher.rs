@@ -9,7 +9,7 @@ use std::{
 
 use super::{LoanMut, loan_mut::Lent};
 use crate::{
-    EndpointStatus, Error, Host, Kind, Message, Result, Sendable, Untyped,
+    EndpointStatus, Error, Host, Kind, Message, Result, Untyped,
     domain::CpuRead,
     node::Registered,
     os::{Lock, fork::Local, lock},
@@ -113,23 +113,6 @@ impl<T: Message, D: CpuRead> Publisher<T, D> {
     #[inline]
     pub fn loan_zeroed(&mut self) -> Result<LoanMut<T, D>> {
         self.loan().map(LoanMut::zeroed)
-    }
-}
-
-impl<T: Sendable + ?Sized, D: CpuRead> Publisher<T, D> {
-    /// Writes a value into a loan, and publishes that.
-    ///
-    /// A [`Record`](crate::Record) whose first field is a `std_msgs/Header` gives the message its
-    /// stamp and frame id. Any other value goes without.
-    ///
-    /// # Errors
-    ///
-    /// If a field breaks its bound, and as for [`loan_sized`](Self::loan_sized) and
-    /// [`publish`](Self::publish).
-    #[inline]
-    pub fn send(&mut self, value: &T) -> Result<()> {
-        let loan = value.fill(|info, len| self.loan_sized(info, len))?;
-        Ok(self.publish(loan)?)
     }
 }
 

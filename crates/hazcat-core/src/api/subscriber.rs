@@ -19,6 +19,10 @@ use crate::{
     wait::{Waiter, wait},
 };
 
+/// A subscriber's poller, registered with the runtime on which it first had to wait.
+#[cfg(feature = "tokio")]
+type Reactor = tokio::io::unix::AsyncFd<std::sync::Arc<crate::os::event::Poller>>;
+
 /// Receives messages of the kind `T`, as loans in the domain `D`.
 ///
 /// Messages come in the order in which they were published, of all publishers together. Only one that
@@ -45,7 +49,7 @@ use crate::{
 /// ```
 pub struct Subscriber<T: Kind + ?Sized, D = Host> {
     #[cfg(feature = "tokio")]
-    pub(crate) reactor: Local<Option<crate::interop::tokio::Reactor>>,
+    pub(crate) reactor: Local<Option<Reactor>>,
     pub(crate) receiver: Local<Receiver<T>>,
     pub(crate) spin: Duration,
     /// Whether the descriptor has been handed out, and so must tell the truth between calls.

@@ -22,11 +22,9 @@ use crate::{
         event::{Deadline, Epoll, Event},
         interrupt,
     },
+    wait::SPIN,
 };
 
-/// The longest that a thread spins for one piece of work, unless its user has asked for more. It is a
-/// few times what waking a thread takes.
-pub const SPIN: Duration = Duration::from_micros(100);
 /// The end of work is noticed within this time, however wrong the forecast.
 const LONGEST_NAP: Duration = Duration::from_millis(1);
 

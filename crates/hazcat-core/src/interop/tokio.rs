@@ -3,7 +3,6 @@
 use std::{
     future::poll_fn,
     pin::Pin,
-    sync::Arc,
     task::{Context, Poll, ready},
 };
 
@@ -12,10 +11,7 @@ use tokio::{
     task::coop,
 };
 
-use crate::{Kind, Loan, Result, Subscriber, error::During, os::event::Poller};
-
-/// The subscriber's poller, registered with the runtime on which it first had to wait.
-pub(crate) type Reactor = AsyncFd<Arc<Poller>>;
+use crate::{Kind, Loan, Result, Subscriber, error::During};
 
 impl<T: Kind + ?Sized, D> Subscriber<T, D> {
     /// Waits for the next message without blocking the thread.

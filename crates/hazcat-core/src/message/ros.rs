@@ -1,9 +1,12 @@
-//! Where ROS's images and clouds differ from Hazcat's.
+//! Where ROS's messages differ from Hazcat's.
 
 use std::borrow::Cow;
 
 use super::{DataType, Image, ImageInfo, Kind, PointCloud2, PointCloud2Info, PointField};
 use crate::{Error, Result};
+
+/// The bytes with which CDR begins, and from whose end it aligns its fields.
+pub const PREAMBLE: usize = 4;
 
 /// The types of `sensor_msgs/PointField`, which numbers them from 1.
 const FIELD_TYPES: [DataType; 11] = {

@@ -23,7 +23,7 @@ const DMA_BUF_IOCTL_SYNC: u32 = 0x4008_6200;
 
 /// The flags of `DMA_BUF_IOCTL_SYNC`.
 #[derive(Clone, Copy)]
-pub(crate) enum CpuRead {
+pub(crate) enum ReadStep {
     Start = 1,
     End = 1 | 4,
 }
@@ -94,7 +94,7 @@ pub(crate) fn wait_for_writes(files: &[impl AsFd]) -> Result<()> {
 
 /// Tells the driver that the CPU starts or ends reading, so that it can keep the caches right. The
 /// files are ones that [`map`] has accepted.
-pub(crate) fn sync(files: &[impl AsFd], step: CpuRead) -> Result<()> {
+pub(crate) fn sync(files: &[impl AsFd], step: ReadStep) -> Result<()> {
     let flags = step as u64;
     for file in files {
         // SAFETY: a dma-buf reads these eight bytes, and a memfd refuses the request.

@@ -4,9 +4,8 @@
 
 use std::borrow::Cow;
 
-use crate::{Error, Header, Number, as_bytes};
+use crate::{Error, Header, Number, as_bytes, message::ros::PREAMBLE};
 
-pub(crate) const PREAMBLE: usize = 4;
 const IS_LITTLE_ENDIAN: bool = cfg!(target_endian = "little");
 
 /// An [`Error`] that is small enough to be returned in a register.

@@ -6,7 +6,8 @@ use super::{
 };
 use crate::{Number, as_bytes, as_bytes_mut, schema::Element};
 
-/// A type that a [`Record`](crate::Record) can have as a field.
+/// A type that a [`Record`](crate::Record) can have as a field. Do not implement it by hand: its
+/// hidden items may change.
 ///
 /// | Field | In a `.msg` file | In a [view](crate::Loan::view) |
 /// |---|---|---|

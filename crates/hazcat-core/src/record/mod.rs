@@ -1,11 +1,11 @@
 //! Records: messages with strings, sequences and nesting, which travel as CDR.
 
 pub(crate) mod cdr;
-mod describe;
-mod field;
+pub(crate) mod describe;
+pub(crate) mod field;
 mod lists;
-mod plain;
-mod sequence;
+pub(crate) mod plain;
+pub(crate) mod sequence;
 mod text;
 
 use self::{
@@ -15,14 +15,14 @@ use self::{
 };
 pub use self::{field::Field, sequence::Sequence, text::WideString};
 use crate::{
-    Error, Info, Kind, Loan, LoanMut, Message, MessageType, Result, as_bytes, as_bytes_mut,
-    domain::CpuRead,
+    Error, Info, Kind, Loan, LoanMut, Message, MessageType, Publisher, Result, as_bytes,
+    as_bytes_mut, domain::CpuRead, message::ros::PREAMBLE,
 };
 
 /// A message that a ROS 2 `.msg` file can describe: strings, bools, sequences, bounds and nesting.
 ///
-/// Derive it. A record is [sent](crate::Publisher::send) as CDR, straight into a loan. It is
-/// received by [`read`](Loan::read), [`read_into`](Loan::read_into) or [`view`](Loan::view).
+/// Only the derive implements it. A record is [sent](Publisher::send) as CDR, straight into a loan.
+/// It is received by [`read`](Loan::read), [`read_into`](Loan::read_into) or [`view`](Loan::view).
 ///
 /// ```
 /// #[derive(Clone, Debug, Default, PartialEq, hazcat::Record)]
@@ -56,7 +56,8 @@ pub trait Record: Field + Sendable {
 /// A record or a field as it lies in a loan. [`Field`] says what that is for each type.
 pub type View<'a, T> = <T as Field>::View<'a>;
 
-/// What [`send`](crate::Publisher::send) takes: a [`Record`], a [`Message`], or a slice of those last.
+/// What [`send`](Publisher::send) takes: a [`Record`], a [`Message`], or a slice of those last.
+/// Do not implement it by hand: its hidden items may change.
 pub trait Sendable: Kind {
     /// A loan from `lend` with this value in it.
     #[doc(hidden)]
@@ -64,6 +65,23 @@ pub trait Sendable: Kind {
         &self,
         lend: impl FnOnce(Self::Info, usize) -> Result<LoanMut<Self, D>>,
     ) -> Result<LoanMut<Self, D>>;
+}
+
+impl<T: Sendable + ?Sized, D: CpuRead> Publisher<T, D> {
+    /// Writes a value into a loan, and publishes that.
+    ///
+    /// A [`Record`] whose first field is a `std_msgs/Header` gives the message its
+    /// stamp and frame id. Any other value goes without.
+    ///
+    /// # Errors
+    ///
+    /// If a field breaks its bound, and as for [`loan_sized`](Self::loan_sized) and
+    /// [`publish`](Self::publish).
+    #[inline]
+    pub fn send(&mut self, value: &T) -> Result<()> {
+        let loan = value.fill(|info, len| self.loan_sized(info, len))?;
+        Ok(self.publish(loan)?)
+    }
 }
 
 impl<T: Message> Sendable for T {
@@ -113,36 +131,6 @@ impl Info for NoInfo {
     }
 }
 
-/// What derived code and Hazcat's other crates build on. It may change with any release.
-pub mod internal {
-    pub use super::{
-        NoInfo,
-        cdr::{Fault, Reader, Writer},
-        describe::Definitions,
-        field::{Bounds, Item},
-        plain::{Plain, PlainStruct},
-        sequence::Source,
-    };
-    pub use super::{copy_for_view, fill, message_type, read, view, widest};
-    pub use crate::api::bindings::{
-        KeptBlock, PrivatePool, domain_of, domain_of_draft, draft_info, draft_info_mut,
-        publish_in_place, ready_loan,
-    };
-    pub use crate::api::logger::log_to;
-    pub use crate::api::mirror::{node_of, publish_mirrored};
-    /// The tags and attributes of Hazcat's own tools.
-    pub mod marks {
-        pub use crate::marks::*;
-    }
-    pub use crate::domain::pace::{Alarm, Forecast, Pace, SPIN, make_naps_exact};
-    pub use crate::message::has_own_planes;
-    pub use crate::message::ros::{
-        mend_cloud, mend_image, packed_pixels, point_field_code, point_field_type,
-    };
-    pub use crate::os::interrupt::uninterrupted;
-    pub use crate::service::descriptor_of;
-}
-
 /// The type of the record `T`, whose full name this is.
 pub fn message_type<T: Field>(name: &str) -> MessageType {
     let mut definitions = Definitions::new();
@@ -175,7 +163,7 @@ pub fn fill<T: Field + Kind<Element = u8>, D: CpuRead>(
     has_header: bool,
     lend: impl FnOnce(NoInfo, usize) -> Result<LoanMut<T, D>>,
 ) -> Result<LoanMut<T, D>> {
-    let mut loan = lend(NoInfo, cdr::PREAMBLE + record.measure(Bounds::NONE, 0)?)?;
+    let mut loan = lend(NoInfo, PREAMBLE + record.measure(Bounds::NONE, 0)?)?;
     record.write(&mut Writer::new(loan.data_mut()));
     if has_header {
         let (header, body) = loan.header_and_data();
@@ -220,7 +208,7 @@ fn aligned_copy<T: Field + Kind<Element = u8>, D: CpuRead>(
     message.share.aligned.get_or_fill(|room| {
         let mut record = T::blank();
         read(&mut record, message)?;
-        let len = cdr::PREAMBLE + record.measure(Bounds::NONE, 0)?;
+        let len = PREAMBLE + record.measure(Bounds::NONE, 0)?;
         record.write(&mut Writer::new(room.resize(len)));
         Ok(())
     })

@@ -5,7 +5,7 @@ use std::{
     sync::{Mutex, OnceLock},
 };
 
-use crate::{Result, as_bytes, as_bytes_mut, os::lock, record::cdr::PREAMBLE};
+use crate::{Result, as_bytes, as_bytes_mut, message::ros::PREAMBLE, os::lock};
 
 #[derive(Default)]
 pub(crate) struct AlignedCopy {

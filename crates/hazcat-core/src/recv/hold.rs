@@ -12,7 +12,7 @@ use std::{
 };
 
 use super::{Link, aligned::AlignedCopy};
-use crate::{Header, Info, MessageType, domain::Body, os::dma_buf::CpuRead};
+use crate::{Header, Info, MessageType, domain::Body, os::dma_buf::ReadStep};
 
 /// One hold of a link, and what was read with it. The subscriber keeps these to fill again, so a
 /// take needs no heap; one is free when the subscriber has its only `Arc`.
@@ -111,7 +111,7 @@ impl<I> Held<I> {
     #[cold]
     fn release_dma_buf(&self, offset: u64) {
         // The read is over, whatever the driver says of that.
-        let _ = self.link.sync_dma_buf(offset, CpuRead::End);
+        let _ = self.link.sync_dma_buf(offset, ReadStep::End);
         self.link.page.release(self.index);
         self.link.notify_of_release();
     }

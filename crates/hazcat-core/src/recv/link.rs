@@ -18,7 +18,7 @@ use crate::{
     limits,
     os::{
         Lock,
-        dma_buf::{self, CpuRead},
+        dma_buf::{self, ReadStep},
         event::Event,
         fork::Origin,
         memory::{self, Peers, Words},
@@ -180,7 +180,7 @@ impl Link {
 
     /// Tells the driver of the dma-buf with this offset of a read, if this link maps bodies.
     #[cold]
-    pub(super) fn sync_dma_buf(&self, offset: u64, step: CpuRead) -> Result<()> {
+    pub(super) fn sync_dma_buf(&self, offset: u64, step: ReadStep) -> Result<()> {
         self.arrivals.dma_buf(offset).map_or(Ok(()), |files| dma_buf::sync(&files, step))
     }
 

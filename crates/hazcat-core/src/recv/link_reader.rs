@@ -24,9 +24,9 @@ use crate::{
     domain::{Access, Body, host::pointer},
     limits,
     marks::LIFESPAN,
-    os::{cache, current_core, dma_buf::CpuRead, now_ns},
+    message::ros::PREAMBLE,
+    os::{cache, current_core, dma_buf::ReadStep, now_ns},
     queue::{Changed, Entry, Found, Look, Losses, Reader, Sleepers},
-    record::cdr::PREAMBLE,
     wire::{LinkOffer, PoolKind},
 };
 
@@ -360,7 +360,7 @@ impl<T: Kind + ?Sized> LinkReader<T> {
         }
         if self.has_dma_bufs {
             held.dma_buf = Some(entry.body).filter(|at| LinkOffer::DMA_BUF_OFFSETS.contains(at));
-            held.dma_buf.map(|at| self.link.sync_dma_buf(at, CpuRead::Start)).transpose()?;
+            held.dma_buf.map(|at| self.link.sync_dma_buf(at, ReadStep::Start)).transpose()?;
         }
         held.header.set_from_entry([entry.stamp, entry.origin, entry.sequence, entry.published]);
         held.body.reuse(address, entry.len as usize);

@@ -57,7 +57,7 @@ pub struct Constant {
     pub value: Literal,
 }
 
-/// What a field has one or more of.
+/// What a field has one or more of. These are all that a `.msg` file can say.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Element {
     /// `bool`.
@@ -87,6 +87,7 @@ pub enum Count {
 
 impl Definition {
     /// The name of the one byte that ROS gives a record without fields.
+    #[doc(hidden)]
     pub const PLACEHOLDER: &str = "structure_needs_at_least_one_member";
 
     /// Its fields, unless a tool has spelt out the placeholder.

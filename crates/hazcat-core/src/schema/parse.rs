@@ -21,6 +21,7 @@ pub struct SyntaxError {
 /// # Errors
 ///
 /// Unless it has two or three parts, each of letters, digits and `_`.
+#[doc(hidden)]
 pub fn full_name(name: &str) -> Result<String> {
     let parts: Vec<_> = name.split('/').collect();
     match parts[..] {

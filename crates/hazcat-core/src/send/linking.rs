@@ -3,7 +3,7 @@
 use std::{os::fd::OwnedFd, sync::Arc};
 
 use super::{
-    QueueId, Sender,
+    QueueId, Sender, State,
     downloads::Downloads,
     queue::Reader,
     setup::{Board, LinkEnd, Setup, Table, slots_for},
@@ -219,8 +219,7 @@ impl Sender {
         let may_shrink = table.can_remove_segments() && !setup.mappers[0].pool.writable;
 
         let mut state = self.state.lock();
-        state.shift = self.shift_for(&table);
-        state.do_all_take_dma_bufs = self.release_event.is_some() && table.do_all_take_dma_bufs();
+        self.suit_readers(&mut state, &table);
         let has_history = id == QueueId::Downloads && state.queue_history_for_download();
         let queue = state.queue(id);
         queue.memory.bodies.may_shrink = may_shrink;
@@ -255,10 +254,12 @@ impl Sender {
         has_history
     }
 
-    /// How far into their blocks bodies may start, with these links.
-    fn shift_for(&self, table: &Table) -> usize {
+    /// Has `publish` use only what the readers of all these links can take.
+    fn suit_readers(&self, state: &mut State, table: &Table) {
         let can_take = |link: &LinkEnd| link.features.contains(Features::SHIFTED_BODIES);
-        if self.shift > 0 && table.links.iter().all(can_take) { self.shift } else { 0 }
+        let is_shifted = self.shift > 0 && table.links.iter().all(can_take);
+        state.shift = if is_shifted { self.shift } else { 0 };
+        state.do_all_take_dma_bufs = self.release_event.is_some() && table.do_all_take_dma_bufs();
     }
 
     /// Takes the event on which a reader of the first release sleeps.
@@ -328,8 +329,7 @@ impl Sender {
         let may_shrink = table.can_remove_segments() && !setup.mappers[0].pool.writable;
 
         let mut state = self.state.lock();
-        state.shift = self.shift_for(&table);
-        state.do_all_take_dma_bufs = self.release_event.is_some() && table.do_all_take_dma_bufs();
+        self.suit_readers(&mut state, &table);
         let queue = state.queue(id);
         queue.memory.bodies.may_shrink = may_shrink;
         let is_it = |reader: &Reader| reader.receiver == link.id.receiver;

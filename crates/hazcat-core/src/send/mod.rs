@@ -44,10 +44,10 @@ use crate::{
     domain::{PoolSpec, fence_thread::Device},
     handoff::{NodeThread, Worker},
     limits,
+    message::ros::PREAMBLE,
     os::{Guard, Lock, event::Event, exit, fork::Origin, interrupt},
     pool::Strategy,
     queue::{Changed, Effort},
-    record::cdr::PREAMBLE,
     wire::Registration,
 };
 

@@ -127,21 +127,9 @@ impl NodeBuilder {
     /// makes no sense.
     pub fn build(mut self) -> Result<Node> {
         let global = |name| if self.is_global { variable(name) } else { String::new() };
-        let (remap, namespace) = (global("HAZCAT_REMAP"), global("HAZCAT_NAMESPACE"));
         let time = self.time.map_or_else(|| parse_time(&global("HAZCAT_USE_SIM_TIME")), Ok)?;
-        // By themselves first, so that an error in a variable names that.
-        Names::new(&self.name, "", &[])?;
-        Names::new("node", &namespace, &[]).map_err(|error| blame("HAZCAT_NAMESPACE", error))?;
-        let own_rules = self.rules.len();
-        for rule in remap.split_whitespace() {
-            self.rules.push(Rule::parse(rule).ok_or_else(|| {
-                Error::invalid(format!(
-                    "HAZCAT_REMAP has {rule:?}; write each rule as from:=to, with spaces only between rules"
-                ))
-            })?);
-        }
-        Names::new("node", "/n", &self.rules[own_rules..])
-            .map_err(|error| blame("HAZCAT_REMAP", error))?;
+        let namespace = parse_namespace(global("HAZCAT_NAMESPACE"))?;
+        self.rules.extend(parse_rules(&global("HAZCAT_REMAP"))?);
         let names = Names::new(&self.name, &self.namespace.unwrap_or(namespace), &self.rules)?;
         let ros_domain = self.ros_domain.map_or_else(ros_domain::from_environment, Ok)?;
         let node = Node::start(names, ros_domain, Directory::choose(self.directory)?)?;
@@ -160,6 +148,25 @@ fn variable(name: &str) -> String {
 
 fn blame(variable: &str, error: Error) -> Error {
     Error::invalid(format!("in {variable}, {error}"))
+}
+
+/// This and the rules are tried on a made-up node, so that an error names the variable at fault.
+fn parse_namespace(text: String) -> Result<String> {
+    Names::new("node", &text, &[]).map_err(|error| blame("HAZCAT_NAMESPACE", error))?;
+    Ok(text)
+}
+
+fn parse_rules(text: &str) -> Result<Vec<Rule>> {
+    let parse = |rule| {
+        Rule::parse(rule).ok_or_else(|| {
+            Error::invalid(format!(
+                "HAZCAT_REMAP has {rule:?}; write each rule as from:=to, with spaces only between rules"
+            ))
+        })
+    };
+    let rules = text.split_whitespace().map(parse).collect::<Result<Vec<_>>>()?;
+    Names::new("node", "/n", &rules).map_err(|error| blame("HAZCAT_REMAP", error))?;
+    Ok(rules)
 }
 
 fn parse_time(text: &str) -> Result<Time> {

@@ -2,13 +2,15 @@
 
 use std::collections::BTreeMap;
 
+use hazcat::__internal::marks;
+
 /// A context's node has this, and then one attribute with the full name of each ROS node, whose key
 /// starts with `NODES`.
 pub(crate) const ENCLAVE: &str = "ros.enclave";
-pub(crate) const NODES: &str = "ros.node.";
+pub(crate) const NODES: &str = marks::ROS_NODES;
 
 /// An endpoint has these, and those of its [QoS](crate::qos).
-pub(crate) const NODE: &str = "ros.node";
+pub(crate) const NODE: &str = marks::ROS_NODE;
 pub(crate) const CONTEXT: &str = "ros.context";
 pub(crate) const TYPE: &str = "ros.type";
 pub(crate) const HASH: &str = "ros.type_hash";

@@ -27,7 +27,7 @@ const DURABLE: &str = "ros.transient_local";
 const MANUAL: &str = "ros.manual_liveliness";
 const DEADLINE: &str = "ros.deadline_ns";
 /// Hazcat's own, so that a lifespan holds between ROS nodes and native ones too.
-const LIFESPAN: &str = "hazcat.lifespan_ns";
+const LIFESPAN: &str = hazcat::__internal::marks::LIFESPAN;
 const LEASE: &str = "ros.lease_ns";
 
 /// A profile in which nothing is left to the middleware.
