@@ -95,7 +95,7 @@ pub(crate) fn timeout(nanoseconds: i64) -> Duration {
 /// `T` starts with its size as a `usize`, and may be all zeroes. `options` is null, or has as many
 /// bytes as it says.
 #[inline(always)]
-pub(crate) unsafe fn options<T>(options: *const T) -> Result<T> {
+pub(crate) unsafe fn read_options<T>(options: *const T) -> Result<T> {
     // SAFETY: the caller's promise.
     unsafe {
         match options.cast::<usize>().as_ref() {
@@ -120,7 +120,7 @@ pub(crate) unsafe fn current<'a, T>(options: *const T) -> Option<&'a T> {
 #[cold]
 unsafe fn options_of_another_size<T>(start: *const u8, size: usize) -> Result<T> {
     let (mut ours, shared) = (MaybeUninit::<T>::zeroed(), check_size(size)?.min(size_of::<T>()));
-    // SAFETY: as for `options`. Later fields come in whole words, so what follows has no padding.
+    // SAFETY: as for `read_options`. Later fields come in whole words, so what follows has no padding.
     unsafe {
         if slice::from_raw_parts(start.add(shared), size - shared).iter().any(|&byte| byte != 0) {
             let cure = "install the release whose header the program was built with";

@@ -10,8 +10,8 @@ use std::{
 use hazcat::{DmaBuf, DmaBufPublisher, Header, Image, Info, Kind, PointCloud2, Tensor, Untyped};
 
 use crate::{
-    arguments::{give, given, list, make, options, timeout},
-    info::{HAZCAT_MAX_PLANES, hazcat_cloud_info, hazcat_image_info, hazcat_tensor_info},
+    arguments::{give, given, list, make, read_options, timeout},
+    info::{HAZCAT_MAX_PLANES, hazcat_image_info, hazcat_point_cloud2_info, hazcat_tensor_info},
     lend::{plain_size, size_for, wrong_info},
     loan::hazcat_header,
     node::hazcat_node,
@@ -48,7 +48,7 @@ pub struct hazcat_dma_buf_message {
     pub size: usize,
     /// The info, which is needed for these three types.
     pub image: *const hazcat_image_info,
-    pub cloud: *const hazcat_cloud_info,
+    pub point_cloud2: *const hazcat_point_cloud2_info,
     pub tensor: *const hazcat_tensor_info,
     /// Its stamp and frame id, if it has any.
     pub header: *const hazcat_header,
@@ -60,13 +60,13 @@ pub unsafe extern "C" fn hazcat_dma_buf_publisher_new(
     node: Option<&hazcat_node>,
     topic: *const c_char,
     message_type: Option<&hazcat_type>,
-    settings: *const hazcat_publisher_options,
+    options: *const hazcat_publisher_options,
     out: Option<&mut MaybeUninit<*mut hazcat_dma_buf_publisher>>,
 ) -> hazcat_status {
     make(out, || {
         let (node, message_type) = (given(node, "node")?, given(message_type, "message_type")?);
         // SAFETY: see the crate.
-        let (builder, domain) = unsafe { publisher_builder(node, topic, message_type, settings) }?;
+        let (builder, domain) = unsafe { publisher_builder(node, topic, message_type, options) }?;
         if domain.downcast_ref::<hazcat::Host>().is_none() {
             return Err(Failure::invalid("dma-bufs are the host's memory; give no domain"));
         }
@@ -132,7 +132,9 @@ pub unsafe extern "C" fn hazcat_dma_buf_publisher_publish(
     message: *const hazcat_dma_buf_message,
 ) -> hazcat_status {
     // SAFETY: see the crate.
-    guarded(|| unsafe { publish(given(publisher, "publisher")?, id, options(message)?, false) })
+    guarded(|| unsafe {
+        publish(given(publisher, "publisher")?, id, read_options(message)?, false)
+    })
 }
 
 /// Sends a copy of a buffer, which is so released at once, whatever subscribers do. Use it when the
@@ -144,7 +146,7 @@ pub unsafe extern "C" fn hazcat_dma_buf_publisher_publish_copy(
     message: *const hazcat_dma_buf_message,
 ) -> hazcat_status {
     // SAFETY: see the crate.
-    guarded(|| unsafe { publish(given(publisher, "publisher")?, id, options(message)?, true) })
+    guarded(|| unsafe { publish(given(publisher, "publisher")?, id, read_options(message)?, true) })
 }
 
 /// # Safety
@@ -156,7 +158,7 @@ unsafe fn publish(
     message: hazcat_dma_buf_message,
     is_copy: bool,
 ) -> Result<()> {
-    let hazcat_dma_buf_message { offset, size, image, cloud, tensor, .. } = message;
+    let hazcat_dma_buf_message { offset, size, image, point_cloud2: cloud, tensor, .. } = message;
     let (buffer, of) = (buffers.get(&id).ok_or_else(|| unknown(id))?, &message_type.0);
     // SAFETY: the caller's promise.
     let (info, size) = unsafe {

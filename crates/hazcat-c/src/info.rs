@@ -284,7 +284,7 @@ impl hazcat_point_field {
 
 /// The size and fields of a point cloud, as in ROS 2.
 #[repr(C)]
-pub struct hazcat_cloud_info {
+pub struct hazcat_point_cloud2_info {
     pub width: u32,
     /// One, unless the points form a grid.
     pub height: u32,
@@ -306,7 +306,7 @@ thread_local! {
     static FIELDS: RefCell<Vec<Arc<[PointField]>>> = RefCell::default();
 }
 
-impl hazcat_cloud_info {
+impl hazcat_point_cloud2_info {
     /// # Safety
     ///
     /// `fields` points to `field_count` of them.

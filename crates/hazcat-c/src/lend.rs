@@ -10,9 +10,9 @@ use hazcat::{
 use hazcat_cdr::Mapping;
 
 use crate::{
-    arguments::{current, given, options},
+    arguments::{current, given, read_options},
     image_cache::LENT,
-    info::{hazcat_cloud_info, hazcat_image_info, hazcat_tensor_info},
+    info::{hazcat_image_info, hazcat_point_cloud2_info, hazcat_tensor_info},
     loan::{Draft, Parts, Sort, hazcat_loan},
     memory::Direction,
     status::{Failure, Result, guarded, hazcat_status},
@@ -39,7 +39,7 @@ pub struct hazcat_loan_options {
     pub size: usize,
     /// The info, which is needed for these three types.
     pub image: *const hazcat_image_info,
-    pub cloud: *const hazcat_cloud_info,
+    pub point_cloud2: *const hazcat_point_cloud2_info,
     pub tensor: *const hazcat_tensor_info,
     /// Instead of all the above, for a type from `hazcat_type_record`: what fills the draft.
     pub write_cdr: hazcat_cdr_writer,
@@ -90,43 +90,43 @@ impl Lend for &Reply<Untyped, AnyDomain> {
 ///
 /// # Safety
 ///
-/// `wanted` is null, or options whose pointers are as their types say.
+/// `options` is null, or options whose pointers are as their types say.
 #[inline(always)]
 pub(crate) unsafe fn draft(
     (of, sort): (&Type, Sort),
-    wanted: *const hazcat_loan_options,
+    options: *const hazcat_loan_options,
     lend: impl Lend,
     out: &mut hazcat_storage,
 ) -> Result<()> {
     // SAFETY: the caller's promise.
     unsafe {
         // The usual cases come first, and read no more of the options than they must.
-        if let Some(wanted) = current(wanted)
-            && wanted.write_cdr.is_none()
-            && wanted.cloud.is_null()
-            && wanted.tensor.is_null()
+        if let Some(options) = current(options)
+            && options.write_cdr.is_none()
+            && options.point_cloud2.is_null()
+            && options.tensor.is_null()
         {
-            if sort.form == Form::Plain && wanted.image.is_null() {
-                return lend.lend_into(plain_size(of, wanted.size)?, sort, out);
-            } else if sort.form == Form::Image && !wanted.image.is_null() {
-                return image(sort, (wanted.image, wanted.size), lend, out);
+            if sort.form == Form::Plain && options.image.is_null() {
+                return lend.lend_into(plain_size(of, options.size)?, sort, out);
+            } else if sort.form == Form::Image && !options.image.is_null() {
+                return image(sort, (options.image, options.size), lend, out);
             }
         }
-        any_draft((of, sort), options(wanted)?, lend, out)
+        any_draft((of, sort), read_options(options)?, lend, out)
     }
 }
 
 #[inline(never)]
 unsafe fn any_draft(
     (of, sort): (&Type, Sort),
-    wanted: hazcat_loan_options,
+    options: hazcat_loan_options,
     lend: impl Lend,
     out: &mut hazcat_storage,
 ) -> Result<()> {
-    let hazcat_loan_options { size, cloud, tensor, write_cdr, user, .. } = wanted;
+    let hazcat_loan_options { size, point_cloud2: cloud, tensor, write_cdr, user, .. } = options;
     // SAFETY: as for `draft`.
     out.put(unsafe {
-        match (write_cdr, of.form, wanted.image.is_null(), cloud.as_ref(), tensor.as_ref()) {
+        match (write_cdr, of.form, options.image.is_null(), cloud.as_ref(), tensor.as_ref()) {
             (Some(write), ..) => {
                 written((of, sort), |out, size| Failure::check(write(user, out.cast(), size)), lend)
             }
@@ -134,7 +134,7 @@ unsafe fn any_draft(
                 Ok(Draft { loan: lend.lend(plain_size(of, size)?)?, sort })
             }
             (_, Form::Image, false, None, None) => {
-                return image(sort, (wanted.image, size), lend, out);
+                return image(sort, (options.image, size), lend, out);
             }
             (_, Form::Cloud, true, Some(cloud), None) => {
                 described::<PointCloud2>(sort, &cloud.read()?, size, lend)
@@ -205,7 +205,7 @@ fn image_size(info: &ImageInfo, size: usize) -> Result<usize> {
 pub(crate) fn wrong_info(form: Form) -> Failure {
     let cure = match form {
         Form::Image => "`image`, and no other info",
-        Form::Cloud => "`cloud`, and no other info",
+        Form::Cloud => "`point_cloud2`, and no other info",
         Form::Tensor => "`tensor`, and no other info",
         Form::Plain | Form::Record | Form::StampedRecord => "no info",
     };

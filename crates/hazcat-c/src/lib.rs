@@ -7,6 +7,7 @@
 #![allow(non_camel_case_types, reason = "each type has the name that it has in C")]
 
 mod arguments;
+mod body;
 mod dma_buf;
 mod domain;
 mod image_cache;

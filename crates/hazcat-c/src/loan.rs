@@ -16,7 +16,7 @@ use crate::{
     arguments::{give, given},
     image_cache::{Entry, READ},
     info::{
-        HAZCAT_NAME_SIZE, decode, hazcat_cloud_info, hazcat_image_info, hazcat_point_field,
+        HAZCAT_NAME_SIZE, decode, hazcat_image_info, hazcat_point_cloud2_info, hazcat_point_field,
         hazcat_tensor_info, name_field, name_in,
     },
     memory::Memory,
@@ -331,22 +331,22 @@ pub extern "C" fn hazcat_loan_tensor_info(
 /// Its fields are written to `fields`, which has room for `capacity`. If that is too little,
 /// `out->fields` is null, and `out->field_count` tells how many there are.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn hazcat_loan_cloud_info(
+pub unsafe extern "C" fn hazcat_loan_point_cloud2_info(
     loan: Option<&hazcat_loan>,
     fields: *mut hazcat_point_field,
     capacity: usize,
-    out: Option<&mut MaybeUninit<hazcat_cloud_info>>,
+    out: Option<&mut MaybeUninit<hazcat_point_cloud2_info>>,
 ) -> hazcat_status {
     give(out, || {
         let info = Parts::of(loan)?.info::<PointCloud2>(Form::Cloud)?;
         if fields.is_null() || info.fields.len() > capacity {
-            return Ok(hazcat_cloud_info::of(&info, std::ptr::null()));
+            return Ok(hazcat_point_cloud2_info::of(&info, std::ptr::null()));
         }
         for (index, field) in info.fields.iter().enumerate() {
             // SAFETY: the index is below the capacity.
             unsafe { fields.add(index).write(hazcat_point_field::of(field)?) };
         }
-        Ok(hazcat_cloud_info::of(&info, fields))
+        Ok(hazcat_point_cloud2_info::of(&info, fields))
     })
 }
 

@@ -4,7 +4,6 @@ use std::{
     any::Any,
     borrow::Cow,
     ffi::c_void,
-    mem::MaybeUninit,
     ptr, slice,
     sync::{Arc, LazyLock},
 };
@@ -17,10 +16,8 @@ use hazcat::{
 };
 
 use crate::{
-    arguments::{give, given},
-    domain::CUstream_st,
-    loan::{Draft, Parts, hazcat_loan},
-    status::{Failure, Result, guarded, hazcat_status},
+    arguments::given,
+    status::{Failure, Result},
 };
 
 /// A loan's body. The loan keeps it mapped, and from being reused.
@@ -50,6 +47,16 @@ impl<'a> Memory<'a> {
         Some(Pinned::pointer(self.body.address()))
     }
 
+    /// The same for a draft, if the CPU can write the domain.
+    #[inline(always)]
+    pub(crate) fn writable(self) -> Option<*mut u8> {
+        self.pointer().or_else(|| {
+            self.domain::<Mapped>()?;
+            self.body.wait_for_recorded();
+            Some(Mapped::pointer(self.body.address()))
+        })
+    }
+
     pub(crate) fn readable(self) -> Option<&'a [u8]> {
         // SAFETY: the body has so many bytes there, and nothing writes them while it is borrowed.
         self.pointer().map(|start| unsafe { slice::from_raw_parts(start, self.body.size()) })
@@ -76,7 +83,7 @@ impl<'a> Memory<'a> {
     /// # Safety
     ///
     /// `stream` lives until the loan has been published or released.
-    unsafe fn use_on(self, stream: usize) -> Result<u64> {
+    pub(crate) unsafe fn use_on(self, stream: usize) -> Result<u64> {
         /// The caller keeps each stream alive, so there is no owner to keep.
         static NO_OWNER: LazyLock<Arc<dyn Any + Send + Sync>> = LazyLock::new(|| Arc::new(()));
         let (body, address) = (self.body, self.body.address());
@@ -130,14 +137,14 @@ impl<'a> Memory<'a> {
     }
 
     #[cold]
-    fn not_on_host(self) -> Failure {
+    pub(crate) fn not_on_host(self) -> Failure {
         Failure::invalid(format!(
             "this loan is on {}, where the CPU cannot reach it; use its device pointer, or copy it",
             self.domain.id()
         ))
     }
 
-    fn check_size(self, bytes: *const c_void, size: usize) -> Result<()> {
+    pub(crate) fn check_size(self, bytes: *const c_void, size: usize) -> Result<()> {
         given((size == 0 || !bytes.is_null()).then_some(()), "bytes")?;
         match self.body.size() {
             has if has == size => Ok(()),
@@ -152,91 +159,4 @@ impl<'a> Memory<'a> {
 pub(crate) enum Direction {
     Read,
     Write,
-}
-
-/// The bytes in a loan's body.
-#[unsafe(no_mangle)]
-pub extern "C" fn hazcat_loan_size(
-    loan: Option<&hazcat_loan>,
-    out: Option<&mut MaybeUninit<usize>>,
-) -> hazcat_status {
-    give(out, || Ok(Parts::of(loan)?.memory.body.size()))
-}
-
-/// A loan's body, to read. It fails unless that is in host or pinned memory.
-#[unsafe(no_mangle)]
-pub extern "C" fn hazcat_loan_data(
-    loan: Option<&hazcat_loan>,
-    out: Option<&mut MaybeUninit<*const c_void>>,
-) -> hazcat_status {
-    give(out, || {
-        let memory = Parts::of(loan)?.memory;
-        Ok(memory.pointer().ok_or_else(|| memory.not_on_host())?.cast_const().cast())
-    })
-}
-
-/// A draft's body, to fill, in host, pinned or mapped memory. It has whatever an earlier message
-/// left there. It first waits for any device work on this loan.
-#[unsafe(no_mangle)]
-pub extern "C" fn hazcat_loan_data_mut(
-    loan: Option<&mut hazcat_loan>,
-    out: Option<&mut MaybeUninit<*mut c_void>>,
-) -> hazcat_status {
-    give(out, || {
-        let memory = Draft::of(loan)?.memory();
-        let mapped = || {
-            memory.domain::<Mapped>()?;
-            memory.body.wait_for_recorded();
-            Some(Mapped::pointer(memory.body.address()))
-        };
-        Ok(memory.pointer().or_else(mapped).ok_or_else(|| memory.not_on_host())?.cast())
-    })
-}
-
-/// A loan's address for work on `stream`, where null is the default stream.
-///
-/// That stream waits for earlier work on the loan. A draft appears, and a released loan is reused,
-/// only when all that was queued on the stream by then is done. So the stream must live until the
-/// loan is published, or it and its clones are released. A received message must not be written.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn hazcat_loan_device_ptr(
-    loan: Option<&hazcat_loan>,
-    stream: *mut CUstream_st,
-    out: Option<&mut MaybeUninit<*mut c_void>>,
-) -> hazcat_status {
-    give(out, || {
-        // SAFETY: the caller keeps the stream alive.
-        let address = unsafe { Parts::of(loan)?.memory.use_on(stream as usize) }?;
-        Ok(ptr::with_exposed_provenance_mut(address as usize))
-    })
-}
-
-/// Copies a whole body, in any domain, to `size` bytes of host memory.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn hazcat_loan_copy_to(
-    loan: Option<&hazcat_loan>,
-    bytes: *mut c_void,
-    size: usize,
-) -> hazcat_status {
-    guarded(|| {
-        let memory = Parts::of(loan)?.memory;
-        memory.check_size(bytes, size)?;
-        // SAFETY: the caller has `size` bytes there.
-        unsafe { memory.copy(bytes.cast(), Direction::Read) }
-    })
-}
-
-/// Fills a whole draft, in any domain, from `size` bytes of host memory.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn hazcat_loan_copy_from(
-    loan: Option<&mut hazcat_loan>,
-    bytes: *const c_void,
-    size: usize,
-) -> hazcat_status {
-    guarded(|| {
-        let memory = Draft::of(loan)?.memory();
-        memory.check_size(bytes, size)?;
-        // SAFETY: the caller has `size` bytes there, which are only read.
-        unsafe { memory.copy(bytes.cast_mut().cast(), Direction::Write) }
-    })
 }

@@ -9,7 +9,7 @@ use std::{
 use hazcat::Node;
 
 use crate::{
-    arguments::{give, given, list, make, optional_text, options, text},
+    arguments::{give, given, list, make, optional_text, read_options, text},
     info::{HAZCAT_NAME_SIZE, name_field},
     process::start_logging,
     status::{free, hazcat_status},
@@ -25,7 +25,7 @@ pub struct hazcat_remap {
     pub to: *const c_char,
 }
 
-/// A node's settings. Those that are not given come from the environment.
+/// A node's options. Those that are not given come from the environment.
 #[repr(C)]
 pub struct hazcat_node_options {
     pub struct_size: usize,
@@ -45,27 +45,27 @@ pub struct hazcat_node_options {
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn hazcat_node_new(
     name: *const c_char,
-    settings: *const hazcat_node_options,
+    options: *const hazcat_node_options,
     out: Option<&mut MaybeUninit<*mut hazcat_node>>,
 ) -> hazcat_status {
     // SAFETY: see the crate.
     make(out, || unsafe {
         start_logging();
-        let (mut builder, settings) = (Node::builder(text(name, "name")?), options(settings)?);
-        if !settings.directory.is_null() {
+        let (mut builder, options) = (Node::builder(text(name, "name")?), read_options(options)?);
+        if !options.directory.is_null() {
             builder =
-                builder.directory(OsStr::from_bytes(CStr::from_ptr(settings.directory).to_bytes()));
+                builder.directory(OsStr::from_bytes(CStr::from_ptr(options.directory).to_bytes()));
         }
-        if let Some(namespace) = optional_text(settings.node_namespace, "node_namespace")? {
+        if let Some(namespace) = optional_text(options.node_namespace, "node_namespace")? {
             builder = builder.namespace(namespace);
         }
-        for rule in list(settings.remaps, settings.remap_count, "remaps")? {
+        for rule in list(options.remaps, options.remap_count, "remaps")? {
             builder = builder.remap(text(rule.from, "from")?, text(rule.to, "to")?);
         }
-        if let Some(&id) = settings.ros_domain.as_ref() {
+        if let Some(&id) = options.ros_domain.as_ref() {
             builder = builder.ros_domain(id);
         }
-        if let Some(&is_simulated) = settings.use_sim_time.as_ref() {
+        if let Some(&is_simulated) = options.use_sim_time.as_ref() {
             builder = builder.use_sim_time(is_simulated);
         }
         Ok(hazcat_node(builder.build()?))

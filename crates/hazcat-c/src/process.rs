@@ -1,4 +1,4 @@
-//! What is set for the whole process.
+//! What is set for the whole process, or for a thread.
 
 use std::{
     ffi::{CString, c_char, c_void},
@@ -10,9 +10,19 @@ use std::{
 use hazcat::threads;
 
 use crate::{
-    arguments::{list, timeout},
-    status::{guarded, hazcat_status},
+    arguments::{list, optional_text, timeout},
+    status::{Failure, guarded, hazcat_status},
 };
+
+/// Sets this thread's last error, and returns `status`. It is for callbacks and for wrappers.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn hazcat_set_error(
+    status: hazcat_status,
+    text: *const c_char,
+) -> hazcat_status {
+    // SAFETY: see the crate.
+    guarded(|| Err(Failure::new(status, unsafe { optional_text(text, "text") }?.unwrap_or(""))))
+}
 
 /// Is given each of Hazcat's warnings, on any thread. It must not call Hazcat.
 pub type hazcat_logger = Option<unsafe extern "C" fn(user: *mut c_void, text: *const c_char)>;

@@ -5,7 +5,7 @@ use std::{ffi::c_char, mem::MaybeUninit};
 use hazcat::{AnyDomain, Call, Client, Server, Untyped};
 
 use crate::{
-    arguments::{configure, give, given, make, options, text, timeout},
+    arguments::{configure, give, given, make, read_options, text, timeout},
     domain::{domain_or_host, hazcat_domain},
     lend::{draft, hazcat_loan_options},
     loan::{Draft, Received, Sort, hazcat_loan},
@@ -32,7 +32,7 @@ pub struct hazcat_server {
     response: Lender,
 }
 
-/// A server's settings.
+/// A server's options.
 #[repr(C)]
 pub struct hazcat_server_options {
     pub struct_size: usize,
@@ -46,7 +46,7 @@ pub struct hazcat_server_options {
     pub reserve: usize,
     /// Whether the service may have other servers that say the same.
     pub shared: bool,
-    /// How long a receive polls before it sleeps. Less than zero means not at all.
+    /// How long a receive polls before it sleeps. By default it sleeps at once.
     pub spin_ns: i64,
 }
 
@@ -57,24 +57,24 @@ pub unsafe extern "C" fn hazcat_server_new(
     service: *const c_char,
     request: Option<&hazcat_type>,
     response: Option<&hazcat_type>,
-    settings: *const hazcat_server_options,
+    options: *const hazcat_server_options,
     out: Option<&mut MaybeUninit<*mut hazcat_server>>,
 ) -> hazcat_status {
     make(out, || {
         let (request, response) = (given(request, "request")?, given(response, "response")?);
         // SAFETY: see the crate.
-        let (service, settings) = unsafe { (text(service, "service")?, options(settings)?) };
+        let (service, options) = unsafe { (text(service, "service")?, read_options(options)?) };
         // SAFETY: as above.
-        let domain = unsafe { domain_or_host(settings.domain) };
+        let domain = unsafe { domain_or_host(options.domain) };
         let [asked, answered] = [request, response].map(|it| it.0.message_type.clone());
         let builder = given(node, "node")?.0.server(service).message_types(asked, answered);
         let mut builder = builder.any_domain(&domain);
-        configure!(builder, settings, [depth, hold_limit, pool_limit, reserve]);
-        if settings.shared {
+        configure!(builder, options, [depth, hold_limit, pool_limit, reserve]);
+        if options.shared {
             builder = builder.shared();
         }
-        if settings.spin_ns != 0 {
-            builder = builder.spin(timeout(settings.spin_ns));
+        if options.spin_ns != 0 {
+            builder = builder.spin(timeout(options.spin_ns));
         }
         let (request, response) =
             (Sort::new(request.0.form, &domain), Lender::new(response, &domain));
@@ -127,7 +127,7 @@ pub extern "C" fn hazcat_server_free(server: Option<Box<hazcat_server>>) {
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn hazcat_reply_loan(
     reply: Option<&hazcat_reply>,
-    wanted: *const hazcat_loan_options,
+    options: *const hazcat_loan_options,
     out: Option<&mut MaybeUninit<hazcat_loan>>,
 ) -> hazcat_status {
     guarded(|| {
@@ -135,7 +135,7 @@ pub unsafe extern "C" fn hazcat_reply_loan(
         let Reply(reply, Lender(of, sort)) =
             given(reply, "reply")?.storage.get().ok_or_else(|| empty("reply"))?;
         // SAFETY: see the crate.
-        unsafe { draft((&of.0, *sort), wanted, reply, out) }
+        unsafe { draft((&of.0, *sort), options, reply, out) }
     })
 }
 
@@ -171,7 +171,7 @@ pub struct hazcat_client {
     response: Sort,
 }
 
-/// A client's settings.
+/// A client's options.
 #[repr(C)]
 pub struct hazcat_client_options {
     pub struct_size: usize,
@@ -183,7 +183,7 @@ pub struct hazcat_client_options {
     pub hold_limit: usize,
     pub pool_limit: usize,
     pub reserve: usize,
-    /// How long a wait polls before it sleeps. Less than zero means not at all.
+    /// How long a wait polls before it sleeps. By default it sleeps at once.
     pub spin_ns: i64,
 }
 
@@ -194,21 +194,21 @@ pub unsafe extern "C" fn hazcat_client_new(
     service: *const c_char,
     request: Option<&hazcat_type>,
     response: Option<&hazcat_type>,
-    settings: *const hazcat_client_options,
+    options: *const hazcat_client_options,
     out: Option<&mut MaybeUninit<*mut hazcat_client>>,
 ) -> hazcat_status {
     make(out, || {
         let (request, response) = (given(request, "request")?, given(response, "response")?);
         // SAFETY: see the crate.
-        let (service, settings) = unsafe { (text(service, "service")?, options(settings)?) };
+        let (service, options) = unsafe { (text(service, "service")?, read_options(options)?) };
         // SAFETY: as above.
-        let domain = unsafe { domain_or_host(settings.domain) };
+        let domain = unsafe { domain_or_host(options.domain) };
         let [asked, answered] = [request, response].map(|it| it.0.message_type.clone());
         let builder = given(node, "node")?.0.client(service).message_types(asked, answered);
         let mut builder = builder.any_domain(&domain);
-        configure!(builder, settings, [calls, hold_limit, pool_limit, reserve]);
-        if settings.spin_ns != 0 {
-            builder = builder.spin(timeout(settings.spin_ns));
+        configure!(builder, options, [calls, hold_limit, pool_limit, reserve]);
+        if options.spin_ns != 0 {
+            builder = builder.spin(timeout(options.spin_ns));
         }
         let (request, response) =
             (Lender::new(request, &domain), Sort::new(response.0.form, &domain));
@@ -238,14 +238,14 @@ pub extern "C" fn hazcat_client_wait_for_server(
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn hazcat_client_loan(
     client: Option<&hazcat_client>,
-    wanted: *const hazcat_loan_options,
+    options: *const hazcat_loan_options,
     out: Option<&mut MaybeUninit<hazcat_loan>>,
 ) -> hazcat_status {
     guarded(|| {
         let out = Place::emptied(out, "out")?;
         let hazcat_client { endpoint, request: Lender(of, sort), .. } = given(client, "client")?;
         // SAFETY: see the crate.
-        unsafe { draft((&of.0, *sort), wanted, endpoint, out) }
+        unsafe { draft((&of.0, *sort), options, endpoint, out) }
     })
 }
 

@@ -9,8 +9,6 @@ use std::{
 
 use hazcat::{Error, ErrorKind};
 
-use crate::arguments::optional_text;
-
 /// The result of a call: zero, `HAZCAT_NOTHING`, or an error. Later releases may add errors.
 pub type hazcat_status = i32;
 
@@ -154,14 +152,4 @@ pub(crate) fn free<T>(handle: Option<T>) {
 #[unsafe(no_mangle)]
 pub extern "C" fn hazcat_last_error() -> *const c_char {
     LAST_ERROR.try_with(|last| last.borrow().as_ptr()).unwrap_or(c"".as_ptr())
-}
-
-/// Sets this thread's last error, and returns `status`. It is for callbacks and for wrappers.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn hazcat_set_error(
-    status: hazcat_status,
-    text: *const c_char,
-) -> hazcat_status {
-    // SAFETY: see the crate.
-    guarded(|| Err(Failure::new(status, unsafe { optional_text(text, "text") }?.unwrap_or(""))))
 }

@@ -8,7 +8,7 @@ use hazcat::{
 };
 
 use crate::{
-    arguments::{configure, give, given, make, options, text, timeout, write_sized},
+    arguments::{configure, give, given, make, read_options, text, timeout, write_sized},
     domain::{domain_or_host, hazcat_domain},
     lend::{draft, hazcat_loan_options},
     loan::{Draft, Received, Sort, hazcat_loan},
@@ -25,7 +25,7 @@ pub struct hazcat_publisher {
     sort: Sort,
 }
 
-/// A publisher's settings.
+/// A publisher's options.
 #[repr(C)]
 pub struct hazcat_publisher_options {
     pub struct_size: usize,
@@ -43,7 +43,7 @@ pub struct hazcat_publisher_options {
     pub reserve: usize,
 }
 
-/// A builder with these settings but for their domain, and that domain.
+/// A builder with these options but for their domain, and that domain.
 ///
 /// # Safety
 ///
@@ -52,20 +52,20 @@ pub(crate) unsafe fn publisher_builder(
     node: &hazcat_node,
     topic: *const c_char,
     message_type: &hazcat_type,
-    settings: *const hazcat_publisher_options,
+    options: *const hazcat_publisher_options,
 ) -> Result<(PublisherBuilder<Untyped>, AnyDomain)> {
     // SAFETY: the caller's promise.
-    let (topic, settings) = unsafe { (text(topic, "topic")?, options(settings)?) };
+    let (topic, options) = unsafe { (text(topic, "topic")?, read_options(options)?) };
     // SAFETY: as above.
-    let domain = unsafe { domain_or_host(settings.domain) };
+    let domain = unsafe { domain_or_host(options.domain) };
     let builder = node.0.publisher::<Untyped>(topic);
     let mut builder = builder.message_type(message_type.0.message_type.clone());
-    configure!(builder, settings, [history, pool_limit, reserve]);
-    if settings.lossless_ns != 0 {
-        builder = builder.lossless(timeout(settings.lossless_ns));
+    configure!(builder, options, [history, pool_limit, reserve]);
+    if options.lossless_ns != 0 {
+        builder = builder.lossless(timeout(options.lossless_ns));
     }
-    if settings.lifespan_ns != 0 {
-        builder = builder.lifespan(timeout(settings.lifespan_ns));
+    if options.lifespan_ns != 0 {
+        builder = builder.lifespan(timeout(options.lifespan_ns));
     }
     Ok((builder, domain))
 }
@@ -76,13 +76,13 @@ pub unsafe extern "C" fn hazcat_publisher_new(
     node: Option<&hazcat_node>,
     topic: *const c_char,
     message_type: Option<&hazcat_type>,
-    settings: *const hazcat_publisher_options,
+    options: *const hazcat_publisher_options,
     out: Option<&mut MaybeUninit<*mut hazcat_publisher>>,
 ) -> hazcat_status {
     make(out, || {
         let (node, message_type) = (given(node, "node")?, given(message_type, "message_type")?);
         // SAFETY: see the crate.
-        let (builder, domain) = unsafe { publisher_builder(node, topic, message_type, settings) }?;
+        let (builder, domain) = unsafe { publisher_builder(node, topic, message_type, options) }?;
         let (sort, message_type) = (Sort::new(message_type.0.form, &domain), message_type.clone());
         Ok(hazcat_publisher { endpoint: builder.any_domain(&domain).build()?, message_type, sort })
     })
@@ -92,14 +92,14 @@ pub unsafe extern "C" fn hazcat_publisher_new(
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn hazcat_publisher_loan(
     publisher: Option<&mut hazcat_publisher>,
-    wanted: *const hazcat_loan_options,
+    options: *const hazcat_loan_options,
     out: Option<&mut MaybeUninit<hazcat_loan>>,
 ) -> hazcat_status {
     guarded(|| {
         let out = Place::emptied(out, "out")?;
         let hazcat_publisher { endpoint, message_type, sort } = given(publisher, "publisher")?;
         // SAFETY: see the crate.
-        unsafe { draft((&message_type.0, *sort), wanted, endpoint, out) }
+        unsafe { draft((&message_type.0, *sort), options, endpoint, out) }
     })
 }
 
@@ -199,7 +199,7 @@ pub struct hazcat_subscriber {
     pub(crate) sort: Sort,
 }
 
-/// A subscriber's settings.
+/// A subscriber's options.
 #[repr(C)]
 pub struct hazcat_subscriber_options {
     pub struct_size: usize,
@@ -218,7 +218,7 @@ pub struct hazcat_subscriber_options {
     pub skip_history: bool,
     /// Whether a message comes as soon as its upload is queued on the domain's stream.
     pub stream_ordered: bool,
-    /// How long a receive polls before it sleeps.
+    /// How long a receive polls before it sleeps. By default it sleeps at once.
     pub spin_ns: i64,
 }
 
@@ -228,29 +228,29 @@ pub unsafe extern "C" fn hazcat_subscriber_new(
     node: Option<&hazcat_node>,
     topic: *const c_char,
     message_type: Option<&hazcat_type>,
-    settings: *const hazcat_subscriber_options,
+    options: *const hazcat_subscriber_options,
     out: Option<&mut MaybeUninit<*mut hazcat_subscriber>>,
 ) -> hazcat_status {
     make(out, || {
         let (node, of) = (given(node, "node")?, &given(message_type, "message_type")?.0);
         // SAFETY: see the crate.
-        let (topic, settings) = unsafe { (text(topic, "topic")?, options(settings)?) };
+        let (topic, options) = unsafe { (text(topic, "topic")?, read_options(options)?) };
         // SAFETY: as above.
-        let domain = unsafe { domain_or_host(settings.domain) };
+        let domain = unsafe { domain_or_host(options.domain) };
         let builder = node.0.subscriber::<Untyped>(topic).any_domain(&domain);
         let mut builder = builder.message_type(of.message_type.clone());
-        configure!(builder, settings, [depth, hold_limit, pool_limit, reserve]);
-        if settings.lossless {
+        configure!(builder, options, [depth, hold_limit, pool_limit, reserve]);
+        if options.lossless {
             builder = builder.lossless();
         }
-        if settings.skip_history {
+        if options.skip_history {
             builder = builder.skip_history();
         }
-        if settings.stream_ordered {
+        if options.stream_ordered {
             builder = builder.stream_ordered();
         }
-        if settings.spin_ns != 0 {
-            builder = builder.spin(timeout(settings.spin_ns));
+        if options.spin_ns != 0 {
+            builder = builder.spin(timeout(options.spin_ns));
         }
         Ok(hazcat_subscriber { endpoint: builder.build()?, sort: Sort::new(of.form, &domain) })
     })

@@ -60,9 +60,9 @@ pub extern "C" fn hazcat_type_image(
     make(out, || Ok(hazcat_type::new(Image::message_type(), Form::Image)))
 }
 
-/// Point clouds, whose info is a `hazcat_cloud_info`.
+/// Point clouds, whose info is a `hazcat_point_cloud2_info`.
 #[unsafe(no_mangle)]
-pub extern "C" fn hazcat_type_cloud(
+pub extern "C" fn hazcat_type_point_cloud2(
     out: Option<&mut MaybeUninit<*mut hazcat_type>>,
 ) -> hazcat_status {
     make(out, || Ok(hazcat_type::new(PointCloud2::message_type(), Form::Cloud)))

@@ -79,7 +79,23 @@ typedef struct hazcat_type hazcat_type;
 // The result of a call: zero, `HAZCAT_NOTHING`, or an error. Later releases may add errors.
 typedef int32_t hazcat_status;
 
-// A publisher's settings.
+// What a loan, a reply or a call is made of. It is empty if `mark` is zero. Only the library writes it.
+typedef struct hazcat_storage {
+  uint64_t mark;
+  // The body of a loan that is in host memory, and otherwise null. The C++ headers read it.
+  void *host;
+  uint64_t words[10];
+} hazcat_storage;
+
+// One message: one that was received and is read-only, or a draft to fill and publish.
+//
+// It lives in the caller's memory, and all zeroes is an empty one. It may be moved by copying its
+// bytes, after which the original must not be used. It may outlive its endpoint and its node.
+typedef struct hazcat_loan {
+  struct hazcat_storage storage;
+} hazcat_loan;
+
+// A publisher's options.
 typedef struct hazcat_publisher_options {
   size_t struct_size;
   // Where its messages are. By default that is the host.
@@ -141,7 +157,7 @@ typedef struct hazcat_point_field {
 } hazcat_point_field;
 
 // The size and fields of a point cloud, as in ROS 2.
-typedef struct hazcat_cloud_info {
+typedef struct hazcat_point_cloud2_info {
   uint32_t width;
   // One, unless the points form a grid.
   uint32_t height;
@@ -154,7 +170,7 @@ typedef struct hazcat_cloud_info {
   bool dense;
   size_t field_count;
   const struct hazcat_point_field *fields;
-} hazcat_cloud_info;
+} hazcat_point_cloud2_info;
 
 // The type and shape of a tensor.
 typedef struct hazcat_tensor_info {
@@ -188,7 +204,7 @@ typedef struct hazcat_dma_buf_message {
   size_t size;
   // The info, which is needed for these three types.
   const struct hazcat_image_info *image;
-  const struct hazcat_cloud_info *cloud;
+  const struct hazcat_point_cloud2_info *point_cloud2;
   const struct hazcat_tensor_info *tensor;
   // Its stamp and frame id, if it has any.
   const struct hazcat_header *header;
@@ -200,22 +216,6 @@ typedef struct hazcat_channels {
   uint32_t count;
 } hazcat_channels;
 
-// What a loan, a reply or a call is made of. It is empty if `mark` is zero. Only the library writes it.
-typedef struct hazcat_storage {
-  uint64_t mark;
-  // The body of a loan that is in host memory, and otherwise null. The C++ headers read it.
-  void *host;
-  uint64_t words[10];
-} hazcat_storage;
-
-// One message: one that was received and is read-only, or a draft to fill and publish.
-//
-// It lives in the caller's memory, and all zeroes is an empty one. It may be moved by copying its
-// bytes, after which the original must not be used. It may outlive its endpoint and its node.
-typedef struct hazcat_loan {
-  struct hazcat_storage storage;
-} hazcat_loan;
-
 // Is shown a record's CDR, which lasts for the call.
 typedef hazcat_status (*hazcat_cdr_reader)(void *user, const void *cdr, size_t size);
 
@@ -225,7 +225,7 @@ typedef struct hazcat_remap {
   const char *to;
 } hazcat_remap;
 
-// A node's settings. Those that are not given come from the environment.
+// A node's options. Those that are not given come from the environment.
 typedef struct hazcat_node_options {
   size_t struct_size;
   // Where nodes meet.
@@ -254,7 +254,7 @@ typedef struct hazcat_ready {
   size_t count;
 } hazcat_ready;
 
-// A server's settings.
+// A server's options.
 typedef struct hazcat_server_options {
   size_t struct_size;
   // Where its requests and responses are. By default that is the host.
@@ -267,7 +267,7 @@ typedef struct hazcat_server_options {
   size_t reserve;
   // Whether the service may have other servers that say the same.
   bool shared;
-  // How long a receive polls before it sleeps. Less than zero means not at all.
+  // How long a receive polls before it sleeps. By default it sleeps at once.
   int64_t spin_ns;
 } hazcat_server_options;
 
@@ -287,7 +287,7 @@ typedef struct hazcat_loan_options {
   size_t size;
   // The info, which is needed for these three types.
   const struct hazcat_image_info *image;
-  const struct hazcat_cloud_info *cloud;
+  const struct hazcat_point_cloud2_info *point_cloud2;
   const struct hazcat_tensor_info *tensor;
   // Instead of all the above, for a type from `hazcat_type_record`: what fills the draft.
   hazcat_cdr_writer write_cdr;
@@ -295,7 +295,7 @@ typedef struct hazcat_loan_options {
   void *user;
 } hazcat_loan_options;
 
-// A client's settings.
+// A client's options.
 typedef struct hazcat_client_options {
   size_t struct_size;
   // Where its requests and responses are. By default that is the host.
@@ -306,7 +306,7 @@ typedef struct hazcat_client_options {
   size_t hold_limit;
   size_t pool_limit;
   size_t reserve;
-  // How long a wait polls before it sleeps. Less than zero means not at all.
+  // How long a wait polls before it sleeps. By default it sleeps at once.
   int64_t spin_ns;
 } hazcat_client_options;
 
@@ -326,7 +326,7 @@ typedef struct hazcat_counters {
   uint64_t pool_used;
 } hazcat_counters;
 
-// A subscriber's settings.
+// A subscriber's options.
 typedef struct hazcat_subscriber_options {
   size_t struct_size;
   // Where it wants its messages. By default that is the host.
@@ -344,7 +344,7 @@ typedef struct hazcat_subscriber_options {
   bool skip_history;
   // Whether a message comes as soon as its upload is queued on the domain's stream.
   bool stream_ordered;
-  // How long a receive polls before it sleeps.
+  // How long a receive polls before it sleeps. By default it sleeps at once.
   int64_t spin_ns;
 } hazcat_subscriber_options;
 
@@ -451,11 +451,36 @@ typedef struct hazcat_subscriber_options {
 extern "C" {
 #endif // __cplusplus
 
+// The bytes in a loan's body.
+hazcat_status hazcat_loan_size(const struct hazcat_loan *loan, size_t *out);
+
+// A loan's body, to read. It fails unless that is in host or pinned memory.
+hazcat_status hazcat_loan_data(const struct hazcat_loan *loan, const void **out);
+
+// A draft's body, to fill, in host, pinned or mapped memory. It has whatever an earlier message
+// left there. It first waits for any device work on this loan.
+hazcat_status hazcat_loan_data_mut(struct hazcat_loan *loan, void **out);
+
+// A loan's address for work on `stream`, where null is the default stream.
+//
+// That stream waits for earlier work on the loan. A draft appears, and a released loan is reused,
+// only when all that was queued on the stream by then is done. So the stream must live until the
+// loan is published, or it and its clones are released. A received message must not be written.
+hazcat_status hazcat_loan_device_ptr(const struct hazcat_loan *loan,
+                                     struct CUstream_st *stream,
+                                     void **out);
+
+// Copies a whole body, in any domain, to `size` bytes of host memory.
+hazcat_status hazcat_loan_copy_to(const struct hazcat_loan *loan, void *bytes, size_t size);
+
+// Fills a whole draft, in any domain, from `size` bytes of host memory.
+hazcat_status hazcat_loan_copy_from(struct hazcat_loan *loan, const void *bytes, size_t size);
+
 // Makes such a publisher. Its options have neither a domain nor a history.
 hazcat_status hazcat_dma_buf_publisher_new(const struct hazcat_node *node,
                                            const char *topic,
                                            const struct hazcat_type *message_type,
-                                           const struct hazcat_publisher_options *settings,
+                                           const struct hazcat_publisher_options *options,
                                            struct hazcat_dma_buf_publisher **out);
 
 // Makes one buffer of up to four descriptors, which it duplicates. Each is a dma-buf, or a memfd with
@@ -573,10 +598,10 @@ hazcat_status hazcat_loan_tensor_info(const struct hazcat_loan *loan,
 //
 // Its fields are written to `fields`, which has room for `capacity`. If that is too little,
 // `out->fields` is null, and `out->field_count` tells how many there are.
-hazcat_status hazcat_loan_cloud_info(const struct hazcat_loan *loan,
-                                     struct hazcat_point_field *fields,
-                                     size_t capacity,
-                                     struct hazcat_cloud_info *out);
+hazcat_status hazcat_loan_point_cloud2_info(const struct hazcat_loan *loan,
+                                            struct hazcat_point_field *fields,
+                                            size_t capacity,
+                                            struct hazcat_point_cloud2_info *out);
 
 // Shortens a draft to `size` bytes, for when its length is known only once it is filled.
 hazcat_status hazcat_loan_truncate(struct hazcat_loan *loan, size_t size);
@@ -584,34 +609,9 @@ hazcat_status hazcat_loan_truncate(struct hazcat_loan *loan, size_t size);
 // Makes a draft of a cloud one row of its first `points` points.
 hazcat_status hazcat_loan_truncate_points(struct hazcat_loan *loan, uint32_t points);
 
-// The bytes in a loan's body.
-hazcat_status hazcat_loan_size(const struct hazcat_loan *loan, size_t *out);
-
-// A loan's body, to read. It fails unless that is in host or pinned memory.
-hazcat_status hazcat_loan_data(const struct hazcat_loan *loan, const void **out);
-
-// A draft's body, to fill, in host, pinned or mapped memory. It has whatever an earlier message
-// left there. It first waits for any device work on this loan.
-hazcat_status hazcat_loan_data_mut(struct hazcat_loan *loan, void **out);
-
-// A loan's address for work on `stream`, where null is the default stream.
-//
-// That stream waits for earlier work on the loan. A draft appears, and a released loan is reused,
-// only when all that was queued on the stream by then is done. So the stream must live until the
-// loan is published, or it and its clones are released. A received message must not be written.
-hazcat_status hazcat_loan_device_ptr(const struct hazcat_loan *loan,
-                                     struct CUstream_st *stream,
-                                     void **out);
-
-// Copies a whole body, in any domain, to `size` bytes of host memory.
-hazcat_status hazcat_loan_copy_to(const struct hazcat_loan *loan, void *bytes, size_t size);
-
-// Fills a whole draft, in any domain, from `size` bytes of host memory.
-hazcat_status hazcat_loan_copy_from(struct hazcat_loan *loan, const void *bytes, size_t size);
-
 // Makes a node.
 hazcat_status hazcat_node_new(const char *name,
-                              const struct hazcat_node_options *settings,
+                              const struct hazcat_node_options *options,
                               struct hazcat_node **out);
 
 // The time on a node's clock, in nanoseconds: the system's, or the simulation's.
@@ -624,6 +624,9 @@ hazcat_status hazcat_node_resolve(const struct hazcat_node *node,
 
 // Frees a node.
 void hazcat_node_free(struct hazcat_node *node);
+
+// Sets this thread's last error, and returns `status`. It is for callbacks and for wrappers.
+hazcat_status hazcat_set_error(hazcat_status status, const char *text);
 
 // Sends warnings to `logger`, or with null to stderr, where they go at first. The logger before it
 // is not called once this has returned.
@@ -698,7 +701,7 @@ hazcat_status hazcat_server_new(const struct hazcat_node *node,
                                 const char *service,
                                 const struct hazcat_type *request,
                                 const struct hazcat_type *response,
-                                const struct hazcat_server_options *settings,
+                                const struct hazcat_server_options *options,
                                 struct hazcat_server **out);
 
 // Takes the next request, or gives `HAZCAT_NOTHING` if none has come by the time-out.
@@ -712,7 +715,7 @@ void hazcat_server_free(struct hazcat_server *server);
 
 // Lends a draft of the response.
 hazcat_status hazcat_reply_loan(const struct hazcat_reply *reply,
-                                const struct hazcat_loan_options *wanted,
+                                const struct hazcat_loan_options *options,
                                 struct hazcat_loan *out);
 
 // Sends the response, and leaves both empty. If this fails, both stay the caller's.
@@ -726,7 +729,7 @@ hazcat_status hazcat_client_new(const struct hazcat_node *node,
                                 const char *service,
                                 const struct hazcat_type *request,
                                 const struct hazcat_type *response,
-                                const struct hazcat_client_options *settings,
+                                const struct hazcat_client_options *options,
                                 struct hazcat_client **out);
 
 // Whether its service has a server now.
@@ -737,7 +740,7 @@ hazcat_status hazcat_client_wait_for_server(const struct hazcat_client *client, 
 
 // Lends a draft of a request.
 hazcat_status hazcat_client_loan(const struct hazcat_client *client,
-                                 const struct hazcat_loan_options *wanted,
+                                 const struct hazcat_loan_options *options,
                                  struct hazcat_loan *out);
 
 // Sends a request, and leaves it empty. If this fails, the request stays the caller's.
@@ -761,9 +764,6 @@ void hazcat_call_release(struct hazcat_call *call);
 
 // The cause and the cure of this thread's last error. It lasts until the thread's next error.
 const char *hazcat_last_error(void);
-
-// Sets this thread's last error, and returns `status`. It is for callbacks and for wrappers.
-hazcat_status hazcat_set_error(hazcat_status status, const char *text);
 
 // Makes a synchronizer of 1 to 32 subscribers, for sets whose stamps are at most `tolerance_ns`
 // apart. It takes the subscribers over, and sets each pointer that it has taken to null.
@@ -790,12 +790,12 @@ void hazcat_synchronizer_free(struct hazcat_synchronizer *synchronizer);
 hazcat_status hazcat_publisher_new(const struct hazcat_node *node,
                                    const char *topic,
                                    const struct hazcat_type *message_type,
-                                   const struct hazcat_publisher_options *settings,
+                                   const struct hazcat_publisher_options *options,
                                    struct hazcat_publisher **out);
 
 // Lends a draft, to fill in place.
 hazcat_status hazcat_publisher_loan(struct hazcat_publisher *publisher,
-                                    const struct hazcat_loan_options *wanted,
+                                    const struct hazcat_loan_options *options,
                                     struct hazcat_loan *out);
 
 // Sends a draft to every subscriber, without a copy, and leaves it empty. If this fails, the draft
@@ -821,7 +821,7 @@ void hazcat_publisher_free(struct hazcat_publisher *publisher);
 hazcat_status hazcat_subscriber_new(const struct hazcat_node *node,
                                     const char *topic,
                                     const struct hazcat_type *message_type,
-                                    const struct hazcat_subscriber_options *settings,
+                                    const struct hazcat_subscriber_options *options,
                                     struct hazcat_subscriber **out);
 
 // Takes the next message, or gives `HAZCAT_NOTHING` if none has come by the time-out.
@@ -847,8 +847,8 @@ void hazcat_subscriber_free(struct hazcat_subscriber *subscriber);
 // Images, whose info is a `hazcat_image_info`.
 hazcat_status hazcat_type_image(struct hazcat_type **out);
 
-// Point clouds, whose info is a `hazcat_cloud_info`.
-hazcat_status hazcat_type_cloud(struct hazcat_type **out);
+// Point clouds, whose info is a `hazcat_point_cloud2_info`.
+hazcat_status hazcat_type_point_cloud2(struct hazcat_type **out);
 
 // Tensors, whose info is a `hazcat_tensor_info`.
 hazcat_status hazcat_type_tensor(struct hazcat_type **out);

@@ -92,18 +92,19 @@ template <> struct Kind<Tensor> : BulkKind<TensorInfo, hazcat_type_tensor> {
     }
 };
 
-template <> struct Kind<PointCloud2> : BulkKind<PointCloud2Info, hazcat_type_cloud> {
+template <> struct Kind<PointCloud2> : BulkKind<PointCloud2Info, hazcat_type_point_cloud2> {
     /// More fields than this are passed on the heap.
     static constexpr std::size_t FEW_FIELDS = 32;
 
     static PointCloud2Info read(const hazcat_loan *loan, std::error_code *error) {
         hazcat_point_field few[FEW_FIELDS];
-        auto cloud = get<hazcat_cloud_info>(error, hazcat_loan_cloud_info, loan, few, FEW_FIELDS);
+        auto cloud = get<hazcat_point_cloud2_info>(error, hazcat_loan_point_cloud2_info, loan, few,
+                                                   FEW_FIELDS);
         std::vector<hazcat_point_field> many;
         if (cloud.field_count > FEW_FIELDS) {
             many.resize(cloud.field_count);
-            cloud = get<hazcat_cloud_info>(error, hazcat_loan_cloud_info, loan, many.data(),
-                                           many.size());
+            cloud = get<hazcat_point_cloud2_info>(error, hazcat_loan_point_cloud2_info, loan,
+                                                  many.data(), many.size());
         }
         PointCloud2Info info(cloud.width, cloud.point_step, {});
         info.height = cloud.height, info.row_step = cloud.row_step;
@@ -128,9 +129,10 @@ template <> struct Kind<PointCloud2> : BulkKind<PointCloud2Info, hazcat_type_clo
             fields[index] = {field.offset, type, field.count, {}};
             set_name(fields[index].name, field.name);
         }
-        const hazcat_cloud_info cloud{info.width,      info.height, info.point_step, info.row_step,
-                                      info.big_endian, info.dense,  count,           fields};
-        options.cloud = &cloud;
+        const hazcat_point_cloud2_info cloud{info.width,    info.height,     info.point_step,
+                                             info.row_step, info.big_endian, info.dense,
+                                             count,         fields};
+        options.point_cloud2 = &cloud;
         return call(options);
     }
 };

@@ -66,18 +66,18 @@ static void bulk(void) {
     hazcat_loan_release(&loan);
 
     hazcat_point_field fields[3] = {{0, HAZCAT_U8, 1, "ring"}, {1, HAZCAT_F32, 1, "x"}};
-    hazcat_cloud_info cloud = {
+    hazcat_point_cloud2_info cloud = {
         .width = 2, .height = 1, .point_step = 5, .field_count = 2, .fields = fields};
-    wanted.image = NULL, wanted.cloud = &cloud;
-    OK(hazcat_type_cloud(&type));
+    wanted.image = NULL, wanted.point_cloud2 = &cloud;
+    OK(hazcat_type_point_cloud2(&type));
     loan = exchange("cloud", type, &wanted, "\7\0\0\xc0\x3f\10\0\0\x20\x40", 10);
-    OK(hazcat_loan_cloud_info(&loan, fields, 2, &cloud));
+    OK(hazcat_loan_point_cloud2_info(&loan, fields, 2, &cloud));
     CHECK(cloud.fields == NULL && cloud.field_count == 3);
-    OK(hazcat_loan_cloud_info(&loan, fields, 3, &cloud));
+    OK(hazcat_loan_point_cloud2_info(&loan, fields, 3, &cloud));
     CHECK(cloud.big_endian && strcmp(cloud.fields[1].name, "z") == 0);
     hazcat_loan_release(&loan);
 
-    wanted.cloud = NULL, wanted.tensor = &tensor;
+    wanted.point_cloud2 = NULL, wanted.tensor = &tensor;
     OK(hazcat_type_tensor(&type));
     loan = exchange("tensor", type, &wanted, "\1\0", 2);
     int32_t values[6];
