@@ -6,7 +6,7 @@ use pyo3::{
     types::{PyDict, PyList},
 };
 
-use crate::{error::Result, slot::Slot, waiting::Polled};
+use crate::{error::Result, polled::Polled, slot::Slot};
 
 macro_rules! dict {
     ($py:expr, $($key:ident: $value:expr),* $(,)?) => {{
@@ -37,10 +37,12 @@ pub fn endpoint_status<'py>(
         depth: status.depth,
         messages: status.messages,
         missed: status.missed.total(),
+        copies: status.copies.total(),
         uploads: status.copies.uploads,
         downloads: status.copies.downloads,
         holds: status.holds,
         pool_size: status.pool_size,
+        pool_used: status.pool_used,
         refused: Vec::from_iter(refused),
     ))
 }

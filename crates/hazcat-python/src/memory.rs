@@ -184,7 +184,9 @@ impl Memory {
         let draft = match &state.owner {
             Owner::Draft(draft) => draft,
             Owner::Published(_) => return Err(published()),
-            _ => return Err(Failure::invalid("only a loan can be published; `send` this message")),
+            _ => {
+                return Err(Failure::invalid("only a `LoanMut` can be published; `send` this one"));
+            }
         };
         // Acquire: pairs with the Release in `Writer::drop`, so that writer's writes are published.
         if self.writers.load(Acquire) > 0 {

@@ -21,7 +21,7 @@ use crate::{
     device::{self, Device},
     dlpack::{self, Array, Foreign},
     error::{Failure, Result},
-    kinds::Kind,
+    kind::Kind,
     lock,
     memory::{Access, Draft, Memory, UNKNOWN_STREAM},
 };
@@ -29,7 +29,7 @@ use crate::{
 /// From this size on, a copy lets other threads run.
 const LONG_COPY: usize = 256 << 10;
 
-/// What `hazcat.Message` derives from. Python makes it empty, and this module fills it.
+/// What `hazcat.Loan` derives from. Python makes it empty, and this module fills it.
 #[pyclass(module = "hazcat._native", subclass, frozen, weakref)]
 pub struct Body(OnceLock<Contents>);
 

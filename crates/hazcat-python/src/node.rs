@@ -13,12 +13,14 @@ use crate::{
     error::Result,
     exit::closed_at_exit,
     graph::{Watcher, node_status},
-    kinds::{Inbox, Kind, Outbox},
+    kind::Kind,
+    loans::{Inbox, Outbox},
     lock,
+    polled::Polled,
     services::{Client, Server},
     slot::{LONGEST_SLEEP, Slot, duration},
     topics::{Publisher, Subscriber},
-    waiting::{Polled, Timer},
+    waiting::Timer,
 };
 
 #[pyclass(module = "hazcat._native", frozen)]
@@ -177,13 +179,15 @@ impl Node {
         request: &Bound<'_, PyAny>,
         response: &Bound<'_, PyAny>,
         settings: Settings,
+        is_shared: bool,
     ) -> Result<Server> {
         let [(request, request_type), (response, response_type)] =
             [Kind::of(request)?, Kind::of(response)?];
         let ((node, device), spin) =
             (self.with_device(&settings.device)?, duration(settings.spin)?);
         let builder = node.server(service).message_types(request_type, response_type);
-        let builder = configured!(builder, settings, [depth, hold_limit, pool_limit]);
+        let builder = configured!(builder, settings, [depth, hold_limit, pool_limit, reserve]);
+        let builder = if is_shared { builder.shared() } else { builder };
         let builder = builder.any_domain(&device.domain);
         let server = py.detach(|| builder.build())?;
         Ok(Server {
@@ -208,7 +212,7 @@ impl Node {
         let ((node, device), spin) =
             (self.with_device(&settings.device)?, duration(settings.spin)?);
         let builder = node.client(service).message_types(request_type, response_type);
-        let builder = configured!(builder, settings, [calls, hold_limit, pool_limit]);
+        let builder = configured!(builder, settings, [calls, hold_limit, pool_limit, reserve]);
         let builder = builder.any_domain(&device.domain);
         let client = py.detach(|| builder.build())?;
         Ok(Client {

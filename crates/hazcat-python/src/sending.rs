@@ -103,7 +103,8 @@ impl Sender {
         let py = this.py();
         let is_own = loan.getattr(intern!(py, "_sender")).is_ok_and(|sender| sender.is(this));
         let Some(body) = loan.cast::<Body>().ok().filter(|_| is_own) else {
-            let reason = "this is no loan of this endpoint's; use `send`, which copies";
+            let reason =
+                "this is no `LoanMut` from this endpoint's `loan`; use `send`, which copies";
             return Err(Failure::invalid(reason));
         };
         if !loan.getattr(intern!(py, "_handed_out"))?.is_none() {

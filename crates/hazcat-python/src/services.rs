@@ -7,7 +7,7 @@ use pyo3::prelude::*;
 
 use crate::{
     error::Result,
-    kinds::{Inbox, Outbox, collecting},
+    loans::{Inbox, Outbox, collecting},
     message::Body,
     slot::{Patience, Slot},
     topics::send_draft,

@@ -9,7 +9,7 @@ use crate::{
     error::{Failure, Result},
     exit::closed_at_exit,
     graph::endpoint_status,
-    kinds::{Inbox, Outbox, collecting},
+    loans::{Inbox, Outbox, collecting},
     memory::Draft,
     message::Body,
     slot::{LONGEST_QUEUE, Patience, Slot, duration},

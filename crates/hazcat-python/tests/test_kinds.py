@@ -1,5 +1,7 @@
 """Images, clouds, tensors, bytes and structs, on the host and on devices."""
 
+import time
+
 import hazcat
 import numpy as np
 import pytest
@@ -245,7 +247,7 @@ def test_a_mistake_is_named_and_sends_nothing(pair, type, mistake, text):
             "padding at its end",
         ),
         (lambda node: hazcat.struct("A", [("a", bool)]), "not plain data"),
-        (lambda node: hazcat.Message().numpy(), "comes from `recv`"),
+        (lambda node: hazcat.Loan().numpy(), "comes from `recv`"),
     ],
 )
 def test_a_bad_setting_is_named(node, mistake, text):
@@ -284,3 +286,22 @@ def test_a_tuple_stands_for_a_struct(pair):
         output, source = pair(type)
         output.send(value)
         assert take(source).numpy().tolist() == value
+
+
+def test_a_header_tells_when_it_was_published(pair):
+    publisher, subscriber = pair(bytes)
+    before = time.monotonic_ns()
+    publisher.send(b"now")
+    after = time.monotonic_ns()
+    assert before <= take(subscriber).header.published <= after
+    assert hazcat.Header().published == 0
+
+
+def test_a_status_has_the_counters_of_the_other_languages(pair):
+    publisher, subscriber = pair(bytes, to="sim")
+    publisher.send(bytes(1000))
+    assert take(subscriber).nbytes == 1000
+    taken, sent = subscriber.status(), publisher.status()
+    assert (taken.copies, taken.uploads, sent.copies) == (1, 1, 0)
+    _draft = publisher.loan(1000)
+    assert 1000 <= publisher.status().pool_used <= sent.pool_size

@@ -40,6 +40,22 @@ def test_threads_and_tasks_share_a_client_that_outlasts_its_server(node, start):
     assert [answer.read() for answer in asyncio.run(main())] == list(range(0, 60, 2))
 
 
+def test_servers_share_a_service_only_if_all_agree(node):
+    servers = [node.server("/add", int, int, shared=True) for _ in range(2)]
+    with pytest.raises(hazcat.ServiceError):
+        node.server("/add", int, int)
+    call = node.client("/add", int, int).send(1)
+    (first, _unused), (second, reply) = map(take, servers)
+    reply.send(first.read() + second.read())
+    assert call.wait(PATIENCE).read() == 2
+
+
+@pytest.mark.parametrize("role", ["server", "client"])
+def test_a_service_endpoint_has_a_reserve_as_a_publisher_has(node, role):
+    with pytest.raises(hazcat.InvalidError, match="reserve"):
+        getattr(node, role)("/add", int, int, reserve=2 << 20, pool_limit=1 << 20)
+
+
 @pytest.mark.parametrize(
     "device", ["host", "sim", pytest.param("cuda", marks=pytest.mark.gpu)]
 )

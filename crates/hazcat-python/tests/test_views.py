@@ -23,7 +23,7 @@ def flood(output, source, rounds=200):
         assert take(source).read() == bytes([count % 256]) * SIZE
 
 
-@pytest.mark.parametrize("view", [hazcat.Message.numpy, np.asarray, np.from_dlpack])
+@pytest.mark.parametrize("view", [hazcat.Loan.numpy, np.asarray, np.from_dlpack])
 def test_a_received_array_cannot_be_written_or_made_writable(pair, view):
     output, source = pair(hazcat.Image)
     output.send(np.zeros((2, 2), "u1"))
@@ -189,7 +189,7 @@ def test_a_block_that_raises_publishes_nothing(pair):
 def test_a_loan_is_published_once_and_only_by_its_publisher(pair):
     (output, source), (other, _) = pair(bytes), pair(bytes)
     with output.loan(1) as loan:
-        with pytest.raises(hazcat.InvalidError, match="no loan of this"):
+        with pytest.raises(hazcat.InvalidError, match="no `LoanMut` from this"):
             other.publish(loan)
         output.publish(loan)
     for use in (

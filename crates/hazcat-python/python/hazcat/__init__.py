@@ -26,8 +26,8 @@ from ._errors import (
 )
 from ._graph import Change, EndpointStatus, NodeStatus, Watcher
 from ._header import Header
-from ._loan import LoanMut
-from ._message import Message
+from ._loan import Loan
+from ._loan_mut import LoanMut
 from ._node import Node
 from ._plain import struct
 from ._records import Record, add_package, record_type
@@ -51,8 +51,8 @@ __all__ = [
     "Header",
     "Image",
     "InvalidError",
+    "Loan",
     "LoanMut",
-    "Message",
     "Node",
     "NodeStatus",
     "PointCloud2",

@@ -15,7 +15,7 @@ from ._kind import BYTE, Extent, Kind, Lend, filled, no_options, remembered
 from ._sources import is_foreign, source_of
 
 if TYPE_CHECKING:
-    from ._loan import LoanMut
+    from ._loan_mut import LoanMut
 
 
 class Image:

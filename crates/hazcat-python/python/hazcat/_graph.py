@@ -38,14 +38,18 @@ class EndpointStatus(Snapshot):
     messages: int
     """How many it has published or received."""
     missed: int
+    copies: int
+    """The copies that it has made between domains."""
     uploads: int
-    """The copies that it has made from the host to a device."""
+    """Those from the host to a device."""
     downloads: int
-    """The copies that it has made from a device to the host."""
+    """Those from a device to the host."""
     holds: int
     """How many messages a subscriber is keeping."""
     pool_size: int
     """The bytes of memory in its pools."""
+    pool_used: int
+    """Those that messages take."""
     refused: list[str]
     """The peers that it did not link with, and why."""
 

@@ -12,7 +12,7 @@ from ._errors import InvalidError
 class Header:
     """A message's stamp and frame id, and what publishing adds to them.
 
-    A loan's header can be changed, and a received message's cannot.
+    A `LoanMut`'s header can be changed, and a received message's cannot.
     """
 
     __slots__ = ("_frame_id", "_origin", "_stamp")
@@ -71,6 +71,11 @@ class Header:
     def sequence(self) -> int:
         """How many messages that publisher published before this one."""
         return self._origin[1] if self._origin else 0
+
+    @property
+    def published(self) -> int:
+        """When it was published, in the nanoseconds of `time.monotonic_ns`."""
+        return self._origin[2] if self._origin else 0
 
     @property
     def age(self) -> float:

@@ -12,11 +12,11 @@ from . import _native
 from ._arrays import Array
 from ._errors import InvalidError
 from ._header import Header
-from ._message import Message
+from ._loan import Loan
 from ._sources import Source
 
 if TYPE_CHECKING:
-    from ._loan import LoanMut
+    from ._loan_mut import LoanMut
 
 # A message's encoded info, and the bytes of its body.
 Extent: TypeAlias = tuple[bytes, int]
@@ -62,11 +62,11 @@ class Kind:
             loan.header = Header(stamp, frame_id)
         return loan
 
-    def can_forward(self, message: Message, header: Header | None) -> bool:
+    def can_forward(self, message: Loan, header: Header | None) -> bool:
         """Whether the bytes of `message` are what sending it with this header would write."""
         return message._kind.identity == self.identity
 
-    def read(self, message: Message) -> Any:
+    def read(self, message: Loan) -> Any:
         return message._on_cpu()._numpy().copy()
 
 

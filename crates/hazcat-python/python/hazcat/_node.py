@@ -158,21 +158,29 @@ class Node(Closable):
         *,
         device: Any = "host",
         depth: int | None = None,
+        shared: bool = False,
         hold_limit: int = 64,
         spin: float = 0.0,
         pool_limit: int | None = None,
+        reserve: int | None = None,
     ) -> Server:
         """Starts to take the calls of a service.
 
         `request` and `response` are types as for `publisher`. Or `request` alone is the name of a ROS
         service, such as "std_srvs/srv/SetBool". `depth` is how many unread requests of each client
-        are kept. The other settings are as for `subscriber`.
+        are kept. A `shared` server lets the service have others that say the same: each gets every
+        request, and the first response counts. The other settings are as for `subscriber`.
         """
         requests, responses = _service_kinds(request, response)
         settings = _settings(
-            device, depth=depth, hold_limit=hold_limit, spin=spin, pool_limit=pool_limit
+            device,
+            depth=depth,
+            hold_limit=hold_limit,
+            spin=spin,
+            pool_limit=pool_limit,
+            reserve=reserve,
         )
-        native = self._native.server(service, requests, responses, settings)
+        native = self._native.server(service, requests, responses, settings, shared)
         return self._own(Server(native, responses))
 
     def client(
@@ -186,6 +194,7 @@ class Node(Closable):
         hold_limit: int = 64,
         spin: float = 0.0,
         pool_limit: int | None = None,
+        reserve: int | None = None,
     ) -> Client:
         """Joins a service, whether or not it has a server yet.
 
@@ -193,7 +202,12 @@ class Node(Closable):
         """
         requests, responses = _service_kinds(request, response)
         settings = _settings(
-            device, calls=calls, hold_limit=hold_limit, spin=spin, pool_limit=pool_limit
+            device,
+            calls=calls,
+            hold_limit=hold_limit,
+            spin=spin,
+            pool_limit=pool_limit,
+            reserve=reserve,
         )
         native = self._native.client(service, requests, responses, settings)
         return self._own(Client(native, requests))

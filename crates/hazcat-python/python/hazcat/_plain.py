@@ -13,11 +13,11 @@ from ._arrays import Array, DType
 from ._errors import InvalidError
 from ._header import Header
 from ._kind import BYTE, Extent, Kind, Lend, filled, no_options, remembered
-from ._message import Message
+from ._loan import Loan
 from ._sources import is_foreign, source_of
 
 if TYPE_CHECKING:
-    from ._loan import LoanMut
+    from ._loan_mut import LoanMut
 
 _NUMBERS = {"u1", "i1", "u2", "i2", "u4", "i4", "u8", "i8", "f2", "f4", "f8"}
 
@@ -151,7 +151,7 @@ class PlainKind(Kind):
         # Each number is checked, and converted.
         return super().fill(lend, value, header)
 
-    def read(self, message: Message) -> Any:
+    def read(self, message: Loan) -> Any:
         if self.is_bytes:
             return bytes(message._on_cpu()._view())
         array = super().read(message)

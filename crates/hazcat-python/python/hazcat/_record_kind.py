@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any
 from . import _declared, _native, _records, _values
 from ._header import Header
 from ._kind import Kind, Lend
-from ._message import Message
+from ._loan import Loan
 
 if TYPE_CHECKING:
-    from ._loan import LoanMut
+    from ._loan_mut import LoanMut
 
 
 class RecordKind(Kind):
@@ -37,14 +37,14 @@ class RecordKind(Kind):
         fields = [it[0] for of in self.type.definitions()[:1] for it in of[2]]
         return fields == ["data"]
 
-    def can_forward(self, message: Message, header: Header | None) -> bool:
+    def can_forward(self, message: Loan, header: Header | None) -> bool:
         changes_body = header is not None and self.header_field is not None
         return not changes_body and super().can_forward(message, header)
 
     def fill(
         self, lend: Lend, value: Any, header: Header | None, **options: Any
     ) -> LoanMut:
-        if isinstance(value, Message):
+        if isinstance(value, Loan):
             value = value.read()
         if isinstance(value, (str, bool)) and self.has_only_data:
             value = {"data": value}
@@ -56,7 +56,7 @@ class RecordKind(Kind):
                 value = fields | {self.header_field: header}
         return super().fill(lend, value, header, **options)
 
-    def read(self, message: Message) -> Any:
+    def read(self, message: Loan) -> Any:
         values = self.type.decode(bytes(message._on_cpu()._view()))
         # A type such as `std_msgs/msg/Float64` travels as the bare number.
         return self.build(values if isinstance(values, tuple) else (values,))

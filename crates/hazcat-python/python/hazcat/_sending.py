@@ -9,8 +9,8 @@ from . import _native
 from ._errors import InvalidError
 from ._header import Header, checked
 from ._kind import Extent, Kind
-from ._loan import LoanMut
-from ._message import Message
+from ._loan import Loan
+from ._loan_mut import LoanMut
 
 
 class Sender(_native.Sender):
@@ -33,7 +33,7 @@ class Sender(_native.Sender):
         """Raises unless a loan can be sent by the end of a `with` block."""
 
     def _send(self, value: Any, header: Header | None, options: dict[str, Any]) -> Any:
-        kind, is_message = self._kind, isinstance(value, Message)
+        kind, is_message = self._kind, isinstance(value, Loan)
         if header is not None:
             header = checked(header)
         if isinstance(value, LoanMut) and value._sender is self and not options:

@@ -10,7 +10,7 @@ from . import _native
 from ._errors import InvalidError, ServiceError, TimeoutError
 from ._header import Header
 from ._kind import Kind
-from ._message import Message
+from ._loan import Loan
 from ._native import Client as NativeClient
 from ._native import Server as NativeServer
 from ._sending import Sender
@@ -29,7 +29,7 @@ class Reply(Sender, Closable):
         self._send(value, header, options)
 
 
-class Server(Receiver[tuple[Message, Reply]]):
+class Server(Receiver[tuple[Loan, Reply]]):
     """The answering end of a service, from `Node.server`. It receives each request with its reply.
 
     for request, reply in server:
@@ -47,7 +47,7 @@ class Server(Receiver[tuple[Message, Reply]]):
         """The service's full name."""
         return self._native.service
 
-    def _next(self, timeout: float | None) -> tuple[Message, Reply] | None:
+    def _next(self, timeout: float | None) -> tuple[Loan, Reply] | None:
         found = self._native.recv(timeout)
         return found and (found[0], Reply(found[1], self._responses))
 
@@ -55,7 +55,7 @@ class Server(Receiver[tuple[Message, Reply]]):
         return f"<hazcat.Server {self.service!r}>"
 
 
-class Call(Waitable[Message]):
+class Call(Waitable[Loan]):
     """A request that is in flight, from `Client.send`. Closing it gives the call up.
 
     Each way to wait raises `ServiceError` if there is no server, or as soon as that is gone.
@@ -64,22 +64,22 @@ class Call(Waitable[Message]):
     def __init__(self, native: _native.Call, service: str) -> None:
         super().__init__(native)
         self._service = service
-        self._response: Message | None = None
+        self._response: Loan | None = None
         self._turn = threading.Lock()
 
-    def try_recv(self) -> Message | None:
+    def try_recv(self) -> Loan | None:
         """The response, if it has come."""
         return self._next(0)
 
-    def wait(self, timeout: float | None = None) -> Message:
+    def wait(self, timeout: float | None = None) -> Loan:
         """Waits for the response. After `timeout` seconds it raises `TimeoutError`, and goes on."""
         return self._answered(self._next(timeout), timeout)
 
-    async def wait_async(self, timeout: float | None = None) -> Message:
+    async def wait_async(self, timeout: float | None = None) -> Loan:
         """Like `wait`, without blocking the event loop."""
         return self._answered(await self._next_async(timeout), timeout)
 
-    def _next(self, timeout: float | None) -> Message | None:
+    def _next(self, timeout: float | None) -> Loan | None:
         """One thread at a time waits, since the response comes only once."""
         end = None if timeout is None else time.monotonic() + timeout
         while self._response is None:
@@ -99,7 +99,7 @@ class Call(Waitable[Message]):
                 break
         return self._response
 
-    def _answered(self, response: Message | None, timeout: float | None) -> Message:
+    def _answered(self, response: Loan | None, timeout: float | None) -> Loan:
         if response is None:
             raise TimeoutError(
                 f"{self._service} did not answer within {timeout} s; "
@@ -157,7 +157,7 @@ class Client(Sender, Closable):
         *,
         header: Header | None = None,
         **options: Any,
-    ) -> Message:
+    ) -> Loan:
         """Sends a request, and waits for its response as `Call.wait` does."""
         with self.send(request, header=header, **options) as call:
             return call.wait(timeout)
@@ -169,7 +169,7 @@ class Client(Sender, Closable):
         *,
         header: Header | None = None,
         **options: Any,
-    ) -> Message:
+    ) -> Loan:
         """Like `call`, without blocking the event loop."""
         with self.send(request, header=header, **options) as call:
             return await call.wait_async(timeout)

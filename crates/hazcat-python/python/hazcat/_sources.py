@@ -10,10 +10,10 @@ import numpy as np
 
 from . import _native
 from ._arrays import DLPACK, NDArray, number_of
-from ._message import CPU, Message
+from ._loan import CPU, Loan
 
 if TYPE_CHECKING:
-    from ._loan import LoanMut
+    from ._loan_mut import LoanMut
 
 _NUMBERS = {element: name for name, element in DLPACK.items()}
 
@@ -44,7 +44,7 @@ def source_of(value: Any) -> Source:
         return Source(
             number_of(value.dtype), value.shape, lambda loan: _fill_by_cupy(loan, value)
         )
-    if isinstance(value, Message) and value._gpu is None:
+    if isinstance(value, Loan) and value._gpu is None:
         array = value._array()
         source = _of_numpy(array.of(value._view()))
         return source._replace(number=array.number or source.number)

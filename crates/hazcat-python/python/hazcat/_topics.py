@@ -9,7 +9,7 @@ from . import _native
 from ._errors import InvalidError
 from ._graph import EndpointStatus, endpoint_status
 from ._header import Header
-from ._message import Message
+from ._loan import Loan
 from ._native import Publisher as NativePublisher
 from ._sending import Sender
 from ._waiting import Closable, Receiver
@@ -53,7 +53,7 @@ class Publisher(Sender, Closable):
         return f"<hazcat.Publisher {self.topic!r}>"
 
 
-class Subscriber(Receiver[Message]):
+class Subscriber(Receiver[Loan]):
     """The receiving end of a topic, from `Node.subscriber`. Threads may share it.
 
     A loop over it goes on while publishers come and go, and ends when it is closed.
@@ -62,10 +62,10 @@ class Subscriber(Receiver[Message]):
     _native: _native.Subscriber
 
     @overload
-    def recv(self, timeout: None = None) -> Message: ...
+    def recv(self, timeout: None = None) -> Loan: ...
     @overload
-    def recv(self, timeout: float) -> Message | None: ...
-    def recv(self, timeout: float | None = None) -> Message | None:
+    def recv(self, timeout: float) -> Loan | None: ...
+    def recv(self, timeout: float | None = None) -> Loan | None:
         """Waits for a message, or returns None after `timeout` seconds. Ctrl-C ends the wait."""
         return self._native.recv(timeout)
 
@@ -92,7 +92,7 @@ class Subscriber(Receiver[Message]):
         return f"<hazcat.Subscriber {self.topic!r}>"
 
 
-class Synchronizer(Receiver[tuple[Message, ...]]):
+class Synchronizer(Receiver[tuple[Loan, ...]]):
     """Receives one message from each of several subscribers, with matching stamps.
 
     The stamps of a set are at most `tolerance` seconds apart. A message is uploaded to a GPU only
@@ -117,6 +117,6 @@ class Synchronizer(Receiver[tuple[Message, ...]]):
         """How many messages were received and put in no set."""
         return self._native.unpaired()
 
-    def _next(self, timeout: float | None) -> tuple[Message, ...] | None:
+    def _next(self, timeout: float | None) -> tuple[Loan, ...] | None:
         messages = self._native.recv(timeout)
         return None if messages is None else tuple(messages)

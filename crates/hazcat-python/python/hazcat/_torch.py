@@ -20,7 +20,7 @@ from ._arrays import DLPackArray, number_of
 from ._errors import ClosedError, InvalidError
 
 if TYPE_CHECKING:
-    from ._message import Message
+    from ._loan import Loan
 
 # These end in an underscore, but change only how a tensor sees its memory.
 _RESHAPES = frozenset(
@@ -110,7 +110,7 @@ class Origin:
 
     __slots__ = ("end", "gpu", "is_writable", "message", "start", "stream")
 
-    def __init__(self, message: Message, start: int, is_writable: bool) -> None:
+    def __init__(self, message: Loan, start: int, is_writable: bool) -> None:
         self.message, self.gpu, self.is_writable = message, message._gpu, is_writable
         self.start, self.end = start, start + message.nbytes
         self.stream: int | None = None
@@ -375,8 +375,8 @@ def _trace(
         return tuple(map(guarded, result)) if type(result) is tuple else guarded(result)
 
 
-def use_on(message: Message, stream: Any, is_named: bool) -> None:
-    """As `Message.use_on`, for PyTorch's stream."""
+def use_on(message: Loan, stream: Any, is_named: bool) -> None:
+    """As `Loan.use_on`, for PyTorch's stream."""
     handle = stream.cuda_stream
     # PyTorch's own streams last for ever. One that it only wraps has its handle as its number.
     if handle and stream.stream_id == handle:
@@ -386,7 +386,7 @@ def use_on(message: Message, stream: Any, is_named: bool) -> None:
         message._use_on(handle, None, is_named)
 
 
-def _use_on_current(message: Message, handle: int) -> None:
+def _use_on_current(message: Loan, handle: int) -> None:
     """For the current stream, whose handle this is."""
     if handle:
         use_on(message, torch.cuda.current_stream(message._gpu), is_named=False)
@@ -394,8 +394,8 @@ def _use_on_current(message: Message, handle: int) -> None:
         message._use_on(handle, None, False)
 
 
-def guarded(message: Message, array: DLPackArray) -> torch.Tensor:
-    """As `Message.torch`."""
+def guarded(message: Loan, array: DLPackArray) -> torch.Tensor:
+    """As `Loan.torch`."""
     capsule, start, is_writable = message._capsule(array, False, False)
     origin = Origin(message, start, is_writable)
     origin.note_stream()
@@ -404,8 +404,8 @@ def guarded(message: Message, array: DLPackArray) -> torch.Tensor:
     return tensor
 
 
-def unguarded(message: Message, array: DLPackArray) -> torch.Tensor:
-    """As `Message.torch` without the guard."""
+def unguarded(message: Loan, array: DLPackArray) -> torch.Tensor:
+    """As `Loan.torch` without the guard."""
     if (gpu := message._gpu) is not None:
         _use_on_current(message, torch._C._cuda_getCurrentRawStream(gpu))
     return torch.from_dlpack(message._capsule(array, False, False)[0])
@@ -416,7 +416,7 @@ def describe(tensor: torch.Tensor) -> tuple[str, tuple[int, ...]]:
     return number_of(tensor.dtype), tuple(tensor.shape)
 
 
-def fill(loan: Message, source: torch.Tensor) -> None:
+def fill(loan: Loan, source: torch.Tensor) -> None:
     """Copies on the current stream, so that later work on the source cannot overtake that."""
     unguarded(loan, loan._dlpack_array()).copy_(source.detach())
 

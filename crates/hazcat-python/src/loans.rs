@@ -1,39 +1,19 @@
-//! Makes Python's messages of loans, each with the kind that knows how to read it.
+//! Makes Python's loans of Rust's, each with the kind that knows how to read it.
 
 use std::sync::Mutex;
 
 use hazcat::{ErrorKind, Header, MessageType};
-use pyo3::{intern, prelude::*, sync::PyOnceLock};
+use pyo3::{prelude::*, sync::PyOnceLock};
 
 use crate::{
     device::SharedDevice,
     error::Result,
+    kind::Kind,
     lock,
     memory::{Draft, Memory, Received},
     message::{Body, Contents},
     types::Type,
 };
-
-/// An instance of `hazcat._kind.Kind`.
-pub struct Kind {
-    pub object: Py<PyAny>,
-    /// Whether its messages are plain bytes, whose buffers need no shape.
-    pub is_bytes: bool,
-}
-
-impl Kind {
-    /// Also returns the type that it stands for.
-    pub fn of(object: &Bound<'_, PyAny>) -> Result<(Self, MessageType)> {
-        let native = object.getattr(intern!(object.py(), "type"))?;
-        let message_type = native.cast::<Type>().map_err(PyErr::from)?.get().message_type().clone();
-        let is_bytes = message_type == <[u8] as hazcat::Kind>::message_type();
-        Ok((Self { object: object.clone().unbind(), is_bytes }, message_type))
-    }
-
-    pub fn clone_ref(&self, py: Python<'_>) -> Self {
-        Self { object: self.object.clone_ref(py), is_bytes: self.is_bytes }
-    }
-}
 
 /// What an endpoint needs to make loans.
 pub struct Outbox {
@@ -47,7 +27,7 @@ impl Outbox {
         let extent = (draft.info().clone(), draft.len()).into();
         let (kind, memory) = (self.kind.clone_ref(py), Memory::draft(draft, self.device.clone()));
         Contents { memory, kind, header: Header::default().into(), extent }
-            .into_object(CLASS.import(py, "hazcat._loan", "LoanMut")?)
+            .into_object(CLASS.import(py, "hazcat._loan_mut", "LoanMut")?)
     }
 }
 
@@ -74,7 +54,7 @@ impl Inbox {
         let (header, extent) =
             (loan.header().clone().into(), (loan.info().clone(), loan.len()).into());
         Contents { memory: Memory::received(loan, self.device.clone()), kind, header, extent }
-            .into_object(CLASS.import(py, "hazcat._message", "Message")?)
+            .into_object(CLASS.import(py, "hazcat._loan", "Loan")?)
     }
 
     fn announced_kind(&self, py: Python<'_>, message_type: &MessageType) -> Result<Kind> {
