@@ -7,6 +7,7 @@ figure is the median of the medians of interleaved rounds.
 import argparse
 import contextlib
 import ctypes
+import importlib.util
 import math
 import multiprocessing
 import os
@@ -138,6 +139,8 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--trips", type=int, default=10_000)
     args = parser.parse_args()
+    if not importlib.util.find_spec("iceoryx2"):
+        parser.error("its peer is missing; run `pip install iceoryx2==0.10.*`")
     for size, label in ((64, "64 B"), (24 << 20, "24 MiB")):
         for polls in (True, False):
             rounds = [
