@@ -41,6 +41,9 @@ def main() -> None:
     row = rows()
     exports = paths((SOURCE / "lib.rs").read_text(), "pub use ")
     home = {name: path[0] for path in exports for name in path}
+    folders = {path.name for path in SOURCE.iterdir() if path.is_dir()}
+    if unlisted := folders - {*row, "tests"}:
+        sys.exit(f"Give these a row in docs/design.md: {', '.join(sorted(unlisted))}")
     faults = []
     for file in sorted(SOURCE.rglob("*.rs")):
         module = Path(file.relative_to(SOURCE).parts[0]).stem

@@ -90,7 +90,7 @@ impl Lend for &Reply<Untyped, AnyDomain> {
 ///
 /// # Safety
 ///
-/// `options` is null, or options whose pointers are as their types say.
+/// `options` is null or valid, and so is each pointer in it.
 #[inline(always)]
 pub(crate) unsafe fn draft(
     (of, sort): (&Type, Sort),

@@ -1,4 +1,4 @@
-//! What the parts of the thread that serves one far machine share, and its reports to the user.
+//! The state that sending to one far machine shares with receiving from it, and reports to the user.
 
 use std::{
     collections::HashMap,
@@ -20,7 +20,7 @@ const REPORTS: Duration = Duration::from_secs(10);
 /// The most names that it reports on in that time.
 const REPORTED_NAMES: usize = 64;
 
-/// What a selector wakes that thread for.
+/// What a selector wakes a far machine's thread for.
 #[derive(Clone, PartialEq)]
 pub(crate) enum Key {
     Inbox,

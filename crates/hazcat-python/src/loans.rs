@@ -1,4 +1,4 @@
-//! Makes Python's loans of Rust's, each with the kind that knows how to read it.
+//! Wraps Rust's loans as `Loan` and `LoanMut` objects, each with the kind that knows how to read it.
 
 use std::sync::Mutex;
 

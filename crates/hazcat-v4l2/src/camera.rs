@@ -108,7 +108,7 @@ impl Camera {
     fn open(&mut self) -> Result<&Stream> {
         let mut route = self.settings.route.unwrap_or(self.first_route);
         loop {
-            // Anew for each route, since only closing it surely ends what the last one began.
+            // It is opened again for each route, since closing it frees the last route's buffers.
             let device = self.settings.open()?;
             match (Stream::start(device, route, &mut self.frames), route) {
                 (Ok(stream), _) => return Ok(self.stream.insert(stream)),
